@@ -1,0 +1,74 @@
+//! A bid taken: terms signed by the keeper, and countersigned by the node.
+
+use std::{sync::Arc, time::Duration};
+
+use serde::{Deserialize, Serialize};
+use sord_profiles::Confidence;
+use sord_trust::{NodeId, Signed, Statement};
+
+use crate::{Ask, AttemptId, Bid, JobSpec};
+
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub struct Agreement {
+    pub order: Signed<Order>,
+    pub acceptance: Signed<Acceptance>,
+}
+
+/// The keeper's side.
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub struct Order {
+    pub attempt: AttemptId,
+    pub node: NodeId,
+    pub spec: Arc<JobSpec>,
+    pub deadline: Option<Duration>,
+    pub confidence: Confidence,
+}
+
+impl Order {
+    pub(crate) fn ask(&self) -> Ask {
+        Ask {
+            user: self.spec.user.clone(),
+            needs: self.spec.needs.clone(),
+            deadline: self.deadline,
+            confidence: self.confidence,
+        }
+    }
+}
+
+impl Statement for Order {
+    const KIND: &'static str = "order";
+}
+
+/// The node's side.
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub struct Acceptance {
+    /// The digest of the order.
+    #[serde(with = "serde_bytes")]
+    pub order: [u8; 32],
+    pub ticket: Ticket,
+    /// The bid as it stood when the job was booked.
+    pub bid: Bid,
+    /// Names the node's store. While that lasts, an attempt that it does not know never started.
+    pub epoch: u64,
+}
+
+impl Statement for Acceptance {
+    const KIND: &'static str = "acceptance";
+}
+
+/// Names one booking, so that a late or repeated message about an earlier one does nothing.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Ticket {
+    pub attempt: AttemptId,
+    pub serial: u64,
+}
+
+impl Agreement {
+    pub fn ticket(&self) -> Ticket {
+        self.acceptance.ticket
+    }
+
+    pub fn keeper(&self) -> NodeId {
+        NodeId(self.order.signer())
+    }
+}

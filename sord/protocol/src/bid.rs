@@ -1,0 +1,188 @@
+//! The question "can you run this?", and its answers.
+
+use std::{cmp::Reverse, fmt, time::Duration};
+
+use serde::{Deserialize, Serialize};
+use sord_profiles::{Basis, Confidence, Cores, Facts, Installed, Marks, NodeName, Work};
+
+use crate::{Contact, Needs, User};
+
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub struct Ask {
+    pub user: User,
+    pub needs: Needs,
+    /// Counted from when the question is received.
+    pub deadline: Option<Duration>,
+    /// The least that the asker will take.
+    pub confidence: Confidence,
+}
+
+/// One node's offer. It reserves nothing.
+#[derive(Debug, Clone, Copy, PartialEq, Serialize, Deserialize)]
+pub struct Bid {
+    pub marks: Marks,
+    /// Free before the deadline, or in the next hour if there is none.
+    pub unsubscribed: Work,
+    /// Cores that nothing is using or waiting for.
+    pub idle: Cores,
+    /// Absent with no estimate, or behind a job that has none.
+    pub finish: Option<Finish>,
+    /// Absent with no estimate or no deadline.
+    pub confidence: Option<Confidence>,
+    /// The chance that the node's earlier promises would all still hold.
+    pub promises_confidence: Confidence,
+    pub basis: Option<Basis>,
+    /// Whether later jobs will be kept from putting this one at risk.
+    pub promised: bool,
+}
+
+/// How long until the job would end.
+#[derive(Debug, Clone, Copy, PartialEq, Serialize, Deserialize)]
+pub struct Finish {
+    pub p50: Duration,
+    pub p90: Duration,
+}
+
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub struct Decline {
+    pub reason: Reason,
+    pub detail: String,
+    /// The nearest deadline that the node could promise.
+    pub earliest: Option<Duration>,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Reason {
+    /// The node is not what the job needs.
+    Requirement,
+    /// It would not end in time.
+    Deadline,
+    /// It would put an earlier promise at risk.
+    Promises,
+    /// It has no deadline, and nothing is left over.
+    Busy,
+    Draining,
+    Battery,
+    Disk,
+    /// The node cannot confine jobs, and this one is not its owner's.
+    Unconfined,
+    /// The node matches, and is not answering.
+    Absent,
+    #[serde(other)]
+    Other,
+}
+
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub struct Answer {
+    pub contact: Contact,
+    pub name: NodeName,
+    pub verdict: Result<Bid, Decline>,
+}
+
+/// The result of a query.
+#[derive(Debug, Clone, Default, PartialEq)]
+pub struct Tally {
+    pub asked: usize,
+    /// Bids first, best first.
+    pub answers: Vec<Answer>,
+}
+
+impl Needs {
+    /// Rules a node out by its facts alone, with every reason that applies.
+    pub(crate) fn matches(&self, facts: &Facts, installed: &dyn Installed) -> Result<(), Decline> {
+        let mut unmet: Vec<String> =
+            self.require.iter().filter_map(|wanted| wanted.unmet_by(facts, installed)).collect();
+        let (cores, memory) = (facts.cores.offered, facts.memory.offered);
+        if cores == Cores::ZERO {
+            unmet.push("offers no cores".into());
+        } else if self.cores.ceil() > cores.ceil() {
+            unmet.push(format!("cores is {cores}, needs {}", self.cores));
+        }
+        if let Some(needed) = self.memory.filter(|needed| *needed > memory) {
+            unmet.push(format!("memory is {memory}, needs {needed}"));
+        }
+        let gpus = self.eligible_gpus(facts).count_ones();
+        if gpus < self.gpus {
+            unmet.push(format!("gpus is {gpus}, needs {}", self.gpus));
+        }
+        let unknown = self.unknown.keys();
+        unmet.extend(unknown.map(|key| format!("runs a version that does not know `{key}`")));
+        unmet.truncate(8);
+        match unmet.is_empty() {
+            true => Ok(()),
+            false => Err(Decline::new(Reason::Requirement, unmet.join("; "))),
+        }
+    }
+
+    /// One bit for each of the node's first 64 GPUs that the job could be given.
+    pub(crate) fn eligible_gpus(&self, facts: &Facts) -> u64 {
+        let gpus = facts.gpus.iter().take(64).enumerate();
+        gpus.filter(|(_, gpu)| self.require.iter().all(|wanted| wanted.allows(gpu)))
+            .fold(0, |mask, (index, _)| mask | 1 << index)
+    }
+}
+
+impl Bid {
+    /// Less is better: the surest, then the soonest, then the least crowded.
+    fn rank(&self, cores: Cores) -> impl Ord + use<> {
+        let permille = |confidence: Confidence| (confidence.get() * 1000.0).round() as u32;
+        // A job of unknown length goes where it would run fastest. Marks repeat only within 5%.
+        let pace = (self.idle.min(cores).get() / cores.get() * self.marks.speed()).max(0.01);
+        (
+            Reverse(self.confidence.map(permille)),
+            self.finish.map_or(Duration::MAX, |finish| finish.p50),
+            Reverse((pace.ln() * 10.0).round() as i32),
+            Reverse(self.idle),
+            Reverse(self.unsubscribed.0 as u64),
+        )
+    }
+}
+
+impl Decline {
+    pub(crate) fn new(reason: Reason, detail: impl Into<String>) -> Self {
+        Self { reason, detail: detail.into(), earliest: None }
+    }
+}
+
+impl Reason {
+    /// Whether waiting could change the answer.
+    pub(crate) fn may_pass(self) -> bool {
+        !matches!(self, Self::Requirement | Self::Unconfined | Self::Other)
+    }
+}
+
+impl fmt::Display for Reason {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.pad(&format!("{self:?}").to_lowercase())
+    }
+}
+
+impl Answer {
+    /// Whether the node could run the job, now or later.
+    pub(crate) fn is_match(&self) -> bool {
+        self.verdict.as_ref().err().is_none_or(|decline| decline.reason.may_pass())
+    }
+
+    pub(crate) fn is_absence(&self) -> bool {
+        self.verdict.as_ref().is_err_and(|decline| decline.reason == Reason::Absent)
+    }
+}
+
+impl Tally {
+    pub(crate) fn new(asked: usize, mut answers: Vec<Answer>, needs: &Needs) -> Self {
+        answers.sort_by_cached_key(|answer| match &answer.verdict {
+            Ok(bid) => Ok(bid.rank(needs.cores)),
+            Err(decline) => {
+                let earliest = decline.earliest.unwrap_or(Duration::MAX);
+                Err((earliest, !decline.reason.may_pass(), answer.name.clone()))
+            }
+        });
+        Self { asked, answers }
+    }
+
+    /// The nearest deadline that any node that declined could promise.
+    pub fn earliest(&self) -> Option<Duration> {
+        self.answers.iter().filter_map(|answer| answer.verdict.as_ref().err()?.earliest).min()
+    }
+}

@@ -1,0 +1,64 @@
+//! One attempt on the node that runs it, as it is stored.
+
+use std::sync::Arc;
+
+use serde::{Deserialize, Serialize};
+use sord_trust::NodeId;
+
+use crate::{Agreement, Ask, JobSpec, Outcome, Progress, Time, User};
+
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub struct Contract {
+    pub agreement: Agreement,
+    /// The job's user, unless its keeper is a client, which cannot choose.
+    pub user: User,
+    pub(super) booked: Time,
+    pub(super) stage: Stage,
+}
+
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub(super) enum Stage {
+    /// Held in memory until the keeper confirms it.
+    Booked,
+    Staging,
+    Waiting,
+    /// Saved before any process starts, so that no restart can start it a second time.
+    Launched {
+        gpus: Vec<String>,
+    },
+    Ended {
+        outcome: Box<Outcome>,
+        at: Time,
+    },
+}
+
+impl Contract {
+    pub(super) fn keeper(&self) -> NodeId {
+        self.agreement.keeper()
+    }
+
+    pub(super) fn spec(&self) -> Arc<JobSpec> {
+        let spec = &self.agreement.order.spec;
+        match spec.user == self.user {
+            true => spec.clone(),
+            false => Arc::new(JobSpec { user: self.user.clone(), ..JobSpec::clone(spec) }),
+        }
+    }
+
+    /// As it stood when it was booked.
+    pub(super) fn ask(&self) -> Ask {
+        Ask { user: self.user.clone(), ..self.agreement.order.ask() }
+    }
+
+    pub(super) fn progress(&self, now: Time, paused: bool) -> Progress {
+        match &self.stage {
+            Stage::Booked | Stage::Staging => Progress::Staging,
+            Stage::Waiting => Progress::Waiting,
+            Stage::Launched { .. } if paused => Progress::Paused,
+            Stage::Launched { .. } => Progress::Running,
+            Stage::Ended { outcome, at } => {
+                Progress::Ended { outcome: outcome.clone(), ago: now.since(*at) }
+            }
+        }
+    }
+}

@@ -1,0 +1,314 @@
+//! The side of an agreement that does the work.
+//!
+//! An award is checked against the plan again and booked, in memory only. Nothing runs until the
+//! keeper, having saved the agreement, says to proceed; a booking that is not confirmed expires. So a
+//! lost reply or a dead keeper holds no capacity, and a job has one winner. Once confirmed, an
+//! attempt goes on with or without its keeper, and its result is held until the keeper releases it.
+
+mod contract;
+mod process;
+mod waitlist;
+
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    time::Duration,
+};
+
+use rand::RngExt;
+use sord_trust::{NodeId, Signed, Standing};
+
+pub use self::contract::Contract;
+use self::contract::Stage;
+pub(crate) use self::waitlist::Waitlist;
+use crate::{
+    Acceptance, Agreement, Ask, AttemptId, Decline, Ending, Order, Output, Pace, Process, Progress,
+    Provider, Reason, Seq, Ticket, Time, User, Write,
+    message::{LineId, ToContractor, ToKeeper},
+    outbox::Context,
+};
+
+/// How long a booking waits for its keeper's disk.
+const CONFIRM_WITHIN: Duration = Duration::from_secs(5);
+/// A keeper that has stopped asking is reminded this often, in case it has an order to give.
+const REMINDER: Duration = Duration::from_secs(10);
+
+#[derive(Debug)]
+pub(crate) struct Contractor {
+    epoch: u64,
+    entries: BTreeMap<AttemptId, Entry>,
+    pub(crate) waitlist: Waitlist,
+    /// Attempts whose keepers have yet to hear of a change.
+    untold: BTreeSet<AttemptId>,
+}
+
+#[derive(Debug)]
+struct Entry {
+    contract: Contract,
+    pace: Pace,
+    paused: bool,
+    /// The write that has to be durable before it starts.
+    launching: Option<Seq>,
+    restage: Option<Time>,
+    /// When its keeper last asked about it, or was told.
+    in_touch: Time,
+    /// Nobody wants it any more, and it is being stopped.
+    released: bool,
+}
+
+impl Contractor {
+    pub(crate) fn new(epoch: u64) -> Self {
+        Self {
+            epoch,
+            entries: BTreeMap::new(),
+            waitlist: Waitlist::default(),
+            untold: BTreeSet::new(),
+        }
+    }
+
+    pub(crate) fn restore(
+        &mut self,
+        cx: &mut Context<'_>,
+        provider: &mut impl Provider,
+        contract: Contract,
+    ) {
+        let attempt = contract.agreement.order.attempt;
+        let mut entry = Entry::new(cx.now, contract);
+        let Contract { booked, stage, agreement, .. } = &entry.contract;
+        if !matches!(stage, Stage::Ended { .. }) {
+            provider.commit(*booked, attempt, &entry.contract.ask(), &agreement.acceptance.bid);
+        }
+        match stage {
+            Stage::Booked | Stage::Staging | Stage::Waiting => entry.stage(cx),
+            Stage::Launched { gpus } => {
+                provider.start(cx.now, attempt, gpus);
+                cx.emit(Output::Process(attempt, Process::Adopt { spec: entry.contract.spec() }));
+            }
+            Stage::Ended { .. } => {}
+        }
+        self.entries.insert(attempt, entry);
+        self.untold.insert(attempt);
+    }
+
+    pub(crate) fn contract(&self, attempt: AttemptId) -> Option<&Contract> {
+        self.entries.get(&attempt).map(|entry| &entry.contract)
+    }
+
+    pub(crate) fn contracts(&self) -> impl Iterator<Item = &Contract> {
+        self.entries.values().map(|entry| &entry.contract)
+    }
+
+    pub(crate) fn receive(
+        &mut self,
+        cx: &mut Context<'_>,
+        provider: &mut impl Provider,
+        from: &Standing,
+        message: ToContractor,
+    ) {
+        let keeper = from.node;
+        // A member vouches for its users. A client's user is in its certificate.
+        let vouched = |ask: Ask| Ask { user: from.user.clone().map_or(ask.user, User), ..ask };
+        match message {
+            ToContractor::Award(order) => {
+                let attempt = order.attempt;
+                let answer = self.award(cx, provider, keeper, vouched(order.ask()), order);
+                let declined = |decline| ToKeeper::Declined { attempt, decline };
+                cx.send(keeper, answer.map_or_else(declined, ToKeeper::Accepted));
+            }
+            ToContractor::Proceed(tickets) => {
+                let known = self.known(cx, keeper, tickets);
+                for attempt in &known {
+                    self.proceed(cx, *attempt);
+                }
+                self.untold.extend(known);
+            }
+            ToContractor::Stop(ticket) => {
+                for attempt in self.known(cx, keeper, vec![ticket]) {
+                    self.stop(cx, provider, attempt, Ending::Cancelled);
+                    self.untold.insert(attempt);
+                }
+            }
+            ToContractor::Release(ticket) => {
+                if self.holds(keeper, ticket) {
+                    self.release(cx, provider, ticket.attempt);
+                }
+            }
+            ToContractor::Enlist { line, ask } => {
+                self.waitlist.enlist(cx.now, (keeper, line), vouched(ask))
+            }
+            ToContractor::Delist(line) => self.waitlist.delist((keeper, line)),
+        }
+    }
+
+    /// Stops and forgets all that a revoked keeper had here.
+    pub(crate) fn expel(
+        &mut self,
+        cx: &mut Context<'_>,
+        provider: &mut impl Provider,
+        keeper: NodeId,
+    ) {
+        let theirs = self.entries.iter().filter(|(_, entry)| entry.contract.keeper() == keeper);
+        for attempt in theirs.map(|(attempt, _)| *attempt).collect::<Vec<_>>() {
+            self.release(cx, provider, attempt);
+        }
+    }
+
+    pub(crate) fn wake(&mut self, cx: &mut Context<'_>, provider: &mut impl Provider) {
+        let mut abandoned = Vec::new();
+        for (attempt, entry) in &mut self.entries {
+            if cx.now < entry.next_wake() {
+                continue;
+            }
+            let lost_after = entry.contract.agreement.order.spec.lost_after;
+            match (&entry.contract.stage, entry.restage.take_if(|at| *at <= cx.now)) {
+                (Stage::Booked, _) => abandoned.push(*attempt),
+                (_, Some(_)) if cx.now > entry.contract.booked + lost_after => {
+                    abandoned.push(*attempt)
+                }
+                (_, Some(_)) => entry.stage(cx),
+                (_, None) => _ = self.untold.insert(*attempt),
+            }
+        }
+        abandoned.into_iter().for_each(|attempt| self.forget(cx, provider, attempt));
+    }
+
+    pub(crate) fn next_wake(&self) -> Option<Time> {
+        self.entries.values().map(Entry::next_wake).chain(self.waitlist.next_wake()).min()
+    }
+
+    fn award(
+        &mut self,
+        cx: &mut Context<'_>,
+        provider: &mut impl Provider,
+        keeper: NodeId,
+        ask: Ask,
+        order: Signed<Order>,
+    ) -> Result<Signed<Acceptance>, Decline> {
+        let attempt = order.attempt;
+        let refuse = |why: String| Decline::new(Reason::Other, why);
+        if order.node != cx.me || !order.is_signed_by(keeper.0) {
+            return Err(refuse("the order is not from its keeper to this node".into()));
+        }
+        order.spec.check().map_err(|error| refuse(error.to_string()))?;
+        match self.contract(attempt) {
+            Some(held) if held.agreement.order == order => {
+                return Ok(held.agreement.acceptance.clone());
+            }
+            Some(held) if held.stage == Stage::Booked && held.keeper() == keeper => {
+                self.forget(cx, provider, attempt);
+            }
+            Some(_) => return Err(Decline::new(Reason::Busy, "is still ending an earlier try")),
+            None => {}
+        }
+        let turn = self.waitlist.lets_in(keeper, &ask);
+        self.waitlist.settle((keeper, LineId::of(&ask)));
+        let bid = provider.quote(cx.now, keeper, &ask)?;
+        turn?;
+        provider.commit(cx.now, attempt, &ask, &bid);
+
+        let ticket = Ticket { attempt, serial: cx.rng.random() };
+        let acceptance = Acceptance { order: order.digest(), ticket, bid, epoch: self.epoch };
+        let acceptance = Signed::new(acceptance, cx.key);
+        let agreement = Agreement { order, acceptance: acceptance.clone() };
+        let contract = Contract { agreement, user: ask.user, booked: cx.now, stage: Stage::Booked };
+        self.entries.insert(attempt, Entry::new(cx.now, contract));
+        Ok(acceptance)
+    }
+
+    fn proceed(&mut self, cx: &mut Context<'_>, attempt: AttemptId) {
+        if let Some(entry) =
+            self.entries.get_mut(&attempt).filter(|e| e.contract.stage == Stage::Booked)
+        {
+            entry.stage(cx);
+            entry.save(cx);
+        }
+    }
+
+    fn release(&mut self, cx: &mut Context<'_>, provider: &mut impl Provider, attempt: AttemptId) {
+        match self.entries.get_mut(&attempt) {
+            Some(entry) if entry.has_processes() => {
+                entry.released = true;
+                self.stop(cx, provider, attempt, Ending::Cancelled);
+            }
+            _ => self.forget(cx, provider, attempt),
+        }
+    }
+
+    fn forget(&mut self, cx: &mut Context<'_>, provider: &mut impl Provider, attempt: AttemptId) {
+        provider.stop(attempt);
+        if self.entries.remove(&attempt).is_some_and(|entry| entry.contract.stage != Stage::Booked)
+        {
+            cx.store(Write::Contract(attempt, None));
+            cx.emit(Output::Process(attempt, Process::Discard));
+        }
+    }
+
+    fn holds(&self, keeper: NodeId, ticket: Ticket) -> bool {
+        let contract = self.contract(ticket.attempt);
+        contract.is_some_and(|held| held.agreement.ticket() == ticket && held.keeper() == keeper)
+    }
+
+    /// Those of `tickets` that are held here. The keeper is told that the others are not.
+    fn known(&self, cx: &mut Context<'_>, keeper: NodeId, tickets: Vec<Ticket>) -> Vec<AttemptId> {
+        let (known, unknown): (Vec<_>, Vec<_>) =
+            tickets.into_iter().partition(|ticket| self.holds(keeper, *ticket));
+        if !unknown.is_empty() {
+            let attempts = unknown.into_iter().map(|ticket| (ticket, Progress::Unknown)).collect();
+            cx.send(keeper, ToKeeper::Progress { epoch: self.epoch, attempts });
+        }
+        known.into_iter().map(|ticket| ticket.attempt).collect()
+    }
+
+    fn tell_keepers(&mut self, cx: &mut Context<'_>, attempts: BTreeSet<AttemptId>) {
+        let mut by_keeper: BTreeMap<NodeId, Vec<_>> = BTreeMap::new();
+        for attempt in attempts {
+            let Some(entry) = self.entries.get_mut(&attempt) else { continue };
+            entry.in_touch = cx.now;
+            let progress = entry.contract.progress(cx.now, entry.paused);
+            let news = by_keeper.entry(entry.contract.keeper()).or_default();
+            news.push((entry.contract.agreement.ticket(), progress));
+        }
+        for (keeper, attempts) in by_keeper {
+            cx.send(keeper, ToKeeper::Progress { epoch: self.epoch, attempts });
+        }
+    }
+}
+
+impl Entry {
+    fn new(now: Time, contract: Contract) -> Self {
+        Self {
+            contract,
+            pace: Pace::default(),
+            paused: false,
+            launching: None,
+            restage: None,
+            in_touch: now,
+            released: false,
+        }
+    }
+
+    fn stage(&mut self, cx: &mut Context<'_>) {
+        self.contract.stage = Stage::Staging;
+        let stage = Process::Stage { keeper: self.contract.keeper(), spec: self.contract.spec() };
+        cx.emit(Output::Process(self.contract.agreement.order.attempt, stage));
+    }
+
+    fn save(&self, cx: &mut Context<'_>) -> Seq {
+        let attempt = self.contract.agreement.order.attempt;
+        cx.store(Write::Contract(attempt, Some(Box::new(self.contract.clone()))))
+    }
+
+    fn is_launched(&self) -> bool {
+        matches!(self.contract.stage, Stage::Launched { .. })
+    }
+
+    fn has_processes(&self) -> bool {
+        self.is_launched() && self.launching.is_none()
+    }
+
+    fn next_wake(&self) -> Time {
+        match self.contract.stage {
+            Stage::Booked => self.contract.booked + CONFIRM_WITHIN,
+            _ => self.restage.into_iter().fold(self.in_touch + REMINDER, Time::min),
+        }
+    }
+}

@@ -1,0 +1,138 @@
+//! The contractor's dealings with the provider and the driver: staging, launching and ending.
+
+use std::time::Duration;
+
+use sord_profiles::Cores;
+
+use super::{Contractor, Stage};
+use crate::{
+    AttemptId, Ending, Outcome, Output, Process, Provider, Report, Seq, Turn, outbox::Context,
+};
+
+/// Between tries at fetching inputs from a keeper that was out of reach.
+const RESTAGE: Duration = Duration::from_secs(2);
+
+impl Contractor {
+    pub(crate) fn report(
+        &mut self,
+        cx: &mut Context<'_>,
+        provider: &mut impl Provider,
+        attempt: AttemptId,
+        report: Report,
+    ) {
+        let Some(entry) = self.entries.get_mut(&attempt) else { return };
+        let expected = match report {
+            Report::Staged | Report::StagingInterrupted => entry.contract.stage == Stage::Staging,
+            Report::NeverStarted | Report::Sample(_) => entry.is_launched(),
+            Report::Ended { .. } => !matches!(entry.contract.stage, Stage::Ended { .. }),
+        };
+        if !expected {
+            return;
+        }
+        provider.observe(cx.now, attempt, &report);
+        match report {
+            Report::Staged => {
+                entry.contract.stage = Stage::Waiting;
+                self.untold.insert(attempt);
+            }
+            Report::StagingInterrupted => entry.restage = Some(cx.now + RESTAGE),
+            Report::NeverStarted => {
+                entry.stage(cx);
+                entry.save(cx);
+            }
+            Report::Sample(sample) => {
+                let paused = sample.held && entry.pace.limit == Some(Cores::ZERO);
+                if std::mem::replace(&mut entry.paused, paused) != paused {
+                    self.untold.insert(attempt);
+                }
+            }
+            Report::Ended { outcome, ago } => self.end(cx, provider, attempt, *outcome, ago),
+        }
+    }
+
+    /// Starts the attempts whose launch is now on disk.
+    pub(crate) fn durable(&mut self, cx: &mut Context<'_>, durable: Seq) {
+        for (&attempt, entry) in &mut self.entries {
+            let saved = entry.launching.take_if(|seq| *seq <= durable).is_some();
+            if let (true, Stage::Launched { gpus }) = (saved, &entry.contract.stage) {
+                let (spec, gpus, pace) = (entry.contract.spec(), gpus.clone(), entry.pace);
+                cx.emit(Output::Process(attempt, Process::Start { spec, gpus, pace }));
+            }
+        }
+    }
+
+    /// Carries out the provider's decisions, and tells keepers what has changed. Says whether the
+    /// plan had changed.
+    pub(crate) fn steer(&mut self, cx: &mut Context<'_>, provider: &mut impl Provider) -> bool {
+        let mut changed = false;
+        while let Some(turns) = provider.steer(cx.now) {
+            changed = true;
+            turns.into_iter().for_each(|(attempt, turn)| self.turn(cx, provider, attempt, turn));
+        }
+        let untold = std::mem::take(&mut self.untold);
+        self.tell_keepers(cx, untold);
+        self.waitlist.offer(cx, provider, changed);
+        changed
+    }
+
+    fn turn(
+        &mut self,
+        cx: &mut Context<'_>,
+        provider: &mut impl Provider,
+        attempt: AttemptId,
+        turn: Turn,
+    ) {
+        let Some(entry) = self.entries.get_mut(&attempt) else { return };
+        match turn {
+            Turn::Start { gpus } => {
+                entry.contract.stage = Stage::Launched { gpus };
+                entry.launching = Some(entry.save(cx));
+                self.untold.insert(attempt);
+            }
+            Turn::Pace(pace) => {
+                entry.pace = pace;
+                if entry.has_processes() {
+                    cx.emit(Output::Process(attempt, Process::Pace(pace)));
+                }
+            }
+            Turn::Evict(ending) => self.stop(cx, provider, attempt, ending),
+        }
+    }
+
+    /// Its capacity stays booked until its processes are gone.
+    pub(super) fn stop(
+        &mut self,
+        cx: &mut Context<'_>,
+        provider: &mut impl Provider,
+        attempt: AttemptId,
+        ending: Ending,
+    ) {
+        let Some(entry) = self.entries.get_mut(&attempt) else { return };
+        if entry.has_processes() {
+            cx.emit(Output::Process(attempt, Process::Stop(ending)));
+        } else if !matches!(entry.contract.stage, Stage::Ended { .. }) {
+            cx.emit(Output::Process(attempt, Process::Discard));
+            self.end(cx, provider, attempt, ending.into(), Duration::ZERO);
+        }
+    }
+
+    fn end(
+        &mut self,
+        cx: &mut Context<'_>,
+        provider: &mut impl Provider,
+        attempt: AttemptId,
+        outcome: Outcome,
+        ago: Duration,
+    ) {
+        let Some(entry) = self.entries.get_mut(&attempt) else { return };
+        provider.stop(attempt);
+        entry.contract.stage = Stage::Ended { outcome: Box::new(outcome), at: cx.now.before(ago) };
+        (entry.launching, entry.restage) = (None, None);
+        if entry.released {
+            self.forget(cx, provider, attempt);
+        } else {
+            entry.save(cx);
+            self.untold.insert(attempt);
+        }
+    }
+}

@@ -1,0 +1,57 @@
+//! What a driver tells a node.
+
+use std::{sync::Arc, time::Duration};
+
+use sord_profiles::{ComputerProfile, Volatile};
+use sord_trust::{NodeId, Standing};
+
+use crate::{
+    Address, Ask, AttemptId, Contact, JobId, JobSpec, LookupId, Message, Report, RequestId, Seq,
+};
+
+#[derive(Debug, Clone)]
+pub enum Input {
+    /// The time that [`Node::next_wake`](crate::Node::next_wake) named has come.
+    Wake,
+    /// A peer has proved that it belongs to the pool. This comes before any message from it.
+    Connected {
+        standing: Standing,
+        addresses: Vec<Address>,
+    },
+    /// The last connection to a peer closed, or none could be made. Messages to it may be lost.
+    Disconnected(NodeId),
+    Message {
+        from: NodeId,
+        message: Message,
+    },
+    /// Something may be listening there. Discovery grants nothing.
+    Discovered(Contact),
+    /// What an [`Output::Lookup`](crate::Output::Lookup) found.
+    Found(LookupId, Vec<Contact>),
+    Revoked(NodeId),
+    /// Where this node can be reached.
+    Addresses(Vec<Address>),
+    Profile(Arc<ComputerProfile>),
+    Sensed(Volatile),
+    Report(AttemptId, Report),
+    /// How an [`Output::Collect`](crate::Output::Collect) went.
+    Collected(AttemptId, Result<(), String>),
+    /// Every write up to this one is on disk.
+    Durable(Seq),
+    /// A write failed. The driver keeps trying it, and says `Durable` when it succeeds.
+    StoreFailed(String),
+    /// Answered by exactly one [`Output::Reply`](crate::Output::Reply).
+    Request(RequestId, Request),
+    /// The agent is shutting down.
+    Leave,
+}
+
+#[derive(Debug, Clone)]
+pub enum Request {
+    Bid(Ask),
+    Submit { spec: Arc<JobSpec>, deadline: Option<Duration> },
+    Cancel(JobId),
+    Census,
+    Profile(String),
+    Drain(bool),
+}

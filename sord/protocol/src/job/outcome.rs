@@ -1,0 +1,124 @@
+use std::{fmt, time::Duration};
+
+use serde::{Deserialize, Serialize};
+use sord_profiles::{Bytes, Human, Text};
+
+use super::Digest;
+
+/// What an attempt left behind.
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub struct Outcome {
+    pub ending: Ending,
+    pub usage: Usage,
+    /// The manifest of the files to bring back, if there are any.
+    pub outputs: Option<Digest>,
+    /// The lengths of standard output and standard error.
+    pub logs: [u64; 2],
+}
+
+impl From<Ending> for Outcome {
+    fn from(ending: Ending) -> Self {
+        Self { ending, usage: Usage::default(), outputs: None, logs: [0, 0] }
+    }
+}
+
+/// What an attempt's whole process tree used.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Serialize, Deserialize)]
+pub struct Usage {
+    pub cpu: Duration,
+    /// Wall time, less time paused or suspended.
+    pub active: Duration,
+    pub peak_memory: Bytes,
+}
+
+/// Why an attempt is over.
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub enum Ending {
+    Exited(u8),
+    Signalled(u8),
+    Cancelled,
+    TimeLimit(Duration),
+    MemoryLimit {
+        limit: Bytes,
+        used: Bytes,
+    },
+    NodeOutOfMemory {
+        planned: Bytes,
+        used: Bytes,
+    },
+    DiskFull {
+        written: Bytes,
+    },
+    NoSuchProgram(Text),
+    CannotStart(String),
+    /// The command succeeded, and its results are incomplete.
+    BadOutput(String),
+    /// The node failed, not the job: its machine restarted or its supervisor was killed.
+    Vanished(String),
+}
+
+impl Ending {
+    /// As a shell would report it. `None` where the job had no say in its end.
+    pub fn exit_code(&self) -> Option<u8> {
+        const KILLED: u8 = 128 + 9;
+        const TERMINATED: u8 = 128 + 15;
+        match self {
+            Self::Exited(code) => Some(*code),
+            Self::Signalled(signal) => Some(signal.saturating_add(128)),
+            Self::TimeLimit(_) => Some(TERMINATED),
+            Self::MemoryLimit { .. } | Self::NodeOutOfMemory { .. } | Self::DiskFull { .. } => {
+                Some(KILLED)
+            }
+            Self::NoSuchProgram(_) => Some(127),
+            Self::CannotStart(_) => Some(126),
+            Self::BadOutput(_) => Some(1),
+            Self::Cancelled | Self::Vanished(_) => None,
+        }
+    }
+}
+
+/// Completes the sentence "The job …".
+impl fmt::Display for Ending {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Exited(code) => write!(f, "exited with code {code}"),
+            Self::Signalled(signal) => {
+                write!(f, "was killed by signal {signal}{}", signal_note(*signal))
+            }
+            Self::Cancelled => write!(f, "was cancelled"),
+            Self::TimeLimit(limit) => write!(f, "reached its time limit of {}", Human(*limit)),
+            Self::MemoryLimit { limit, used } => write!(
+                f,
+                "exceeded its memory limit of {limit}, using {used} when it was stopped; \
+                 raise --memory"
+            ),
+            Self::NodeOutOfMemory { planned, used } => write!(
+                f,
+                "was stopped when its node ran out of memory: it used {used}, and {planned} was \
+                 planned; declare --memory"
+            ),
+            Self::DiskFull { written } => {
+                write!(f, "was stopped for filling its node's disk, after writing {written}")
+            }
+            Self::NoSuchProgram(program) => write!(f, "found no program `{program}` on its node"),
+            Self::CannotStart(why) => write!(f, "could not start: {why}"),
+            Self::BadOutput(why) => write!(f, "exited with code 0, but {why}"),
+            Self::Vanished(why) => write!(f, "vanished: {why}"),
+        }
+    }
+}
+
+fn signal_note(signal: u8) -> &'static str {
+    match signal {
+        2 => " (interrupt)",
+        4 => " (illegal instruction)",
+        6 => " (abort)",
+        7 => " (bus error)",
+        8 => " (arithmetic error)",
+        9 => " (kill)",
+        11 => " (segmentation fault)",
+        13 => " (broken pipe)",
+        15 => " (terminate)",
+        _ => "",
+    }
+}

@@ -1,0 +1,165 @@
+use std::{collections::BTreeMap, path::Component, time::Duration};
+
+use serde::{Deserialize, Serialize, de::IgnoredAny};
+use sord_profiles::{Bytes, Confidence, Cores, Estimate, Requirement, Text};
+
+use super::{Digest, User};
+
+/// A job as it was submitted, apart from its deadline, which is a time on its keeper's clock.
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub struct JobSpec {
+    pub name: Option<String>,
+    pub user: User,
+    pub needs: Needs,
+    pub task: Task,
+    pub confidence: Confidence,
+    /// How many more attempts may follow one whose node failed.
+    pub retries: u32,
+    pub lost_after: Duration,
+}
+
+/// All that a node has to know to bid. It holds no command, since many nodes see it.
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub struct Needs {
+    pub require: Vec<Requirement>,
+    pub cores: Cores,
+    pub memory: Option<Bytes>,
+    pub gpus: u32,
+    /// The size of the inputs.
+    pub disk: Bytes,
+    pub estimate: Option<Estimate>,
+    /// Constraints that only a newer version knows. They are declined, never dropped.
+    #[serde(flatten)]
+    pub unknown: BTreeMap<String, Opaque>,
+}
+
+/// A value that is not understood.
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+#[serde(from = "IgnoredAny")]
+pub struct Opaque;
+
+impl From<IgnoredAny> for Opaque {
+    fn from(_: IgnoredAny) -> Self {
+        Self
+    }
+}
+
+/// What is to be run.
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
+pub struct Task {
+    pub command: Vec<Text>,
+    pub env: Vec<(Text, Text)>,
+    /// A shared folder to run in, in place of a folder of the job's own.
+    pub chdir: Option<Text>,
+    /// The manifest of the files that are sent along.
+    pub inputs: Option<Digest>,
+    /// What is brought back. If empty, all that is new or changed.
+    pub outputs: Vec<Text>,
+    /// Whether standard input will be fed. Otherwise it is empty.
+    pub stdin: bool,
+    pub time_limit: Option<Duration>,
+}
+
+/// A job that no node would take.
+#[derive(Debug, Clone, PartialEq, Eq, thiserror::Error)]
+pub enum SpecError {
+    #[error("the job has no command")]
+    NoCommand,
+    #[error("{what}: {found} is over the limit of {most}")]
+    TooMany { what: &'static str, found: usize, most: usize },
+    #[error("{0} must be more than zero")]
+    Zero(&'static str),
+    #[error("an argument, variable or path holds a NUL byte")]
+    Nul,
+    #[error("`{0}` is not the name of an environment variable")]
+    Variable(Text),
+    #[error("output `{0}` must be a relative path inside the job's folder")]
+    Output(Text),
+    #[error("the shared folder `{0}` must be an absolute path")]
+    Chdir(Text),
+    #[error("a job that runs in a shared folder reads and writes there: it takes no inputs")]
+    InputsInShare,
+    #[error("the run-time estimate is not a distribution")]
+    Estimate,
+}
+
+impl JobSpec {
+    pub const DEFAULT_LOST_AFTER: Duration = Duration::from_secs(3600);
+
+    pub fn check(&self) -> Result<(), SpecError> {
+        at_most("bytes in the name", self.name.as_ref().map_or(0, String::len), 256)?;
+        at_most("bytes in the user's name", self.user.0.len(), 256)?;
+        at_most("retries", self.retries as usize, 100)?;
+        if self.lost_after.is_zero() {
+            return Err(SpecError::Zero("lost-after"));
+        }
+        self.needs.check()?;
+        self.task.check()
+    }
+}
+
+impl Default for Needs {
+    fn default() -> Self {
+        Self {
+            require: Vec::new(),
+            cores: Cores::ONE,
+            memory: None,
+            gpus: 0,
+            disk: Bytes::ZERO,
+            estimate: None,
+            unknown: BTreeMap::new(),
+        }
+    }
+}
+
+impl Needs {
+    pub fn check(&self) -> Result<(), SpecError> {
+        at_most("requirements", self.require.len(), 512)?;
+        if self.cores == Cores::ZERO {
+            Err(SpecError::Zero("cores"))
+        } else if self.memory == Some(Bytes::ZERO) {
+            Err(SpecError::Zero("memory"))
+        } else if self.estimate.is_some_and(|estimate| !estimate.is_sound()) {
+            Err(SpecError::Estimate)
+        } else {
+            Ok(())
+        }
+    }
+}
+
+impl Task {
+    fn check(&self) -> Result<(), SpecError> {
+        if self.command.first().is_none_or(|program| program.0.is_empty()) {
+            return Err(SpecError::NoCommand);
+        }
+        let variables = self.env.iter().flat_map(|(name, value)| [name, value]);
+        let texts = self.command.iter().chain(variables).chain(&self.outputs).chain(&self.chdir);
+        let bytes = texts.clone().map(|text| text.0.len() + 1).sum();
+        at_most("bytes of arguments, variables and output names", bytes, 1 << 20)?;
+        if texts.clone().any(|text| text.0.contains(&0)) {
+            return Err(SpecError::Nul);
+        }
+        let misnamed = |(name, _): &&(Text, Text)| name.0.is_empty() || name.0.contains(&b'=');
+        if let Some((name, _)) = self.env.iter().find(misnamed) {
+            return Err(SpecError::Variable(name.clone()));
+        }
+        if let Some(output) = self.outputs.iter().find(|output| !stays_inside(output)) {
+            return Err(SpecError::Output(output.clone()));
+        }
+        match &self.chdir {
+            Some(folder) if folder.as_path().is_relative() => Err(SpecError::Chdir(folder.clone())),
+            Some(_) if self.inputs.is_some() => Err(SpecError::InputsInShare),
+            _ if self.time_limit == Some(Duration::ZERO) => Err(SpecError::Zero("the time limit")),
+            _ => Ok(()),
+        }
+    }
+}
+
+fn stays_inside(path: &Text) -> bool {
+    let harmless = |part| matches!(part, Component::Normal(_) | Component::CurDir);
+    !path.0.is_empty() && path.as_path().components().all(harmless)
+}
+
+fn at_most(what: &'static str, found: usize, most: usize) -> Result<(), SpecError> {
+    if found > most { Err(SpecError::TooMany { what, found, most }) } else { Ok(()) }
+}

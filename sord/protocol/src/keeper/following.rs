@@ -1,0 +1,253 @@
+//! Following a placed job to its end, through its node's reports or its silence.
+
+use std::{collections::BTreeSet, mem, time::Duration};
+
+use sord_profiles::Human;
+use sord_trust::NodeId;
+
+use super::{Conclusion, Keeper, Phase, Placement, Setback, Verdict};
+use crate::{
+    AttemptId, Ending, JobId, Outcome, Output, Progress, Ticket, Time, message::ToContractor,
+    outbox::Context,
+};
+
+const POLL: Duration = Duration::from_secs(1);
+/// Three unanswered polls, and some grace.
+const UNREACHABLE_AFTER: Duration = Duration::from_secs(4);
+
+/// A node that holds some of this keeper's jobs.
+#[derive(Debug)]
+pub(super) struct Watch {
+    pub(super) jobs: BTreeSet<JobId>,
+    heard: Time,
+    /// Since when its silence counts towards losing a job: not while this keeper is cut off.
+    accused: Time,
+    pub(super) next_poll: Time,
+}
+
+impl Keeper {
+    pub(super) fn watch(&mut self, now: Time, node: NodeId, id: JobId) {
+        let new =
+            || Watch { jobs: BTreeSet::new(), heard: now, accused: now, next_poll: now + POLL };
+        self.watches.entry(node).or_insert_with(new).jobs.insert(id);
+    }
+
+    pub(super) fn progress(
+        &mut self,
+        cx: &mut Context<'_>,
+        node: NodeId,
+        epoch: u64,
+        ticket: Ticket,
+        progress: Progress,
+    ) {
+        if let Some(watch) = self.watches.get_mut(&node) {
+            (watch.heard, watch.accused) = (cx.now, cx.now);
+        }
+        let id = ticket.attempt.job;
+        let (Some(placement), Some(entry)) = (self.placement_of(node, ticket), self.jobs.get(&id))
+        else {
+            // Were the write that disowns it lost in a crash, the job would point at it again.
+            let settled = self.unsaved.iter().all(|(_, unsaved)| *unsaved != id);
+            if settled && progress != Progress::Unknown {
+                cx.send(node, ToContractor::Release(ticket));
+            }
+            return;
+        };
+        let same_store = placement.agreement.acceptance.epoch == epoch;
+        let unstarted = same_store && placement.started.is_none();
+        let cancelling = placement.cancelling;
+        match (progress, entry.job.conclusion()) {
+            (_, Some(_)) if !entry.job.is_open() => {}
+            (Progress::Ended { outcome, ago }, _) => self.collect(cx, id, outcome, ago),
+            (_, Some(_)) => {}
+            (Progress::Unknown, None) if cancelling => {
+                self.conclude(cx, id, Verdict::Cancelled, None)
+            }
+            (Progress::Unknown, None) if unstarted => self.requeue(cx, id),
+            (Progress::Unknown, None) => {
+                self.set_back(cx, id, "lost its record of the job".into(), None)
+            }
+            (progress, None) => self.update(cx, id, progress),
+        }
+    }
+
+    pub(crate) fn collected(
+        &mut self,
+        cx: &mut Context<'_>,
+        attempt: AttemptId,
+        result: Result<(), String>,
+    ) {
+        let id = attempt.job;
+        let Some(entry) = self.jobs.get_mut(&id) else { return };
+        let Some((_, outcome, at)) = entry.collecting.take_if(|(awaited, ..)| *awaited == attempt)
+        else {
+            return;
+        };
+        // The next report of the ending starts another try.
+        entry.trouble = result.err();
+        match (&mut entry.job.phase, &outcome.ending) {
+            _ if entry.trouble.is_some() => cx.emit(Output::Changed(id)),
+            (Phase::Ended(conclusion), _) => {
+                conclusion.outcome = Some(*outcome);
+                self.save(cx, id);
+            }
+            (Phase::Placed(placement), Ending::Vanished(why)) if !placement.cancelling => {
+                self.set_back(cx, id, format!("lost the job: {why}"), Some((*outcome, at)));
+            }
+            (_, Ending::Cancelled | Ending::Vanished(_)) => {
+                self.conclude(cx, id, Verdict::Cancelled, Some((*outcome, at)));
+            }
+            _ => self.conclude(cx, id, Verdict::Finished, Some((*outcome, at))),
+        }
+    }
+
+    /// Time for which this node itself was stalled or asleep is not held against anyone.
+    pub(crate) fn forgive(&mut self, now: Time, stall: Duration) {
+        for watch in self.watches.values_mut() {
+            (watch.heard, watch.accused) =
+                (now.min(watch.heard + stall), now.min(watch.accused + stall));
+        }
+    }
+
+    pub(super) fn poll(&mut self, cx: &mut Context<'_>, alone: bool) {
+        let due = self.watches.iter().filter(|(_, watch)| watch.next_poll <= cx.now);
+        for node in due.map(|(node, _)| *node).collect::<Vec<_>>() {
+            let Some(watch) = self.watches.get_mut(&node) else { continue };
+            watch.next_poll = cx.now + POLL;
+            if alone {
+                watch.accused = cx.now;
+            }
+            let (heard, accused, jobs) = (watch.heard, watch.accused, watch.jobs.clone());
+            self.instruct(cx, node, jobs.iter().copied());
+            if cx.now >= heard + UNREACHABLE_AFTER {
+                jobs.into_iter().for_each(|id| self.silence(cx, id, heard, accused));
+            }
+        }
+    }
+
+    /// Tells a node to go on with these jobs, or to stop them. Only what is on disk is confirmed.
+    pub(super) fn instruct(
+        &self,
+        cx: &mut Context<'_>,
+        node: NodeId,
+        jobs: impl Iterator<Item = JobId>,
+    ) {
+        let mut proceed = Vec::new();
+        for entry in jobs.filter_map(|id| self.jobs.get(&id)) {
+            let Phase::Placed(placement) = &entry.job.phase else { continue };
+            let ticket = placement.agreement.ticket();
+            if placement.cancelling {
+                cx.send(node, ToContractor::Stop(ticket));
+            } else if entry.confirmed == Some(ticket) {
+                proceed.push(ticket);
+            }
+        }
+        if !proceed.is_empty() {
+            cx.send(node, ToContractor::Proceed(proceed));
+        }
+    }
+
+    pub(super) fn set_back(
+        &mut self,
+        cx: &mut Context<'_>,
+        id: JobId,
+        what: String,
+        last: Option<(Outcome, Time)>,
+    ) {
+        let Some(entry) = self.jobs.get_mut(&id) else { return };
+        let Phase::Placed(placement) = &entry.job.phase else { return };
+        let (node, name) = (placement.contact.id, placement.name.clone());
+        entry.job.setbacks.push(Setback { node, name, what });
+        if placement.cancelling {
+            self.conclude(cx, id, Verdict::Cancelled, last);
+        } else if entry.job.setbacks.len() <= entry.job.spec.retries as usize {
+            self.requeue(cx, id);
+        } else {
+            self.conclude(cx, id, Verdict::Lost, last);
+        }
+    }
+
+    pub(super) fn conclude(
+        &mut self,
+        cx: &mut Context<'_>,
+        id: JobId,
+        verdict: Verdict,
+        last: Option<(Outcome, Time)>,
+    ) {
+        let placement = self.unplace(id);
+        let Some(entry) = self.jobs.get_mut(&id) else { return };
+        let (outcome, at) = last.map_or((None, cx.now), |(outcome, at)| (Some(outcome), at));
+        entry.job.phase = Phase::Ended(Box::new(Conclusion { verdict, at, placement, outcome }));
+        self.save(cx, id);
+    }
+
+    /// The earlier attempt is released when its node next speaks of it.
+    fn requeue(&mut self, cx: &mut Context<'_>, id: JobId) {
+        self.unplace(id);
+        self.save(cx, id);
+        self.ask_for_bids(cx.now, id, 1);
+    }
+
+    pub(super) fn unplace(&mut self, id: JobId) -> Option<Placement> {
+        let entry = self.jobs.get_mut(&id)?;
+        (entry.collecting, entry.trouble) = (None, None);
+        let Phase::Placed(placement) = mem::replace(&mut entry.job.phase, Phase::Queued) else {
+            return None;
+        };
+        self.watches.entry(placement.contact.id).and_modify(|watch| _ = watch.jobs.remove(&id));
+        self.watches.retain(|_, watch| !watch.jobs.is_empty());
+        Some(*placement)
+    }
+
+    fn update(&mut self, cx: &mut Context<'_>, id: JobId, progress: Progress) {
+        let Some(placement) = self.placed_mut(id) else { return };
+        if placement.silent.take().is_none() && placement.progress == progress {
+            return;
+        }
+        let starts =
+            placement.started.is_none() && matches!(progress, Progress::Running | Progress::Paused);
+        placement.progress = progress;
+        if starts {
+            placement.started = Some(cx.now);
+            self.save(cx, id);
+        } else {
+            cx.emit(Output::Changed(id));
+        }
+    }
+
+    fn collect(&mut self, cx: &mut Context<'_>, id: JobId, outcome: Box<Outcome>, ago: Duration) {
+        self.update(cx, id, Progress::Ended { outcome: outcome.clone(), ago: Duration::ZERO });
+        let Some(entry) = self.jobs.get_mut(&id).filter(|entry| entry.collecting.is_none()) else {
+            return;
+        };
+        let Some(placement) = entry.job.placement() else { return };
+        let (attempt, node, user) =
+            (placement.attempt(), placement.contact.id, entry.job.spec.user.clone());
+        entry.collecting = Some((attempt, outcome.clone(), cx.now.before(ago)));
+        cx.emit(Output::Collect { attempt, node, user, outcome });
+    }
+
+    fn silence(&mut self, cx: &mut Context<'_>, id: JobId, heard: Time, accused: Time) {
+        let Some(entry) = self.jobs.get_mut(&id).filter(|entry| entry.confirmed.is_some()) else {
+            return;
+        };
+        let job = &mut entry.job;
+        let Phase::Placed(placement) = &mut job.phase else { return };
+        if placement.silent.replace(heard).is_none() {
+            cx.emit(Output::Changed(id));
+        }
+        let silence = cx.now.since(accused);
+        let may_retry = job.setbacks.len() < job.spec.retries as usize;
+        // The last moment at which a fresh attempt could still meet the deadline.
+        let needed =
+            job.spec.needs.estimate.map(|estimate| Human::seconds(estimate.quantile(0.95)).0);
+        let pressing = job.due.zip(needed).is_some_and(|(due, needed)| cx.now + needed >= due);
+        if placement.cancelling {
+            self.conclude(cx, id, Verdict::Cancelled, None);
+        } else if silence >= job.spec.lost_after
+            || (may_retry && pressing && silence >= UNREACHABLE_AFTER)
+        {
+            self.set_back(cx, id, format!("was silent for {}", Human(cx.now.since(heard))), None);
+        }
+    }
+}

@@ -1,0 +1,220 @@
+//! A job at its keeper, as it is stored, and what can be read from that.
+
+use std::{fmt, sync::Arc, time::Duration};
+
+use serde::{Deserialize, Serialize};
+use sord_profiles::{Human, NodeName};
+use sord_trust::NodeId;
+
+use crate::{Agreement, AttemptId, Contact, Ending, JobId, JobSpec, Outcome, Progress, Time};
+
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub struct Job {
+    pub id: JobId,
+    pub spec: Arc<JobSpec>,
+    pub submitted: Time,
+    pub due: Option<Time>,
+    /// The attempts whose nodes failed, oldest first.
+    pub setbacks: Vec<Setback>,
+    pub phase: Phase,
+}
+
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub enum Phase {
+    /// It has no node yet.
+    Queued,
+    Placed(Box<Placement>),
+    Ended(Box<Conclusion>),
+}
+
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub struct Placement {
+    pub contact: Contact,
+    pub name: NodeName,
+    pub agreement: Agreement,
+    /// As last heard.
+    pub progress: Progress,
+    pub started: Option<Time>,
+    /// Since when its node has been silent, if that is long enough to worry.
+    pub silent: Option<Time>,
+    pub cancelling: bool,
+}
+
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub struct Conclusion {
+    pub verdict: Verdict,
+    pub at: Time,
+    /// Its last attempt, if it had one.
+    pub placement: Option<Placement>,
+    /// Present once its logs and files are on the keeper's disk. A lost job may get one late.
+    pub outcome: Option<Outcome>,
+}
+
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub enum Verdict {
+    /// It ran to an end of its own, which the outcome gives.
+    Finished,
+    Cancelled,
+    Lost,
+}
+
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub struct Setback {
+    pub node: NodeId,
+    pub name: NodeName,
+    /// Completes a sentence that starts with the node's name.
+    pub what: String,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub enum JobState {
+    Queued,
+    Running,
+    Paused,
+    Unreachable,
+    Succeeded,
+    Failed,
+    Cancelled,
+    Lost,
+}
+
+impl Job {
+    pub fn state(&self) -> JobState {
+        match &self.phase {
+            Phase::Queued => JobState::Queued,
+            Phase::Placed(placement) => match placement.progress {
+                _ if placement.silent.is_some() => JobState::Unreachable,
+                Progress::Staging | Progress::Waiting | Progress::Unknown => JobState::Queued,
+                Progress::Running | Progress::Ended { .. } => JobState::Running,
+                Progress::Paused => JobState::Paused,
+            },
+            Phase::Ended(conclusion) => match conclusion.verdict {
+                Verdict::Finished if self.exit_code() == Some(0) => JobState::Succeeded,
+                Verdict::Finished => JobState::Failed,
+                Verdict::Cancelled => JobState::Cancelled,
+                Verdict::Lost => JobState::Lost,
+            },
+        }
+    }
+
+    /// Its present or last attempt.
+    pub fn placement(&self) -> Option<&Placement> {
+        match &self.phase {
+            Phase::Queued => None,
+            Phase::Placed(placement) => Some(placement),
+            Phase::Ended(conclusion) => conclusion.placement.as_ref(),
+        }
+    }
+
+    pub fn conclusion(&self) -> Option<&Conclusion> {
+        match &self.phase {
+            Phase::Ended(conclusion) => Some(conclusion),
+            _ => None,
+        }
+    }
+
+    pub fn outcome(&self) -> Option<&Outcome> {
+        self.conclusion()?.outcome.as_ref()
+    }
+
+    pub fn attempts(&self) -> u32 {
+        self.placement().map_or(self.setbacks.len() as u32, |placement| placement.attempt().number)
+    }
+
+    pub fn exit_code(&self) -> Option<u8> {
+        let finished = self.conclusion()?.verdict == Verdict::Finished;
+        self.outcome().filter(|_| finished)?.ending.exit_code()
+    }
+
+    /// Absent with no deadline, before the end, and for a job that was cancelled.
+    pub fn deadline_met(&self) -> Option<bool> {
+        let (due, conclusion) = (self.due?, self.conclusion()?);
+        match conclusion.verdict {
+            Verdict::Finished => Some(conclusion.at <= due),
+            Verdict::Lost => Some(false),
+            Verdict::Cancelled => None,
+        }
+    }
+
+    /// Why it is in its state, for people, where the state does not say it all.
+    pub fn detail(&self, now: Time) -> Option<String> {
+        let setbacks = self.setbacks.iter().map(|s| format!("{} {}", s.name, s.what));
+        let present = match &self.phase {
+            Phase::Queued => None,
+            Phase::Placed(placement) => placement.detail(now, self.spec.lost_after),
+            Phase::Ended(conclusion) => conclusion.detail(),
+        };
+        let parts: Vec<String> = setbacks.chain(present).collect();
+        (!parts.is_empty()).then(|| parts.join("; "))
+    }
+
+    /// Whether its keeper still has anything to do for it, or to hope for.
+    pub fn is_open(&self) -> bool {
+        self.conclusion().is_none_or(|conclusion| {
+            conclusion.verdict == Verdict::Lost
+                && conclusion.outcome.is_none()
+                && conclusion.placement.as_ref().is_some_and(|last| last.silent.is_some())
+        })
+    }
+
+    pub(super) fn next_attempt(&self) -> AttemptId {
+        AttemptId { job: self.id, number: self.setbacks.len() as u32 + 1 }
+    }
+}
+
+impl Placement {
+    pub fn attempt(&self) -> AttemptId {
+        self.agreement.order.attempt
+    }
+
+    fn detail(&self, now: Time, lost_after: Duration) -> Option<String> {
+        let node = &self.name;
+        Some(match (self.silent, &self.progress) {
+            (Some(since), _) => format!(
+                "{node} has been silent for {}; the attempt is given up after {}",
+                Human(now.since(since)),
+                Human(lost_after)
+            ),
+            (_, Progress::Ended { .. }) => format!("its results are on their way from {node}"),
+            _ if self.cancelling => "it is being stopped".into(),
+            (_, Progress::Staging) => format!("its inputs are on their way to {node}"),
+            (_, Progress::Waiting) => format!("it waits for its turn on {node}"),
+            (_, Progress::Paused) => format!("it gives way to a more urgent job on {node}"),
+            (_, Progress::Running | Progress::Unknown) => return None,
+        })
+    }
+}
+
+impl Conclusion {
+    fn detail(&self) -> Option<String> {
+        match (&self.verdict, &self.outcome.as_ref()?.ending) {
+            (Verdict::Finished, Ending::Exited(0)) | (Verdict::Cancelled, _) => None,
+            (Verdict::Finished, ending) => Some(format!("it {ending}")),
+            (Verdict::Lost, Ending::Vanished(_)) => None,
+            (Verdict::Lost, ending) => Some(format!("a result came late: it {ending}")),
+        }
+    }
+}
+
+impl JobState {
+    pub const ALL: [Self; 8] = [
+        Self::Queued,
+        Self::Running,
+        Self::Paused,
+        Self::Unreachable,
+        Self::Succeeded,
+        Self::Failed,
+        Self::Cancelled,
+        Self::Lost,
+    ];
+
+    pub fn is_final(self) -> bool {
+        self >= Self::Succeeded
+    }
+}
+
+impl fmt::Display for JobState {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.pad(&format!("{self:?}").to_lowercase())
+    }
+}

@@ -1,0 +1,246 @@
+//! Finding a job a node: a query, then awards down the list of bids, then perhaps another query.
+
+use std::time::Duration;
+
+use sord_profiles::{Confidence, NodeName};
+use sord_trust::{NodeId, Signed};
+
+use super::{Entry, Keeper, Phase, Placement};
+use crate::{
+    Acceptance, Agreement, Answer, Ask, AttemptId, Contact, Decline, JobId, Order, Progress,
+    Reason, Refusal, Reply, Tally, Time,
+    message::{LineId, ToContractor},
+    outbox::Context,
+    query::Asker,
+};
+
+/// Long enough to dial a node that has never been spoken to.
+const AWARD_TIMEOUT: Duration = Duration::from_secs(3);
+/// How often a job that loses its bids to rivals asks again.
+const MOST_ROUNDS: u32 = 5;
+
+#[derive(Debug)]
+pub(super) enum Placing {
+    Asking { round: u32 },
+    Awarding(Box<Award>),
+}
+
+#[derive(Debug)]
+pub(super) struct Award {
+    order: Signed<Order>,
+    contact: Contact,
+    name: NodeName,
+    until: Time,
+    /// The query that it came from, or `None` if a node offered room to its line.
+    source: Option<(u32, Tally)>,
+}
+
+impl Placing {
+    pub(super) fn next_wake(&self) -> Option<Time> {
+        match self {
+            Self::Asking { .. } => None,
+            Self::Awarding(award) => Some(award.until),
+        }
+    }
+
+    /// Where `node` is, if it has the award.
+    pub(super) fn contact(&self, node: NodeId) -> Option<&Contact> {
+        match self {
+            Self::Awarding(award) if award.contact.id == node => Some(&award.contact),
+            _ => None,
+        }
+    }
+}
+
+impl Entry {
+    /// A job that was acknowledged is never refused, so after that it takes any odds.
+    pub(super) fn ask(&self, now: Time) -> Ask {
+        let confidence =
+            if self.request.is_some() { self.job.spec.confidence } else { Confidence::ANY };
+        Ask { deadline: self.job.due.map(|due| due.since(now)), confidence, ..self.ask_to_wait() }
+    }
+
+    pub(super) fn ask_to_wait(&self) -> Ask {
+        let spec = &self.job.spec;
+        Ask {
+            user: spec.user.clone(),
+            needs: spec.needs.clone(),
+            deadline: None,
+            confidence: Confidence::ANY,
+        }
+    }
+}
+
+impl Keeper {
+    pub(super) fn ask_for_bids(&mut self, now: Time, id: JobId, round: u32) {
+        let Some(entry) = self.jobs.get(&id) else { return };
+        self.placing.insert(id, Placing::Asking { round });
+        self.asks.push_back((Asker::Job(id), entry.ask(now)));
+    }
+
+    pub(crate) fn bids(&mut self, cx: &mut Context<'_>, id: JobId, mut tally: Tally) {
+        let (Some(&Placing::Asking { round }), Some(entry)) =
+            (self.placing.get(&id), self.jobs.get(&id))
+        else {
+            return;
+        };
+        // A node that failed this job is tried again only after all the others.
+        let failed =
+            |answer: &Answer| entry.job.setbacks.iter().any(|s| s.node == answer.contact.id);
+        tally.answers.sort_by_key(|answer| (answer.verdict.is_err(), failed(answer)));
+        self.award_best(cx, id, round, tally, false);
+    }
+
+    pub(crate) fn line_bids(&mut self, cx: &mut Context<'_>, line: LineId, tally: &Tally) {
+        self.queue.enlist(cx, line, tally);
+    }
+
+    pub(super) fn room(&mut self, cx: &mut Context<'_>, node: NodeId, line: LineId) {
+        if let Some((id, contact, name)) = self.queue.pop(cx, line, node) {
+            self.award(cx, id, contact, name, None);
+        }
+    }
+
+    pub(super) fn accepted(
+        &mut self,
+        cx: &mut Context<'_>,
+        node: NodeId,
+        acceptance: Signed<Acceptance>,
+    ) {
+        let ticket = acceptance.ticket;
+        let id = ticket.attempt.job;
+        let answers = |award: &Award| {
+            award.contact.id == node
+                && award.order.digest() == acceptance.order
+                && acceptance.is_signed_by(node.0)
+        };
+        let Some(Award { order, contact, name, .. }) = self.take_award(id, answers) else {
+            if self.placement_of(node, ticket).is_none() {
+                cx.send(node, ToContractor::Release(ticket));
+            }
+            return;
+        };
+        let Some(entry) = self.jobs.get_mut(&id) else { return };
+        entry.job.phase = Phase::Placed(Box::new(Placement {
+            contact,
+            name,
+            agreement: Agreement { order, acceptance },
+            progress: Progress::Staging,
+            started: None,
+            silent: None,
+            cancelling: false,
+        }));
+        self.watch(cx.now, node, id);
+        self.save(cx, id);
+    }
+
+    pub(super) fn declined(
+        &mut self,
+        cx: &mut Context<'_>,
+        node: NodeId,
+        attempt: AttemptId,
+        decline: Decline,
+    ) {
+        let id = attempt.job;
+        let Some(award) = self.take_award(id, |award| award.contact.id == node) else { return };
+        match award.source {
+            Some((round, mut tally)) => {
+                tally.answers.remove(0);
+                tally.answers.push(Answer {
+                    contact: award.contact,
+                    name: award.name,
+                    verdict: Err(decline),
+                });
+                self.award_best(cx, id, round, tally, true);
+            }
+            None => self.wait_in_line(cx.now, id, true),
+        }
+    }
+
+    /// Moves on from the awards that `is_hopeless` picks. One that did arrive expires unconfirmed.
+    pub(super) fn give_up_awards(
+        &mut self,
+        cx: &mut Context<'_>,
+        is_hopeless: impl Fn(&Placing) -> bool,
+    ) {
+        let hopeless = self.placing.values().filter_map(|placing| match placing {
+            Placing::Awarding(award) if is_hopeless(placing) => {
+                Some((award.contact.id, award.order.attempt))
+            }
+            _ => None,
+        });
+        for (node, attempt) in hopeless.collect::<Vec<_>>() {
+            self.declined(
+                cx,
+                node,
+                attempt,
+                Decline::new(Reason::Absent, "bid, and then did not answer"),
+            );
+        }
+    }
+
+    pub(super) fn wait_in_line(&mut self, now: Time, id: JobId, at_the_front: bool) {
+        if let Some(entry) = self.jobs.get(&id) {
+            self.queue.push(id, entry.ask_to_wait(), now, at_the_front);
+        }
+    }
+
+    fn award_best(
+        &mut self,
+        cx: &mut Context<'_>,
+        id: JobId,
+        round: u32,
+        tally: Tally,
+        lost_one: bool,
+    ) {
+        let Some(entry) = self.jobs.get(&id) else { return };
+        let may_wait = entry.job.due.is_none() && tally.answers.iter().any(Answer::is_match);
+        match tally.answers.first().filter(|best| best.verdict.is_ok()) {
+            Some(best) => {
+                let (contact, name) = (best.contact.clone(), best.name.clone());
+                self.award(cx, id, contact, name, Some((round, tally)));
+            }
+            None if lost_one && round < MOST_ROUNDS => self.ask_for_bids(cx.now, id, round + 1),
+            None if may_wait || entry.request.is_none() => {
+                let line = LineId::of(&entry.ask_to_wait());
+                self.placing.remove(&id);
+                self.wait_in_line(cx.now, id, false);
+                self.queue.enlist(cx, line, &tally);
+                self.save(cx, id);
+            }
+            None => {
+                self.placing.remove(&id);
+                if let Some(request) = self.jobs.remove(&id).and_then(|entry| entry.request) {
+                    cx.reply(request, Reply::Refused(Refusal::NoBid(tally)));
+                }
+            }
+        }
+    }
+
+    fn award(
+        &mut self,
+        cx: &mut Context<'_>,
+        id: JobId,
+        contact: Contact,
+        name: NodeName,
+        source: Option<(u32, Tally)>,
+    ) {
+        let Some(entry) = self.jobs.get(&id) else { return };
+        let Ask { deadline, confidence, .. } =
+            if source.is_some() { entry.ask(cx.now) } else { entry.ask_to_wait() };
+        let (attempt, spec) = (entry.job.next_attempt(), entry.job.spec.clone());
+        let order =
+            Signed::new(Order { attempt, node: contact.id, spec, deadline, confidence }, cx.key);
+        cx.send(contact.id, ToContractor::Award(order.clone()));
+        let award = Award { order, contact, name, until: cx.now + AWARD_TIMEOUT, source };
+        self.placing.insert(id, Placing::Awarding(Box::new(award)));
+    }
+
+    fn take_award(&mut self, id: JobId, is_meant: impl FnOnce(&Award) -> bool) -> Option<Award> {
+        let meant = matches!(self.placing.get(&id)?, Placing::Awarding(award) if is_meant(award));
+        match meant.then(|| self.placing.remove(&id))?? {
+            Placing::Awarding(award) => Some(*award),
+            Placing::Asking { .. } => None,
+        }
+    }
+}

@@ -1,0 +1,39 @@
+//! The behaviour of a node, as state machines that do no I/O.
+//!
+//! A driver builds a [`Node`], feeds it each [`Input`] with the time, and carries out the
+//! [`Output`]s that it finds in its [`Outbox`]. The node routes among four machines: the overlay
+//! keeps neighbours, the queries gather bids, the keeper sees submitted jobs through to their end,
+//! and the contractor runs what was awarded here, on a [`Provider`] that holds the plan.
+
+mod agreement;
+mod bid;
+mod contractor;
+mod input;
+mod job;
+mod keeper;
+mod machine;
+mod message;
+mod node;
+mod outbox;
+mod overlay;
+mod plan;
+mod provider;
+mod query;
+mod time;
+
+pub use agreement::{Acceptance, Agreement, Order, Ticket};
+pub use bid::{Answer, Ask, Bid, Decline, Finish, Reason, Tally};
+pub use contractor::Contract;
+pub use input::{Input, Request};
+pub use job::{
+    AttemptId, Digest, Ending, JobId, JobSpec, Needs, Outcome, SpecError, Task, Usage, User,
+};
+pub use keeper::{Conclusion, Job, JobState, Phase, Placement, Setback, Verdict};
+pub use machine::Policy;
+pub use message::{Message, Progress};
+pub use node::{Config, Node, Stored};
+pub use outbox::{Outbox, Output, Refusal, Reply, RequestId, Seq, Write};
+pub use overlay::{Address, Card, Contact, NeighbourView, Remembered, State};
+pub use provider::{Load, Pace, Process, Provider, Report, Sample, Turn};
+pub use query::{LookupId, Presence, Sighting, index_keys};
+pub use time::Time;

@@ -1,0 +1,153 @@
+//! All that nodes say to each other. A message that a node cannot decode is skipped.
+
+use std::{sync::Arc, time::Duration};
+
+use serde::{Deserialize, Serialize};
+use sord_profiles::ComputerProfile;
+use sord_trust::{NodeId, Signed};
+
+use crate::{
+    Acceptance, Answer, Ask, Card, Contact, Decline, Order, Outcome, Sighting, State, Ticket,
+};
+
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub enum Message {
+    Overlay(Gossip),
+    Query(Inquiry),
+    /// From a keeper to the node that runs, or may run, its job.
+    Contractor(ToContractor),
+    Keeper(ToKeeper),
+}
+
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub enum Gossip {
+    /// Asks to be neighbours. A node that has none is never turned away.
+    Link {
+        card: Arc<Card>,
+        state: State,
+    },
+    Linked {
+        card: Arc<Card>,
+        state: State,
+        peers: Vec<Contact>,
+    },
+    /// Refuses or ends a link, and names others to try.
+    Unlink {
+        peers: Vec<Contact>,
+    },
+    /// The sender is shutting down.
+    Leave,
+    /// Sent on a change, and as the heartbeat.
+    State(State),
+    Card(Arc<Card>),
+    Ping(u64),
+    Pong(u64),
+}
+
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub enum Inquiry {
+    Quote {
+        query: u64,
+        ask: Arc<Ask>,
+    },
+    Quoted {
+        query: u64,
+        answer: Answer,
+    },
+    /// Passed on to every neighbour, once.
+    Sweep {
+        sweep: SweepId,
+        question: Arc<Question>,
+    },
+    /// Passed back along the path by which the sweep came.
+    Echo {
+        sweep: SweepId,
+        findings: Vec<Finding>,
+        last: bool,
+    },
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+pub struct SweepId {
+    pub origin: NodeId,
+    pub query: u64,
+}
+
+/// What is asked of the whole pool.
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub enum Question {
+    Quote(Ask),
+    Census,
+    /// The profile of whichever node has this name or id.
+    Profile(String),
+}
+
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub enum Finding {
+    Answer(Answer),
+    Sighting(Box<Sighting>),
+    Profile(Arc<ComputerProfile>, State),
+}
+
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub enum ToContractor {
+    /// Books a job. Nothing starts until the keeper has saved the agreement and says `Proceed`.
+    Award(Signed<Order>),
+    /// Confirms bookings, and asks how they stand.
+    Proceed(Vec<Ticket>),
+    /// Ends an attempt, and keeps what it made.
+    Stop(Ticket),
+    /// Ends an attempt, and forgets it.
+    Release(Ticket),
+    /// The keeper has jobs like this one waiting.
+    Enlist { line: LineId, ask: Ask },
+    /// It has no more of them.
+    Delist(LineId),
+}
+
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub enum ToKeeper {
+    Accepted(Signed<Acceptance>),
+    Declined {
+        attempt: crate::AttemptId,
+        decline: Decline,
+    },
+    Progress {
+        epoch: u64,
+        attempts: Vec<(Ticket, Progress)>,
+    },
+    /// It is this line's turn, and its next job would fit.
+    Room(LineId),
+}
+
+/// Names a keeper's line of waiting jobs that have the same user and needs.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[serde(transparent)]
+pub struct LineId(pub(crate) u64);
+
+/// How an attempt stands on its node.
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub enum Progress {
+    Staging,
+    /// Its files are there, and more urgent jobs are ahead of it.
+    Waiting,
+    Running,
+    Paused,
+    Ended {
+        outcome: Box<Outcome>,
+        ago: Duration,
+    },
+    Unknown,
+}
+
+macro_rules! part_of_message {
+    ($($part:ident => $variant:ident),*) => {$(
+        impl From<$part> for Message {
+            fn from(part: $part) -> Self {
+                Self::$variant(part)
+            }
+        }
+    )*};
+}
+
+part_of_message!(Gossip => Overlay, Inquiry => Query, ToContractor => Contractor, ToKeeper => Keeper);

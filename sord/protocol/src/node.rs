@@ -1,0 +1,332 @@
+//! Routes each input to the machine that it concerns, and their results to each other.
+
+use std::{
+    collections::{BTreeMap, VecDeque},
+    sync::Arc,
+    time::Duration,
+};
+
+use rand::{SeedableRng, rngs::Xoshiro256PlusPlus};
+use sord_profiles::{ComputerProfile, Sketch, Volatile};
+use sord_trust::{Certificate, NodeId, Role, SecretKey, Standing};
+
+use crate::{
+    Address, AttemptId, Card, Contact, Contract, Input, Job, JobId, Message, NeighbourView, Outbox,
+    Policy, Remembered, Reply, Request, RequestId, State, Time, Write,
+    contractor::Contractor,
+    keeper::Keeper,
+    machine::Machine,
+    message::Question,
+    outbox::Context,
+    overlay::Overlay,
+    query::{Asker, Local, Queries},
+};
+
+/// A wake-up that is this late shows that the node itself was stopped, starved or asleep.
+const STALL: Duration = Duration::from_secs(1);
+
+#[derive(Debug, Clone)]
+pub struct Config {
+    pub key: SecretKey,
+    pub certificate: Certificate,
+    pub profile: Arc<ComputerProfile>,
+    pub volatile: Volatile,
+    pub policy: Policy,
+    /// Must differ at each start.
+    pub seed: [u8; 32],
+}
+
+/// What the [`Write`]s of earlier runs add up to.
+#[derive(Debug, Clone, Default)]
+pub struct Stored {
+    /// Must change whenever any of the rest may have been lost.
+    pub epoch: u64,
+    /// Those that are [open](Job::is_open), oldest first.
+    pub jobs: Vec<Job>,
+    pub contracts: Vec<Contract>,
+    pub peers: Vec<(NodeId, Remembered)>,
+    pub draining: bool,
+}
+
+/// One node of a pool.
+///
+/// Call [`handle`](Self::handle) with each input, carry out what is then in the outbox, and ask
+/// [`next_wake`](Self::next_wake) when to hand it [`Input::Wake`]. Time must never go back.
+#[derive(Debug)]
+pub struct Node {
+    key: SecretKey,
+    rng: Xoshiro256PlusPlus,
+    next_wake: Time,
+    parts: Parts,
+}
+
+#[derive(Debug)]
+struct Parts {
+    me: Standing,
+    /// Who is at the other end of each connection.
+    peers: BTreeMap<NodeId, Standing>,
+    overlay: Overlay,
+    queries: Queries,
+    keeper: Keeper,
+    contractor: Contractor,
+    machine: Machine,
+}
+
+/// Borrows the parts that a query reads, and leaves the queries free to change.
+macro_rules! local {
+    ($parts:expr) => {
+        Local {
+            overlay: &$parts.overlay,
+            machine: &$parts.machine,
+            waitlist: &$parts.contractor.waitlist,
+        }
+    };
+}
+
+impl Node {
+    pub fn new(now: Time, config: Config, stored: Stored, outbox: &mut Outbox) -> Self {
+        let Config { key, certificate, profile, volatile, policy, seed } = config;
+        let me = certificate.standing();
+        let (facts, sketch) = (profile.facts.clone(), Sketch::of(&profile.inventory));
+        let card = Card { facts, sketch, role: me.role, lineage: certificate.lineage() };
+        let parts = Parts {
+            peers: BTreeMap::new(),
+            overlay: Overlay::new(now, card, stored.peers),
+            queries: Queries::default(),
+            keeper: Keeper::default(),
+            contractor: Contractor::new(stored.epoch),
+            machine: Machine::new(me.node, policy, profile, volatile),
+            me,
+        };
+        let mut node =
+            Self { key, rng: Xoshiro256PlusPlus::from_seed(seed), next_wake: now, parts };
+        node.step(now, outbox, |parts, cx| {
+            parts.machine.set_draining(stored.draining);
+            stored.jobs.into_iter().for_each(|job| parts.keeper.restore(now, job));
+            for contract in stored.contracts {
+                parts.contractor.restore(cx, &mut parts.machine, contract);
+            }
+        });
+        node
+    }
+
+    pub fn handle(&mut self, now: Time, input: Input, outbox: &mut Outbox) {
+        let stall = now.since(self.next_wake);
+        if stall > STALL {
+            self.parts.overlay.forgive(now, stall);
+            self.parts.keeper.forgive(now, stall);
+        }
+        self.step(now, outbox, |parts, cx| parts.handle(cx, input));
+    }
+
+    pub fn next_wake(&self) -> Time {
+        self.next_wake
+    }
+
+    fn step(
+        &mut self,
+        now: Time,
+        outbox: &mut Outbox,
+        act: impl FnOnce(&mut Parts, &mut Context<'_>),
+    ) {
+        let (me, loopback) = (self.parts.me.node, VecDeque::new());
+        let mut cx = Context { now, me, key: &self.key, rng: &mut self.rng, outbox, loopback };
+        act(&mut self.parts, &mut cx);
+        self.parts.settle(&mut cx);
+        let Parts { overlay, queries, keeper, contractor, .. } = &self.parts;
+        let others = [queries.next_wake(), keeper.next_wake(), contractor.next_wake()];
+        self.next_wake = others.into_iter().flatten().fold(overlay.next_wake(), Time::min).max(now);
+    }
+}
+
+/// What a driver may read.
+impl Node {
+    /// An open job. One that is not open is only in the store.
+    pub fn job(&self, id: JobId) -> Option<&Job> {
+        self.parts.keeper.job(id)
+    }
+
+    pub fn jobs(&self) -> impl Iterator<Item = &Job> {
+        self.parts.keeper.jobs()
+    }
+
+    /// What holds an open job up, beyond what [`Job::detail`] says.
+    pub fn holdup(&self, id: JobId) -> Option<&str> {
+        self.parts.keeper.holdup(id)
+    }
+
+    pub fn contract(&self, attempt: AttemptId) -> Option<&Contract> {
+        self.parts.contractor.contract(attempt)
+    }
+
+    pub fn contracts(&self) -> impl Iterator<Item = &Contract> {
+        self.parts.contractor.contracts()
+    }
+
+    pub fn addresses_of(&self, node: NodeId) -> Vec<Address> {
+        let mut addresses = self.parts.overlay.addresses_of(node).to_vec();
+        for address in self.parts.keeper.addresses_of(node).unwrap_or_default() {
+            if !addresses.contains(address) {
+                addresses.push(address.clone());
+            }
+        }
+        addresses
+    }
+
+    pub fn neighbours(&self) -> Vec<NeighbourView> {
+        self.parts.overlay.views()
+    }
+
+    /// Whether it is waiting to hear from a node that it has asked to be its neighbour.
+    pub fn is_linking(&self) -> bool {
+        self.parts.overlay.is_linking()
+    }
+
+    pub fn profile(&self) -> &Arc<ComputerProfile> {
+        self.parts.machine.profile()
+    }
+
+    pub fn state(&self) -> State {
+        self.parts.overlay.state()
+    }
+}
+
+impl Parts {
+    fn handle(&mut self, cx: &mut Context<'_>, input: Input) {
+        match input {
+            Input::Wake => self.wake(cx),
+            Input::Connected { standing, addresses } => {
+                self.overlay.connected(cx, Contact { id: standing.node, addresses }, standing.role);
+                self.peers.insert(standing.node, standing);
+            }
+            Input::Disconnected(peer) => self.disconnected(cx, peer),
+            Input::Message { from, message } => {
+                if let Some(from) = self.peers.get(&from).cloned() {
+                    self.overlay.hear(cx.now, from.node);
+                    self.receive(cx, &from, message);
+                }
+            }
+            Input::Discovered(contact) => self.overlay.discover(cx, [contact]),
+            Input::Found(lookup, contacts) => {
+                let nodes: Vec<NodeId> = contacts.iter().map(|contact| contact.id).collect();
+                self.overlay.discover(cx, contacts);
+                self.queries.found(cx, local!(self), lookup, &nodes);
+            }
+            Input::Revoked(peer) => {
+                self.overlay.expel(cx, peer);
+                self.keeper.expel(cx, peer);
+                self.contractor.expel(cx, &mut self.machine, peer);
+                self.disconnected(cx, peer);
+            }
+            Input::Addresses(addresses) => self.overlay.set_addresses(addresses),
+            Input::Profile(profile) => {
+                let (facts, sketch) = (profile.facts.clone(), Sketch::of(&profile.inventory));
+                self.overlay
+                    .set_card(cx, Card { facts, sketch, ..Card::clone(self.overlay.card()) });
+                self.machine.set_profile(profile);
+            }
+            Input::Sensed(volatile) => self.machine.sense(volatile),
+            Input::Report(attempt, report) => {
+                self.contractor.report(cx, &mut self.machine, attempt, report)
+            }
+            Input::Collected(attempt, result) => self.keeper.collected(cx, attempt, result),
+            Input::Durable(seq) => {
+                self.machine.set_store_failure(None);
+                self.keeper.durable(cx, seq);
+                self.contractor.durable(cx, seq);
+            }
+            Input::StoreFailed(failure) => {
+                self.machine.set_store_failure(Some(failure.clone()));
+                self.keeper.store_failed(cx, failure);
+            }
+            Input::Request(id, request) => self.request(cx, id, request),
+            Input::Leave => self.overlay.leave(cx),
+        }
+    }
+
+    fn receive(&mut self, cx: &mut Context<'_>, from: &Standing, message: Message) {
+        let Standing { node, role, .. } = *from;
+        match message {
+            Message::Overlay(gossip) => {
+                let has_room = self.overlay.receive(cx, node, role, gossip);
+                if let Some(neighbour) =
+                    self.overlay.neighbour(node).filter(|n| has_room && n.is_member())
+                {
+                    self.keeper.notice_room(cx, &self.overlay.contact(node), &neighbour.card);
+                }
+            }
+            Message::Query(inquiry) => {
+                self.queries.receive(cx, local!(self), (node, role), inquiry)
+            }
+            // Clients run nothing.
+            Message::Contractor(_) if self.me.role == Role::Client => {}
+            Message::Keeper(_) if role == Role::Client => {}
+            Message::Contractor(message) => {
+                self.contractor.receive(cx, &mut self.machine, from, message)
+            }
+            Message::Keeper(message) => self.keeper.receive(cx, node, message),
+        }
+    }
+
+    fn request(&mut self, cx: &mut Context<'_>, id: RequestId, request: Request) {
+        match request {
+            Request::Bid(ask) => match ask.needs.check() {
+                Ok(()) => self.queries.canvass(cx, local!(self), Asker::Request(id), ask),
+                Err(error) => cx.reply(id, Reply::Refused(error.into())),
+            },
+            Request::Submit { spec, deadline } => self.keeper.submit(cx, id, spec, deadline),
+            Request::Cancel(job) => self.keeper.cancel(cx, id, job),
+            Request::Census => self.queries.survey(cx, local!(self), id, Question::Census),
+            Request::Profile(name) => {
+                self.queries.survey(cx, local!(self), id, Question::Profile(name))
+            }
+            Request::Drain(draining) => {
+                self.machine.set_draining(draining);
+                cx.store(Write::Draining(draining));
+                cx.reply(id, Reply::Done);
+            }
+        }
+    }
+
+    fn disconnected(&mut self, cx: &mut Context<'_>, peer: NodeId) {
+        self.peers.remove(&peer);
+        self.overlay.disconnected(cx, peer);
+        self.queries.disconnected(cx, local!(self), peer);
+        self.keeper.disconnected(cx, peer);
+    }
+
+    fn wake(&mut self, cx: &mut Context<'_>) {
+        self.overlay.wake(cx);
+        self.queries.wake(cx, local!(self));
+        self.keeper.wake(cx, self.overlay.is_alone());
+        self.contractor.wake(cx, &mut self.machine);
+    }
+
+    /// Passes the machines' results to each other until there are none.
+    fn settle(&mut self, cx: &mut Context<'_>) {
+        loop {
+            if self.contractor.steer(cx, &mut self.machine) {
+                let (volatile, load) = (self.machine.volatile(), self.machine.load(cx.now));
+                self.overlay.set_state(State { volatile, load, links: 0 });
+            }
+            if let Some(message) = cx.loopback.pop_front() {
+                self.receive(cx, &self.me.clone(), message);
+            } else if let Some((asker, ask)) = self.keeper.poll_ask() {
+                self.queries.canvass(cx, local!(self), asker, ask);
+            } else if let Some((asker, tally)) = self.queries.poll_tally() {
+                match asker {
+                    Asker::Job(job) => self.keeper.bids(cx, job, tally),
+                    Asker::Line(line) => self.keeper.line_bids(cx, line, &tally),
+                    Asker::Request(request) => {
+                        // Whoever asked may take one of these bids next.
+                        let bidders = tally.answers.iter().filter(|answer| answer.verdict.is_ok());
+                        self.overlay.discover(cx, bidders.map(|answer| answer.contact.clone()));
+                        cx.reply(request, Reply::Bids(tally));
+                    }
+                }
+            } else {
+                return;
+            }
+        }
+    }
+}

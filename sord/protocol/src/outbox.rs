@@ -1,0 +1,126 @@
+//! What a node asks of its driver.
+
+use std::{collections::VecDeque, sync::Arc};
+
+use rand::rngs::Xoshiro256PlusPlus;
+use sord_profiles::ComputerProfile;
+use sord_trust::{NodeId, SecretKey};
+
+use crate::{
+    AttemptId, Contract, Job, JobId, LookupId, Message, Outcome, Process, Remembered, Sighting,
+    SpecError, State, Tally, Time, User,
+};
+
+/// Holds a node's outputs until the driver takes them, in order.
+#[derive(Debug, Default)]
+pub struct Outbox {
+    outputs: VecDeque<Output>,
+    written: Seq,
+}
+
+#[derive(Debug, Clone)]
+pub enum Output {
+    /// Dial if need be, at [`Node::addresses_of`](crate::Node::addresses_of). It may be lost.
+    Send {
+        to: NodeId,
+        message: Message,
+    },
+    /// Save it after all earlier writes, then say [`Input::Durable`](crate::Input::Durable).
+    Store(Seq, Write),
+    Process(AttemptId, Process),
+    /// Bring an attempt's logs and files to this node's disk.
+    Collect {
+        attempt: AttemptId,
+        node: NodeId,
+        user: User,
+        outcome: Box<Outcome>,
+    },
+    Reply(RequestId, Reply),
+    /// [`Node::job`](crate::Node::job) now says something else, or the job has moved to the store.
+    Changed(JobId),
+    /// Find a few random members, for [`Input::Discovered`](crate::Input::Discovered).
+    Explore,
+    /// Find members that are indexed under one of their [`index_keys`](crate::index_keys).
+    Lookup(LookupId, String),
+}
+
+/// `None` deletes.
+#[derive(Debug, Clone)]
+pub enum Write {
+    Job(JobId, Option<Box<Job>>),
+    Contract(AttemptId, Option<Box<Contract>>),
+    Peer(NodeId, Option<Remembered>),
+    Draining(bool),
+}
+
+/// The position of a write among all writes.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord)]
+pub struct Seq(u64);
+
+/// Chosen by the driver, to pair a reply with its request.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub struct RequestId(pub u64);
+
+#[derive(Debug, Clone)]
+pub enum Reply {
+    Bids(Tally),
+    /// The job is on disk.
+    Submitted(JobId),
+    Refused(Refusal),
+    Census(Vec<Sighting>),
+    /// Every node that goes by the name that was asked for.
+    Profiles(Vec<(Arc<ComputerProfile>, State)>),
+    Done,
+}
+
+#[derive(Debug, Clone, thiserror::Error)]
+pub enum Refusal {
+    #[error(transparent)]
+    Invalid(#[from] SpecError),
+    #[error("no node can take this job")]
+    NoBid(Tally),
+    #[error("this node cannot save anything ({0}); free some of its disk")]
+    Store(String),
+    #[error("this node already keeps {0} unfinished jobs, which is its limit")]
+    TooManyJobs(usize),
+}
+
+impl Outbox {
+    pub fn pop(&mut self) -> Option<Output> {
+        self.outputs.pop_front()
+    }
+}
+
+/// What every machine is given along with an input.
+pub(crate) struct Context<'a> {
+    pub(crate) now: Time,
+    pub(crate) me: NodeId,
+    pub(crate) key: &'a SecretKey,
+    pub(crate) rng: &'a mut Xoshiro256PlusPlus,
+    pub(crate) outbox: &'a mut Outbox,
+    /// A node deals with itself as with any other, through messages that never leave it.
+    pub(crate) loopback: VecDeque<Message>,
+}
+
+impl Context<'_> {
+    pub(crate) fn send(&mut self, to: NodeId, message: impl Into<Message>) {
+        match to == self.me {
+            true => self.loopback.push_back(message.into()),
+            false => self.emit(Output::Send { to, message: message.into() }),
+        }
+    }
+
+    pub(crate) fn store(&mut self, write: Write) -> Seq {
+        self.outbox.written.0 += 1;
+        self.emit(Output::Store(self.outbox.written, write));
+        self.outbox.written
+    }
+
+    pub(crate) fn reply(&mut self, request: RequestId, reply: Reply) {
+        self.emit(Output::Reply(request, reply));
+    }
+
+    pub(crate) fn emit(&mut self, output: Output) {
+        self.outbox.outputs.push_back(output);
+    }
+}

@@ -1,0 +1,157 @@
+//! The bounded list of nodes that this one has heard of, from which it picks new neighbours.
+
+use std::{collections::BTreeMap, sync::Arc, time::Duration};
+
+use rand::seq::IndexedRandom;
+use serde::{Deserialize, Serialize};
+use sord_trust::{NodeId, Role};
+
+use super::{Address, Card, Contact};
+use crate::{Time, Write, outbox::Context};
+
+const MOST_ENTRIES: usize = 512;
+const MOST_ADDRESSES: usize = 16;
+const DAY: Duration = Duration::from_secs(24 * 3600);
+/// Longer than a holiday, so that a laptop is not forgotten while it is away.
+const FORGET_AFTER: Duration = Duration::from_secs(30 * 24 * 3600);
+const LONGEST_BACKOFF: Duration = Duration::from_secs(60);
+/// A node that was only ever hearsay is dropped after this many tries.
+const MOST_FAILURES: u32 = 5;
+
+/// A past or present neighbour, as it is kept across restarts.
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub struct Remembered {
+    pub addresses: Vec<Address>,
+    pub card: Arc<Card>,
+    pub heard: Time,
+}
+
+#[derive(Debug, Default)]
+pub(super) struct Directory {
+    entries: BTreeMap<NodeId, Entry>,
+}
+
+#[derive(Debug, Default)]
+struct Entry {
+    addresses: Vec<Address>,
+    role: Option<Role>,
+    saved: Option<Remembered>,
+    /// It was a neighbour, and has not been heard from since it fell silent or this node started.
+    absent: bool,
+    heard: Time,
+    failures: u32,
+    retry_at: Time,
+}
+
+impl Directory {
+    pub(super) fn restore(&mut self, id: NodeId, peer: Remembered) {
+        let entry = Entry {
+            addresses: peer.addresses.clone(),
+            role: Some(peer.card.role),
+            absent: true,
+            heard: peer.heard,
+            saved: Some(peer),
+            ..Entry::default()
+        };
+        self.entries.insert(id, entry);
+    }
+
+    pub(super) fn addresses_of(&self, id: NodeId) -> &[Address] {
+        self.entries.get(&id).map_or(&[], |entry| &entry.addresses)
+    }
+
+    /// Notes where a node is said to be.
+    pub(super) fn hear_of(&mut self, cx: &mut Context<'_>, contact: Contact) {
+        let entry = self.entry(cx, contact.id);
+        for address in contact.addresses.into_iter().take(MOST_ADDRESSES) {
+            if !entry.addresses.contains(&address) {
+                entry.addresses.insert(0, address);
+                entry.retry_at = Time::ZERO;
+            }
+        }
+        entry.addresses.truncate(MOST_ADDRESSES);
+    }
+
+    /// Notes where a node says that it is.
+    pub(super) fn meet(&mut self, cx: &mut Context<'_>, mut contact: Contact, role: Role) {
+        let now = cx.now;
+        let entry = self.entry(cx, contact.id);
+        contact.addresses.truncate(MOST_ADDRESSES);
+        entry.addresses = contact.addresses;
+        (entry.role, entry.absent, entry.heard, entry.failures) = (Some(role), false, now, 0);
+    }
+
+    /// Keeps a neighbour's card. The disk is written only when something has changed.
+    pub(super) fn remember(&mut self, cx: &mut Context<'_>, id: NodeId, card: &Arc<Card>) {
+        let now = cx.now;
+        let entry = self.entry(cx, id);
+        (entry.absent, entry.heard, entry.failures) = (false, now, 0);
+        let current = entry.saved.as_ref().is_some_and(|saved| {
+            (&saved.card, &saved.addresses) == (card, &entry.addresses) && now < saved.heard + DAY
+        });
+        if !current {
+            let addresses = entry.addresses.clone();
+            entry.saved = Some(Remembered { addresses, card: card.clone(), heard: now });
+            cx.store(Write::Peer(id, entry.saved.clone()));
+        }
+    }
+
+    pub(super) fn rest(&mut self, id: NodeId, until: Time) {
+        self.entries.entry(id).and_modify(|entry| entry.retry_at = until);
+    }
+
+    /// Notes that a node could not be reached, and backs off from it.
+    pub(super) fn miss(&mut self, cx: &mut Context<'_>, id: NodeId) {
+        let Some(entry) = self.entries.get_mut(&id) else { return };
+        entry.failures += 1;
+        entry.absent = entry.saved.is_some();
+        let backoff = Duration::from_millis(250 << entry.failures.min(10));
+        entry.retry_at = cx.now + backoff.min(LONGEST_BACKOFF);
+        let hopeless = match entry.saved {
+            Some(_) => cx.now > entry.heard + FORGET_AFTER,
+            None => entry.failures >= MOST_FAILURES,
+        };
+        if hopeless {
+            self.forget(cx, id);
+        }
+    }
+
+    pub(super) fn forget(&mut self, cx: &mut Context<'_>, id: NodeId) {
+        if self.entries.remove(&id).is_some_and(|entry| entry.saved.is_some()) {
+            cx.store(Write::Peer(id, None));
+        }
+    }
+
+    /// The members that could be asked for a link: when that may be, and whether they are absent.
+    pub(super) fn candidates(&self) -> impl Iterator<Item = (NodeId, Time, bool)> {
+        self.members().map(|(id, entry)| (*id, entry.retry_at, entry.absent))
+    }
+
+    /// A few members that are thought to be up, to pass on to another node.
+    pub(super) fn sample(&self, cx: &mut Context<'_>, count: usize) -> Vec<Contact> {
+        let present: Vec<_> =
+            self.members().filter(|(_, e)| !e.absent && e.failures == 0).collect();
+        let chosen = present.sample(cx.rng, count);
+        chosen.map(|(id, entry)| Contact { id: **id, addresses: entry.addresses.clone() }).collect()
+    }
+
+    pub(super) fn absent(&self) -> impl Iterator<Item = (NodeId, &Arc<Card>)> {
+        let absent = self.entries.iter().filter(|(_, entry)| entry.absent);
+        absent.filter_map(|(id, entry)| Some((*id, &entry.saved.as_ref()?.card)))
+    }
+
+    fn members(&self) -> impl Iterator<Item = (&NodeId, &Entry)> {
+        self.entries.iter().filter(|(_, entry)| entry.role != Some(Role::Client))
+    }
+
+    /// Hearsay makes way first, so that no flood of it can push out a node that was really met.
+    fn entry(&mut self, cx: &mut Context<'_>, id: NodeId) -> &mut Entry {
+        if self.entries.len() >= MOST_ENTRIES && !self.entries.contains_key(&id) {
+            let stalest = self.entries.iter().min_by_key(|(_, entry)| entry.heard);
+            if let Some((&stalest, _)) = stalest {
+                self.forget(cx, stalest);
+            }
+        }
+        self.entries.entry(id).or_default()
+    }
+}

@@ -1,0 +1,118 @@
+//! Choosing neighbours: making up the number, trading a far one for another, and calling on the
+//! absent, which is what heals a partition.
+
+use std::time::Duration;
+
+use rand::seq::IndexedRandom;
+use sord_trust::{NodeId, Role};
+
+use super::{NEAR, Overlay, WANTED};
+use crate::{Output, Time, message::Gossip, outbox::Context};
+
+/// Links to members. The gap above the wanted number lets a newcomer in without a reshuffle.
+const MOST_LINKS: usize = 16;
+const MOST_CLIENTS: usize = 256;
+/// A client relays nothing, so it needs only enough links to outlive a failure or two.
+const WANTED_BY_A_CLIENT: usize = 3;
+const LINK_TIMEOUT: Duration = Duration::from_secs(5);
+const CALL_ON_THE_ABSENT: Duration = Duration::from_secs(5);
+const ROTATION: Duration = Duration::from_secs(60);
+/// A node that has turned a link down is left alone for this long.
+const REST: Duration = Duration::from_secs(15);
+
+impl Overlay {
+    pub(super) fn repair(&mut self, cx: &mut Context<'_>) {
+        let now = cx.now;
+        let expired: Vec<_> = self.linking.extract_if(.., |_, until| *until <= now).collect();
+        for (id, _) in expired {
+            self.directory.miss(cx, id);
+        }
+        self.ask_for_links(cx, self.shortfall(), |_| true);
+        if now >= self.next_call {
+            self.next_call = now + CALL_ON_THE_ABSENT;
+            self.ask_for_links(cx, 1, |absent| absent);
+        }
+        if now >= self.next_rotation {
+            self.next_rotation = now + ROTATION;
+            self.rotate(cx);
+        }
+    }
+
+    pub(super) fn next_repair(&self) -> Time {
+        let retries = self.candidates().map(|(_, at, _)| at).filter(|_| self.shortfall() > 0);
+        let timeouts = self.linking.values().copied();
+        retries.chain(timeouts).fold(self.next_call.min(self.next_rotation), Time::min)
+    }
+
+    /// Whether a node can be taken as a neighbour. One that has no other displaces a neighbour that
+    /// can spare the link.
+    pub(super) fn make_room(&mut self, cx: &mut Context<'_>, role: Role, lonely: bool) -> bool {
+        if role == Role::Client {
+            let clients = self.neighbours.len() - self.members().count();
+            return self.card.role != Role::Client && clients < MOST_CLIENTS;
+        }
+        if self.members().count() < MOST_LINKS {
+            return true;
+        }
+        let best_linked = self.members().max_by_key(|(_, neighbour)| neighbour.state.links);
+        let displaced = best_linked.map(|(id, _)| id).filter(|_| lonely);
+        displaced.inspect(|id| self.unlink(cx, *id)).is_some()
+    }
+
+    pub(super) fn unlink(&mut self, cx: &mut Context<'_>, id: NodeId) {
+        self.drop_link(cx.now, id);
+        let peers = self.directory.sample(cx, WANTED);
+        cx.send(id, Gossip::Unlink { peers });
+    }
+
+    pub(super) fn drop_link(&mut self, now: Time, id: NodeId) {
+        self.neighbours.remove(&id);
+        self.linking.remove(&id);
+        self.directory.rest(id, now + REST);
+    }
+
+    /// Drops the oldest far links that both ends can spare, and tries a new one. If that turns out
+    /// to be near, it stays.
+    fn rotate(&mut self, cx: &mut Context<'_>) {
+        let mut far = self.by_distance().into_iter().skip(NEAR).collect::<Vec<_>>();
+        far.retain(|(_, neighbour)| neighbour.state.links as usize > WANTED);
+        far.sort_by_key(|(_, neighbour)| neighbour.linked);
+        let spare = self.members().count().saturating_sub(self.wanted()).min(2);
+        for id in far.into_iter().take(spare).map(|(id, _)| id).collect::<Vec<_>>() {
+            self.unlink(cx, id);
+        }
+        self.ask_for_links(cx, 1, |absent| !absent);
+        if self.candidates().count() < WANTED && self.members().next().is_some() {
+            cx.emit(Output::Explore);
+        }
+    }
+
+    fn ask_for_links(&mut self, cx: &mut Context<'_>, count: usize, suits: fn(bool) -> bool) {
+        if count == 0 {
+            return;
+        }
+        let ready = self.candidates().filter(|(_, at, absent)| *at <= cx.now && suits(*absent));
+        let ready: Vec<NodeId> = ready.map(|(id, ..)| id).collect();
+        for id in ready.sample(cx.rng, count).copied().collect::<Vec<_>>() {
+            self.linking.insert(id, cx.now + LINK_TIMEOUT);
+            cx.send(id, Gossip::Link { card: self.card.clone(), state: self.state() });
+        }
+    }
+
+    fn candidates(&self) -> impl Iterator<Item = (NodeId, Time, bool)> {
+        let free =
+            |id: &NodeId| !self.neighbours.contains_key(id) && !self.linking.contains_key(id);
+        self.directory.candidates().filter(move |(id, ..)| free(id))
+    }
+
+    pub(super) fn wanted(&self) -> usize {
+        if self.card.role == Role::Client { WANTED_BY_A_CLIENT } else { WANTED }
+    }
+
+    /// A node with no link yet asks twice as widely, since those that it remembers may be gone.
+    fn shortfall(&self) -> usize {
+        let alive = self.members().filter(|(_, neighbour)| neighbour.is_alive()).count();
+        let wanted = if alive == 0 { 2 * self.wanted() } else { self.wanted() };
+        wanted.saturating_sub(alive + self.linking.len())
+    }
+}

@@ -1,0 +1,175 @@
+//! Whether one more job fits the plan, and on what odds.
+
+use std::time::Duration;
+
+use sord_profiles::{Confidence, Human};
+
+use super::{
+    Plan,
+    allot::{Capacity, Claim, Held},
+    booking::{Booking, Terms},
+    forecast::{Forecast, forecast},
+};
+use crate::{Decline, Finish, Reason, Time};
+
+/// No bid is a certainty.
+const SUREST: f64 = 0.999;
+
+/// The plan's side of a bid.
+#[derive(Debug, Clone, Copy)]
+pub(crate) struct Odds {
+    pub(crate) finish: Option<Finish>,
+    pub(crate) confidence: Option<Confidence>,
+    pub(crate) promises_confidence: Confidence,
+    pub(crate) promised: bool,
+}
+
+/// The plan as it would be with a newcomer in it.
+struct Trial {
+    newcomer: Option<Forecast>,
+    /// Treats the promises as independent, though they share their luck, so it errs low.
+    all_hold: f64,
+    /// The last promise that would fall below what was agreed, and its odds then.
+    harmed: Option<(Time, f64)>,
+}
+
+impl Plan {
+    pub(crate) fn admit(
+        &self,
+        now: Time,
+        capacity: &Capacity,
+        mut newcomer: Booking,
+    ) -> Result<Odds, Decline> {
+        if newcomer.terms == Terms::Filler {
+            self.has_room(capacity, &newcomer)?;
+        }
+        let mut trial = self.trial(now, capacity, &newcomer);
+        if let Terms::Promise { due, confidence } = newcomer.terms {
+            let odds = chance(trial.newcomer, now, due).min(SUREST);
+            if confidence == Confidence::ANY && trial.harmed.is_some() {
+                newcomer.terms = Terms::Effort { due };
+                trial = self.trial(now, capacity, &newcomer);
+            } else if odds < confidence.get() || trial.harmed.is_some() {
+                let mut decline = explain(&trial, now, Confidence::of(odds), confidence);
+                decline.earliest = self.earliest(now, capacity, newcomer, trial);
+                return Err(decline);
+            }
+        }
+        let confidence = match newcomer.terms {
+            Terms::Promise { due, .. } | Terms::Effort { due } if newcomer.remaining.is_some() => {
+                Some(stated(chance(trial.newcomer, now, due).min(SUREST)))
+            }
+            _ => None,
+        };
+        let finish = |forecast: Forecast| Finish {
+            p50: Human::seconds(forecast.quantile(0.5)).0,
+            p90: Human::seconds(forecast.quantile(0.9)).0,
+        };
+        Ok(Odds {
+            finish: trial.newcomer.map(finish),
+            confidence,
+            promises_confidence: stated(trial.all_hold),
+            promised: newcomer.promise().is_some(),
+        })
+    }
+
+    /// A job with no deadline is taken only if it can start at once, in nobody's way.
+    fn has_room(&self, capacity: &Capacity, newcomer: &Booking) -> Result<(), Decline> {
+        let busy = |detail| Err(Decline::new(Reason::Busy, detail));
+        let room = capacity.offered - self.cores();
+        if newcomer.cores > room && !self.bookings.is_empty() {
+            return busy(format!("{room} of {} cores are free", capacity.offered));
+        }
+        let claims: Vec<Claim> = self.iter().map(|(_, b)| Claim::of(b, capacity)).collect();
+        let mut held = Held::by(&claims);
+        for claim in claims.iter().filter(|claim| claim.holds.is_none()) {
+            held.reserve(claim, capacity);
+        }
+        match held.reserve(&Claim::of(newcomer, capacity), capacity) {
+            Some(_) => Ok(()),
+            None if newcomer.gpus > 0 => busy("its GPUs or its memory are in use".into()),
+            None => {
+                busy(format!("less than {} of memory is free", capacity.planned_memory(newcomer)))
+            }
+        }
+    }
+
+    fn trial(&self, now: Time, capacity: &Capacity, newcomer: &Booking) -> Trial {
+        let mut order: Vec<&Booking> = self.by_urgency().into_iter().map(|(_, b)| b).collect();
+        let place = order.partition_point(|booking| booking.urgency() <= newcomer.urgency());
+        order.insert(place, newcomer);
+        let mut after = forecast(capacity, &order);
+        order.remove(place);
+
+        let mut trial = Trial { newcomer: after.remove(place), all_hold: 1.0, harmed: None };
+        let mut before = None;
+        for (index, booking) in order.iter().enumerate() {
+            let Some((due, agreed)) = booking.promise() else { continue };
+            let odds = chance(after[index], now, due);
+            trial.all_hold *= odds;
+            // A promise that is already below its agreement may only be left no worse.
+            if odds < agreed.get() {
+                let before = before.get_or_insert_with(|| forecast(capacity, &order));
+                if odds < chance(before[index], now, due) - 1e-6 {
+                    trial.harmed = Some((due, odds));
+                }
+            }
+        }
+        trial
+    }
+
+    /// The nearest deadline that would be promised. A later deadline puts the job behind more of
+    /// the plan, so this moves it back until it fits.
+    fn earliest(
+        &self,
+        now: Time,
+        capacity: &Capacity,
+        mut newcomer: Booking,
+        mut trial: Trial,
+    ) -> Option<Duration> {
+        const STEPS: usize = 8;
+        let (mut due, confidence) = newcomer.promise()?;
+        let wanted = confidence.get().min(SUREST);
+        let last_due = self.iter().filter_map(|(_, b)| b.promise()).map(|(due, _)| due).max();
+        for step in 1..=STEPS {
+            // With a margin, so that the answer still holds after it is rounded and read.
+            let needed = now + Human::seconds(trial.newcomer?.quantile(wanted) * 1.02).0;
+            let behind =
+                if step == STEPS - 1 { last_due } else { trial.harmed.map(|(due, _)| due) };
+            due = due.max(needed).max(behind.unwrap_or(now));
+            newcomer.terms = Terms::Promise { due, confidence };
+            trial = self.trial(now, capacity, &newcomer);
+            if trial.harmed.is_none() && chance(trial.newcomer, now, due) >= wanted {
+                return Some(due.since(now));
+            }
+        }
+        None
+    }
+}
+
+fn explain(trial: &Trial, now: Time, odds: Confidence, wanted: Confidence) -> Decline {
+    match (trial.newcomer, trial.harmed) {
+        (None, _) => Decline::new(
+            Reason::Deadline,
+            "the memory or GPUs that it needs are in use, for an unknown time",
+        ),
+        (Some(_), Some((due, odds_then))) if odds >= wanted => {
+            let (due, odds) = (Human(due.since(now)), Confidence::of(odds_then));
+            Decline::new(Reason::Promises, format!("a promise due in {due} would fall to {odds}"))
+        }
+        (Some(forecast), _) => {
+            let median = Human::seconds(forecast.quantile(0.5));
+            let detail = format!("would finish in about {median}: {odds} sure, needs {wanted}");
+            Decline::new(Reason::Deadline, detail)
+        }
+    }
+}
+
+fn chance(forecast: Option<Forecast>, now: Time, due: Time) -> f64 {
+    forecast.map_or(0.0, |forecast| forecast.within(due.since(now).as_secs_f64()))
+}
+
+/// Rounded down to the three digits that mean something.
+fn stated(probability: f64) -> Confidence {
+    Confidence::of((probability * 1000.0 + 1e-9).floor() / 1000.0)
+}

@@ -1,0 +1,140 @@
+//! One job in the plan.
+
+use std::time::Duration;
+
+use sord_profiles::{Bytes, Confidence, Cores, Estimate, Remaining};
+
+use crate::{Pace, Sample, Time, User};
+
+/// Past this quantile of its estimate, or its agreed confidence if higher, a job has overrun.
+const OVERRUN: f64 = 0.9;
+
+#[derive(Debug, Clone)]
+pub(crate) struct Booking {
+    pub(crate) user: User,
+    pub(crate) terms: Terms,
+    pub(crate) cores: Cores,
+    /// As declared.
+    pub(crate) memory: Option<Bytes>,
+    pub(crate) gpus: u32,
+    pub(crate) eligible_gpus: u64,
+    pub(crate) stage: Stage,
+    /// Its place in the order of arrival.
+    pub(super) arrival: u64,
+    estimate: Option<Estimate>,
+    pub(super) remaining: Option<Remaining>,
+    overrun: bool,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq)]
+pub(crate) enum Terms {
+    /// Protected from later jobs, down to `confidence`.
+    Promise { due: Time, confidence: Confidence },
+    /// Has a deadline, and was promised nothing.
+    Effort { due: Time },
+    /// Has no deadline, and fills what is left.
+    Filler,
+}
+
+#[derive(Debug, Clone, PartialEq)]
+pub(crate) enum Stage {
+    /// Inputs of this size are still to come.
+    Staging(Bytes),
+    Ready,
+    Running(Run),
+}
+
+#[derive(Debug, Clone, PartialEq)]
+pub(crate) struct Run {
+    pub(crate) gpus: u64,
+    pub(crate) memory: Bytes,
+    pub(crate) pace: Option<Pace>,
+    /// The cores that the plan sets aside for it at present.
+    pub(super) granted: f64,
+    /// The cores that it would use if it were let.
+    pub(super) demand: f64,
+    pub(super) peak_memory: Bytes,
+    /// Seconds of its estimate that it has had.
+    done: f64,
+    cpu: Duration,
+    sampled: Time,
+}
+
+impl Booking {
+    pub(crate) fn new(user: User, terms: Terms, needs: &crate::Needs, eligible_gpus: u64) -> Self {
+        Self {
+            user,
+            terms,
+            cores: needs.cores,
+            memory: needs.memory,
+            gpus: needs.gpus,
+            eligible_gpus,
+            stage: Stage::Staging(needs.disk),
+            arrival: u64::MAX,
+            estimate: needs.estimate,
+            remaining: needs.estimate.map(|estimate| estimate.after(0.0)),
+            overrun: false,
+        }
+    }
+
+    pub(crate) fn start(&mut self, now: Time, gpus: u64) {
+        self.stage = Stage::Running(Run {
+            gpus,
+            memory: Bytes::ZERO,
+            pace: None,
+            granted: 0.0,
+            demand: self.cores.get(),
+            peak_memory: Bytes::ZERO,
+            done: 0.0,
+            cpu: Duration::ZERO,
+            sampled: now,
+        });
+    }
+
+    /// Counts the time since the last sample as progress, so far as the job had its cores.
+    pub(crate) fn sample(&mut self, now: Time, sample: Sample, speed: f64) {
+        /// A longer gap is a sleeping machine or a restarted agent, and proves no progress.
+        const LONGEST_GAP: f64 = 5.0;
+        let Stage::Running(run) = &mut self.stage else { return };
+        let elapsed = now.since(run.sampled).as_secs_f64().max(0.01);
+        let cpu = sample.cpu.saturating_sub(run.cpu).as_secs_f64();
+        let core_seconds = cpu.max(run.granted * elapsed.min(LONGEST_GAP));
+        // Spare cores are a gift: using them does not bring a job nearer to overrunning.
+        let adopted = run.cpu.is_zero() && cpu > LONGEST_GAP;
+        let most = if adopted { f64::INFINITY } else { elapsed };
+        run.done += (core_seconds / self.cores.get()).min(most) * speed;
+        run.demand = if sample.held { f64::INFINITY } else { cpu / elapsed };
+        run.memory = sample.memory;
+        run.peak_memory = run.peak_memory.max(sample.memory);
+        (run.cpu, run.sampled) = (sample.cpu, now);
+
+        self.remaining = self.estimate.map(|estimate| estimate.after(run.done));
+        if let (Some(estimate), Terms::Promise { confidence, .. }) = (self.estimate, self.terms) {
+            self.overrun = run.done > estimate.quantile(confidence.get().max(OVERRUN));
+        }
+    }
+
+    pub(crate) fn run(&self) -> Option<&Run> {
+        match &self.stage {
+            Stage::Running(run) => Some(run),
+            _ => None,
+        }
+    }
+
+    /// The due time and agreed confidence, while the job keeps to its estimate.
+    pub(super) fn promise(&self) -> Option<(Time, Confidence)> {
+        match self.terms {
+            Terms::Promise { due, confidence } if !self.overrun => Some((due, confidence)),
+            _ => None,
+        }
+    }
+
+    /// Less is more urgent: promises by due time, then other deadlines, then the rest.
+    pub(super) fn urgency(&self) -> (u8, Time) {
+        match self.terms {
+            Terms::Promise { due, .. } if !self.overrun => (0, due),
+            Terms::Promise { due, .. } | Terms::Effort { due } => (1, due),
+            Terms::Filler => (2, Time::ZERO),
+        }
+    }
+}

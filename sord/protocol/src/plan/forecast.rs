@@ -1,0 +1,169 @@
+//! When each job in a plan will end, as a distribution.
+//!
+//! The plan is played forward once, with every job taking its mean. That gives each job the time
+//! that it loses to others. A job that takes over cores from one that ends also inherits the
+//! variance of that ending. Its finish is then its own run time plus that uncertain delay.
+
+use std::{collections::VecDeque, f64::consts::PI};
+
+use sord_profiles::Remaining;
+
+use super::{
+    allot::{Capacity, Claim, Held, allot},
+    booking::Booking,
+};
+
+/// The distribution of the seconds until a job ends.
+#[derive(Debug, Clone, Copy)]
+pub(super) struct Forecast {
+    own: Remaining,
+    /// Seconds of its estimate that it gets through in a second, with nothing ahead of it.
+    rate: f64,
+    delay: Delay,
+}
+
+/// A log-logistic time spent behind other jobs.
+#[derive(Debug, Clone, Copy)]
+struct Delay {
+    median: f64,
+    spread: f64,
+    variance: f64,
+}
+
+struct Runner {
+    index: usize,
+    claim: Claim,
+    own: Option<Remaining>,
+    left: f64,
+    /// The part of its cores that it had, and the step in which it last had any.
+    share: (f64, usize),
+    inherited: f64,
+}
+
+/// A forecast for each of `bookings`, which come most urgent first. There is none for a job with
+/// no estimate, or for one that would wait for such a job.
+pub(super) fn forecast(capacity: &Capacity, bookings: &[&Booking]) -> Vec<Option<Forecast>> {
+    let runner = |(index, booking): (usize, &&Booking)| Runner {
+        index,
+        claim: Claim::of(booking, capacity).once_ready(),
+        own: booking.remaining,
+        left: booking.remaining.map_or(f64::INFINITY, |remaining| remaining.mean),
+        share: (0.0, 0),
+        inherited: 0.0,
+    };
+    let mut queue: VecDeque<Runner> = bookings.iter().enumerate().map(runner).collect();
+    let mut held = Held::by(queue.iter().map(|runner| &runner.claim));
+    let mut forecasts = vec![None; bookings.len()];
+    let (mut clock, mut last_variance) = (0.0, 0.0);
+
+    for step in 1.. {
+        let grants = allot(capacity, held, queue.iter().map(|runner| &runner.claim));
+        for grant in &grants {
+            let runner = &mut queue[grant.index];
+            if let Some(gpus) = grant.starts {
+                runner.claim.holds = Some(gpus);
+                held.take(&runner.claim, gpus);
+            }
+            runner.take_share(grant.cores / runner.claim.cores, step, last_variance);
+        }
+
+        let seconds_left =
+            |index: usize| queue[index].left / (queue[index].share.0 * capacity.speed);
+        let ends = grants.iter().map(|grant| (grant.index, seconds_left(grant.index)));
+        let Some((first, seconds)) = ends.min_by(|a, b| a.1.total_cmp(&b.1)) else { break };
+        for grant in &grants {
+            let runner = &mut queue[grant.index];
+            runner.left -= seconds * runner.share.0 * capacity.speed;
+        }
+        clock += seconds;
+
+        let Some(ended @ Runner { own: Some(own), .. }) = queue.remove(first) else { break };
+        held.give_back(&ended.claim);
+        let rate = (capacity.cores / ended.claim.cores).min(1.0) * capacity.speed;
+        let delay = Delay::new(clock - own.mean / rate, ended.inherited);
+        forecasts[ended.index] = Some(Forecast { own, rate, delay });
+        last_variance = ended.inherited + own.variance / rate.powi(2);
+    }
+    forecasts
+}
+
+impl Claim {
+    fn once_ready(mut self) -> Self {
+        self.ready = true;
+        self
+    }
+}
+
+impl Runner {
+    fn take_share(&mut self, share: f64, step: usize, variance: f64) {
+        let before = if self.share.1 + 1 == step { self.share.0 } else { 0.0 };
+        self.inherited += (share - before).max(0.0) * variance;
+        self.share = (share, step);
+    }
+}
+
+impl Forecast {
+    /// The probability of ending within `seconds`.
+    ///
+    /// It sums over quantiles of the narrower of the two parts, and takes the wider one exactly.
+    pub(super) fn within(&self, seconds: f64) -> f64 {
+        if self.delay.median == 0.0 {
+            self.own.within(seconds * self.rate)
+        } else if self.delay.variance > self.own.variance / self.rate.powi(2) {
+            expectation(|p| self.delay.within(seconds - self.own.quantile(p) / self.rate))
+        } else {
+            expectation(|p| self.own.within((seconds - self.delay.quantile(p)) * self.rate))
+        }
+    }
+
+    /// The seconds within which the job ends with the given probability.
+    pub(super) fn quantile(&self, probability: f64) -> f64 {
+        let own = self.own.quantile(probability) / self.rate;
+        if self.delay.median == 0.0 {
+            return own;
+        }
+        let (mut low, mut high) = (0.0, 4.0 * (own + self.delay.quantile(probability)));
+        for _ in 0..16 {
+            let middle = f64::midpoint(low, high);
+            if self.within(middle) < probability { low = middle } else { high = middle }
+        }
+        high
+    }
+}
+
+impl Delay {
+    fn new(mean: f64, variance: f64) -> Self {
+        if mean < 1e-6 {
+            return Self { median: 0.0, spread: 0.0, variance: 0.0 };
+        }
+        let log_deviation = (variance / mean.powi(2)).ln_1p().sqrt();
+        let spread = (log_deviation * 3f64.sqrt() / PI).clamp(1e-6, 0.8);
+        Self { median: mean * (PI * spread).sin() / (PI * spread), spread, variance }
+    }
+
+    fn within(&self, seconds: f64) -> f64 {
+        if seconds <= 0.0 { 0.0 } else { logistic((seconds / self.median).ln() / self.spread) }
+    }
+
+    fn quantile(&self, probability: f64) -> f64 {
+        self.median * (probability / (1.0 - probability)).powf(self.spread)
+    }
+}
+
+/// The mean of `value` over probabilities from 0 to 1, in equal steps of log-odds, which give the
+/// upper tail the attention that a high confidence needs.
+fn expectation(value: impl Fn(f64) -> f64) -> f64 {
+    const LAST: i32 = 8;
+    let mut below = 0.0;
+    let mut sum = 0.0;
+    for level in -3..=LAST {
+        let above = if level == LAST { 1.0 } else { logistic(f64::from(level) + 0.5) };
+        sum += (above - below) * value(logistic(level.into()));
+        below = above;
+    }
+    sum
+}
+
+fn logistic(log_odds: f64) -> f64 {
+    1.0 / (1.0 + (-log_odds).exp())
+}

@@ -1,0 +1,89 @@
+//! A node's subscribed load: every job that it has taken on, in order of urgency.
+//!
+//! Promises run earliest due time first. Behind them come jobs that overran their estimate or were
+//! promised nothing, and last the jobs with no deadline, evenly by user.
+
+mod admission;
+mod allot;
+mod booking;
+mod control;
+mod forecast;
+#[cfg(test)]
+mod tests;
+
+use std::{collections::BTreeMap, time::Duration};
+
+use sord_profiles::{Cores, Work};
+
+pub(crate) use self::{
+    allot::Capacity,
+    booking::{Booking, Stage, Terms},
+    control::Lever,
+};
+use crate::{AttemptId, Time};
+
+#[derive(Debug, Default)]
+pub(crate) struct Plan {
+    bookings: BTreeMap<AttemptId, Booking>,
+    arrivals: u64,
+}
+
+impl Plan {
+    pub(crate) fn insert(&mut self, attempt: AttemptId, mut booking: Booking) {
+        self.arrivals += 1;
+        booking.arrival = self.arrivals;
+        self.bookings.insert(attempt, booking);
+    }
+
+    pub(crate) fn remove(&mut self, attempt: AttemptId) {
+        self.bookings.remove(&attempt);
+    }
+
+    pub(crate) fn get_mut(&mut self, attempt: AttemptId) -> Option<&mut Booking> {
+        self.bookings.get_mut(&attempt)
+    }
+
+    pub(crate) fn iter(&self) -> impl ExactSizeIterator<Item = (AttemptId, &Booking)> {
+        self.bookings.iter().map(|(attempt, booking)| (*attempt, booking))
+    }
+
+    /// What all the jobs would use, if they ran at once.
+    pub(crate) fn cores(&self) -> Cores {
+        self.bookings.values().map(|booking| booking.cores).sum()
+    }
+
+    /// The due time of each promise, and the work that it still needs.
+    pub(crate) fn promises(&self) -> impl Iterator<Item = (Time, Work)> {
+        self.bookings.values().filter_map(|booking| {
+            Some((booking.promise()?.0, Work(booking.remaining?.mean * booking.cores.get())))
+        })
+    }
+
+    /// The most work that could be added within `horizon`, and leave every promise its mean.
+    pub(crate) fn unsubscribed(&self, now: Time, capacity: &Capacity, horizon: Duration) -> Work {
+        let mut demands: Vec<_> = self.promises().chain([(now + horizon, Work(0.0))]).collect();
+        demands.sort_by_key(|(due, _)| *due);
+        let (mut subscribed, mut least) = (0.0, f64::INFINITY);
+        for (due, work) in demands {
+            subscribed += work.0;
+            if due >= now + horizon {
+                let supply = due.since(now).as_secs_f64() * capacity.cores * capacity.speed;
+                least = least.min(supply - subscribed);
+            }
+        }
+        Work((least.max(0.0) * 10.0).round() / 10.0)
+    }
+
+    fn by_urgency(&self) -> Vec<(AttemptId, &Booking)> {
+        let mut order: Vec<_> = self.iter().collect();
+        order.sort_unstable_by_key(|(_, booking)| (booking.urgency(), booking.arrival));
+        // Every user's first filler comes before anyone's second.
+        let fillers = order.partition_point(|(_, booking)| booking.terms != Terms::Filler);
+        let mut ahead = BTreeMap::new();
+        order[fillers..].sort_by_cached_key(|(_, booking)| {
+            let cores: &mut Cores = ahead.entry(&booking.user).or_default();
+            std::mem::replace(cores, *cores + booking.cores)
+        });
+        order
+    }
+}

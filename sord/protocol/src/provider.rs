@@ -1,0 +1,124 @@
+//! What a node has to offer, behind one interface, and its dealings with the driver's processes.
+
+use std::{sync::Arc, time::Duration};
+
+use serde::{Deserialize, Serialize};
+use sord_profiles::{Bytes, Cores, Work};
+use sord_trust::NodeId;
+
+use crate::{Ask, AttemptId, Bid, Decline, Ending, JobSpec, Outcome, Time, User};
+
+/// Somewhere that jobs can run. An attempt is quoted, committed, started when its turn comes,
+/// observed, and stopped.
+pub trait Provider {
+    fn quote(&self, now: Time, keeper: NodeId, ask: &Ask) -> Result<Bid, Decline>;
+
+    /// Books an attempt on the terms of `bid`, which was quoted just now or before a restart.
+    fn commit(&mut self, now: Time, attempt: AttemptId, ask: &Ask, bid: &Bid);
+
+    /// Counts an attempt as running on these GPUs. [`steer`](Self::steer) does so for those that it
+    /// starts.
+    fn start(&mut self, now: Time, attempt: AttemptId, gpus: &[String]);
+
+    fn observe(&mut self, now: Time, attempt: AttemptId, report: &Report);
+
+    /// Frees all that an attempt held.
+    fn stop(&mut self, attempt: AttemptId);
+
+    /// What should be done about the changes since the last call, if there were any.
+    fn steer(&mut self, now: Time) -> Option<Vec<(AttemptId, Turn)>>;
+
+    /// The cores that are booked for a user's jobs.
+    fn cores_of(&self, user: &User) -> Cores;
+
+    /// Whether nothing at all is booked.
+    fn is_idle(&self) -> bool;
+}
+
+/// A provider's decision about one attempt.
+#[derive(Debug, Clone, PartialEq)]
+pub enum Turn {
+    /// It may start, on the GPUs with these UUIDs.
+    Start {
+        gpus: Vec<String>,
+    },
+    Pace(Pace),
+    Evict(Ending),
+}
+
+/// How much processor time a running attempt gets.
+#[derive(Debug, Clone, Copy, PartialEq, Serialize, Deserialize)]
+pub struct Pace {
+    /// Its weight against the node's other jobs, from 1 to 10,000, where cgroups can apply one.
+    pub weight: u32,
+    /// It is paused whenever it has used more than this.
+    pub limit: Option<Cores>,
+}
+
+impl Default for Pace {
+    fn default() -> Self {
+        Self { weight: 100, limit: None }
+    }
+}
+
+/// What the driver is to do with an attempt. Each step is answered by a [`Report`].
+#[derive(Debug, Clone, PartialEq)]
+pub enum Process {
+    /// Fetch its inputs and lay out its folder.
+    Stage {
+        keeper: NodeId,
+        spec: Arc<JobSpec>,
+    },
+    Start {
+        spec: Arc<JobSpec>,
+        gpus: Vec<String>,
+        pace: Pace,
+    },
+    /// Find what became of an attempt that an earlier agent started.
+    Adopt {
+        spec: Arc<JobSpec>,
+    },
+    Pace(Pace),
+    /// End its processes, and report this as the reason.
+    Stop(Ending),
+    /// Stop staging it, and delete its folder. It has no processes.
+    Discard,
+}
+
+#[derive(Debug, Clone, PartialEq)]
+pub enum Report {
+    Staged,
+    /// The keeper could not be reached for the inputs.
+    StagingInterrupted,
+    /// The earlier agent died before it could start the attempt.
+    NeverStarted,
+    Sample(Sample),
+    Ended {
+        outcome: Box<Outcome>,
+        ago: Duration,
+    },
+}
+
+/// A running attempt's whole process tree.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Serialize, Deserialize)]
+pub struct Sample {
+    /// Since it started.
+    pub cpu: Duration,
+    pub memory: Bytes,
+    /// Whether its pace held it back since the last sample.
+    pub held: bool,
+}
+
+/// A plan in brief, for gossip and metrics.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Serialize, Deserialize)]
+pub struct Load {
+    /// Cores that a job with no deadline could have now.
+    pub room: Cores,
+    pub jobs: u32,
+    pub promises: u32,
+    /// Still to be done for the promises.
+    pub subscribed: Work,
+    /// Free in the next hour.
+    pub unsubscribed: Work,
+    pub draining: bool,
+}

@@ -1,0 +1,190 @@
+//! One query for bids, which widens only as far as it has to: some neighbours, then the nodes that
+//! the index lists for a scarce requirement, then the whole pool.
+
+use std::{
+    cmp::Reverse,
+    collections::{BTreeMap, BTreeSet},
+    sync::Arc,
+    time::Duration,
+};
+
+use sord_profiles::{Confidence, Requirement};
+use sord_trust::{NodeId, Role};
+
+use super::{Local, LookupId};
+use crate::{
+    Answer, Ask, Bid, Output, Tally, Time, message::Inquiry, outbox::Context, overlay::NEAR,
+};
+
+const FAR_ASKED: usize = 3;
+const MOST_INDEXED_ASKED: usize = 8;
+/// Added to four round trips. A busy node may take this long to be scheduled.
+const SLACK: Duration = Duration::from_millis(100);
+/// For a lookup, or for nodes that must first be dialled.
+const STRANGERS: Duration = Duration::from_millis(300);
+/// For the one node that a job names, since nobody else can answer.
+const NAMED: Duration = Duration::from_secs(2);
+
+#[derive(Debug)]
+pub(super) struct Canvass {
+    pub(super) ask: Arc<Ask>,
+    id: u64,
+    stage: Stage,
+    until: Time,
+    asked: BTreeSet<NodeId>,
+    awaited: BTreeSet<NodeId>,
+    answers: BTreeMap<NodeId, Answer>,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq)]
+enum Stage {
+    Neighbours,
+    LookingUp,
+    Indexed,
+    Everyone,
+}
+
+pub(super) enum Next {
+    Wait,
+    Sweep,
+    Done,
+}
+
+impl Canvass {
+    pub(super) fn start(cx: &mut Context<'_>, local: Local<'_>, id: u64, ask: Ask) -> Self {
+        let mut canvass = Self {
+            ask: Arc::new(ask),
+            id,
+            stage: Stage::Neighbours,
+            until: cx.now + SLACK,
+            asked: BTreeSet::new(),
+            awaited: BTreeSet::new(),
+            answers: BTreeMap::new(),
+        };
+        if local.overlay.card().role != Role::Client {
+            canvass.record(local.answer(cx, cx.me, &canvass.ask));
+        }
+        match canvass.named() {
+            Some(node) if !local.overlay.addresses_of(node).is_empty() => {
+                canvass.ask_all(cx, [node], NAMED);
+            }
+            _ => canvass.ask_neighbours(cx, local),
+        }
+        canvass
+    }
+
+    /// A node's own word outweighs another's report that it is absent.
+    pub(super) fn record(&mut self, answer: Answer) {
+        let id = answer.contact.id;
+        if answer.is_absence() {
+            self.answers.entry(id).or_insert(answer);
+        } else {
+            self.asked.insert(id);
+            self.awaited.remove(&id);
+            self.answers.insert(id, answer);
+        }
+    }
+
+    pub(super) fn give_up_on(&mut self, node: NodeId) {
+        self.awaited.remove(&node);
+    }
+
+    pub(super) fn found(&mut self, cx: &mut Context<'_>, nodes: impl Iterator<Item = NodeId>) {
+        if self.stage == Stage::LookingUp {
+            self.stage = Stage::Indexed;
+            let new = nodes.filter(|node| !self.answers.contains_key(node) && *node != cx.me);
+            self.ask_all(cx, new.take(MOST_INDEXED_ASKED).collect::<Vec<_>>(), STRANGERS);
+        }
+    }
+
+    pub(super) fn advance(&mut self, cx: &mut Context<'_>, local: Local<'_>) -> Next {
+        let pending = self.stage == Stage::LookingUp || !self.awaited.is_empty();
+        if self.stage == Stage::Everyone || (pending && cx.now < self.until) {
+            return Next::Wait;
+        }
+        let mut bids = self.answers.values().filter_map(|answer| answer.verdict.as_ref().ok());
+        let named_has_spoken = self.named().is_some_and(|node| self.answers.contains_key(&node));
+        if named_has_spoken || bids.any(|bid| self.is_good_enough(bid)) {
+            return Next::Done;
+        }
+        let unmatched =
+            self.stage == Stage::Neighbours && !self.answers.values().any(Answer::is_match);
+        // A sweep of a pool in which everyone is a neighbour is quicker than a lookup.
+        match self.ask.needs.index_key().filter(|_| unmatched && local.overlay.is_well_linked()) {
+            Some(key) => {
+                (self.stage, self.until) = (Stage::LookingUp, cx.now + STRANGERS);
+                cx.emit(Output::Lookup(LookupId(self.id), key));
+                Next::Wait
+            }
+            None => {
+                self.stage = Stage::Everyone;
+                Next::Sweep
+            }
+        }
+    }
+
+    pub(super) fn next_wake(&self) -> Option<Time> {
+        (self.stage != Stage::Everyone).then_some(self.until)
+    }
+
+    /// Neighbours that were ruled out without being asked are listed too, with the reason.
+    pub(super) fn tally(mut self, local: Local<'_>) -> Tally {
+        for (id, neighbour) in local.overlay.by_distance() {
+            let card = &neighbour.card;
+            if let Err(decline) = self.ask.needs.matches(&card.facts, &card.sketch) {
+                let (contact, name) = (local.overlay.contact(id), card.facts.node.clone());
+                self.answers.entry(id).or_insert(Answer { contact, name, verdict: Err(decline) });
+            }
+        }
+        Tally::new(self.asked.len(), self.answers.into_values().collect(), &self.ask.needs)
+    }
+
+    /// Asks the near neighbours that could match, and the far ones that gossip shows to be freest.
+    fn ask_neighbours(&mut self, cx: &mut Context<'_>, local: Local<'_>) {
+        let needs = &self.ask.needs;
+        let mut chosen = local.overlay.by_distance();
+        chosen.retain(|(_, n)| needs.matches(&n.card.facts, &n.card.sketch).is_ok());
+        if let Some(far) = chosen.get_mut(NEAR..) {
+            far.sort_by_key(|(_, n)| {
+                Reverse((n.state.load.room, n.state.load.unsubscribed.0 as u64))
+            });
+        }
+        chosen.truncate(NEAR + FAR_ASKED);
+        let slowest = chosen.iter().filter_map(|(_, neighbour)| neighbour.round_trip).max();
+        let timeout = slowest.map_or(STRANGERS, |round_trip| SLACK + round_trip * 4);
+        self.ask_all(cx, chosen.into_iter().map(|(id, _)| id), timeout.min(NAMED));
+    }
+
+    fn ask_all(
+        &mut self,
+        cx: &mut Context<'_>,
+        nodes: impl IntoIterator<Item = NodeId>,
+        timeout: Duration,
+    ) {
+        self.until = cx.now + timeout;
+        self.awaited = nodes.into_iter().collect();
+        self.asked.extend(&self.awaited);
+        for node in &self.awaited {
+            cx.send(*node, Inquiry::Quote { query: self.id, ask: self.ask.clone() });
+        }
+    }
+
+    fn named(&self) -> Option<NodeId> {
+        self.ask
+            .needs
+            .require
+            .iter()
+            .filter_map(Requirement::wanted_node)
+            .find_map(|n| n.parse().ok())
+    }
+
+    /// Whoever takes any odds still wants the best, so a poor bid is a reason to look further.
+    fn is_good_enough(&self, bid: &Bid) -> bool {
+        match bid.confidence {
+            Some(confidence) => {
+                self.ask.confidence > Confidence::ANY || confidence >= Confidence::DEFAULT
+            }
+            None => self.ask.deadline.is_none() || bid.idle.ceil() >= self.ask.needs.cores.ceil(),
+        }
+    }
+}

@@ -1,0 +1,129 @@
+//! What one node contributes to a question: its own answer, and word of those that cannot answer.
+
+use serde::{Deserialize, Serialize};
+use sord_profiles::{Bytes, Cores, Facts, Marks, NodeName, Requirement};
+use sord_trust::{Lineage, NodeId, Role};
+
+use crate::{
+    Answer, Ask, Card, Decline, Needs, Provider, Reason, State,
+    machine::Machine,
+    message::{Finding, Question},
+    outbox::Context,
+    overlay::Overlay,
+};
+
+/// One node in a census.
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub struct Sighting {
+    pub id: NodeId,
+    pub name: NodeName,
+    pub role: Role,
+    pub presence: Presence,
+    pub cores: Cores,
+    pub memory: Bytes,
+    pub gpus: u32,
+    pub marks: Marks,
+    pub labels: std::collections::BTreeMap<String, String>,
+    pub lineage: Lineage,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Serialize, Deserialize)]
+pub enum Presence {
+    Present(State),
+    /// Still a neighbour of some node, and it did not answer.
+    Suspect,
+    Absent,
+}
+
+/// The keys under which a node is listed in the pool's index: what few nodes are likely to have.
+pub fn index_keys(facts: &Facts) -> Vec<String> {
+    let labels = facts.labels.iter().map(|(key, value)| format!("{key}={value}"));
+    let gpu = (!facts.gpus.is_empty()).then(|| GPU.to_owned());
+    labels.chain(gpu).filter(|_| facts.cores.offered > Cores::ZERO).collect()
+}
+
+const GPU: &str = "gpu";
+
+impl Needs {
+    pub(super) fn index_key(&self) -> Option<String> {
+        let label = self.require.iter().find_map(Requirement::wanted_label);
+        label.or_else(|| (self.gpus > 0).then(|| GPU.to_owned()))
+    }
+}
+
+/// This node, as a question sees it.
+#[derive(Clone, Copy)]
+pub(crate) struct Local<'a> {
+    pub(crate) overlay: &'a Overlay,
+    pub(crate) machine: &'a Machine,
+    pub(crate) waitlist: &'a crate::contractor::Waitlist,
+}
+
+impl Local<'_> {
+    pub(super) fn answer(&self, cx: &Context<'_>, keeper: NodeId, ask: &Ask) -> Answer {
+        let quote = self.machine.quote(cx.now, keeper, ask);
+        Answer {
+            contact: self.overlay.own_contact(cx.me),
+            name: self.overlay.card().facts.node.clone(),
+            verdict: quote.and_then(|bid| self.waitlist.lets_in(keeper, ask).map(|()| bid)),
+        }
+    }
+
+    /// This node's own finding, and one for each absent node that it knows.
+    pub(super) fn findings(
+        &self,
+        cx: &Context<'_>,
+        origin: NodeId,
+        question: &Question,
+    ) -> Vec<Finding> {
+        let (card, state) = (self.overlay.card(), self.overlay.state());
+        let own = match question {
+            Question::Quote(_) if card.role == Role::Client => None,
+            Question::Quote(ask) => Some(Finding::Answer(self.answer(cx, origin, ask))),
+            Question::Census => Some(sighting(cx.me, card, Presence::Present(state))),
+            Question::Profile(name) => (card.facts.is_called(name))
+                .then(|| Finding::Profile(self.machine.profile().clone(), state)),
+        };
+        let absent = self.overlay.absent();
+        let absent =
+            absent.filter_map(|(id, card)| self.silence(id, card, Presence::Absent, question));
+        own.into_iter().chain(absent).collect()
+    }
+
+    /// What can be said of a node that is not answering.
+    pub(super) fn silence(
+        &self,
+        id: NodeId,
+        card: &Card,
+        presence: Presence,
+        question: &Question,
+    ) -> Option<Finding> {
+        match question {
+            Question::Census => Some(sighting(id, card, presence)),
+            Question::Quote(ask) if ask.needs.matches(&card.facts, &card.sketch).is_ok() => {
+                Some(Finding::Answer(Answer {
+                    contact: self.overlay.contact(id),
+                    name: card.facts.node.clone(),
+                    verdict: Err(Decline::new(Reason::Absent, "matches, and is not answering")),
+                }))
+            }
+            Question::Quote(_) | Question::Profile(_) => None,
+        }
+    }
+}
+
+fn sighting(id: NodeId, card: &Card, presence: Presence) -> Finding {
+    let facts = &card.facts;
+    Finding::Sighting(Box::new(Sighting {
+        id,
+        name: facts.node.clone(),
+        role: card.role,
+        presence,
+        cores: facts.cores.offered,
+        memory: facts.memory.offered,
+        gpus: facts.gpus.len() as u32,
+        marks: facts.benchmark.one_core,
+        labels: facts.labels.clone(),
+        lineage: card.lineage.clone(),
+    }))
+}

@@ -1,0 +1,203 @@
+//! Questions to the pool: queries for bids, the census, and requests for a profile.
+
+mod canvass;
+mod finding;
+mod sweep;
+
+use std::{
+    collections::{BTreeMap, VecDeque, btree_map::Entry},
+    mem,
+    sync::Arc,
+};
+
+use rand::RngExt;
+use sord_trust::{NodeId, Role};
+
+pub(crate) use self::finding::Local;
+pub use self::finding::{Presence, Sighting, index_keys};
+use self::{
+    canvass::{Canvass, Next},
+    sweep::Sweeps,
+};
+use crate::{
+    Ask, JobId, Reply, RequestId, Tally, Time,
+    message::{Finding, Inquiry, LineId, Question, SweepId},
+    outbox::Context,
+};
+
+/// Pairs a lookup with its result.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub struct LookupId(u64);
+
+/// Who wants the bids.
+#[derive(Debug, Clone, Copy, PartialEq)]
+pub(crate) enum Asker {
+    Request(RequestId),
+    Job(JobId),
+    Line(LineId),
+}
+
+#[derive(Debug, Default)]
+pub(crate) struct Queries {
+    canvasses: BTreeMap<u64, (Asker, Canvass)>,
+    /// Sweeps that a user asked for, and whether each is a census.
+    surveys: BTreeMap<u64, (RequestId, bool)>,
+    sweeps: Sweeps,
+    tallies: VecDeque<(Asker, Tally)>,
+}
+
+impl Queries {
+    pub(crate) fn canvass(
+        &mut self,
+        cx: &mut Context<'_>,
+        local: Local<'_>,
+        asker: Asker,
+        ask: Ask,
+    ) {
+        let id = cx.rng.random();
+        self.canvasses.insert(id, (asker, Canvass::start(cx, local, id, ask)));
+        self.advance(cx, local, id);
+    }
+
+    pub(crate) fn survey(
+        &mut self,
+        cx: &mut Context<'_>,
+        local: Local<'_>,
+        request: RequestId,
+        question: Question,
+    ) {
+        let query = cx.rng.random();
+        self.surveys.insert(query, (request, question == Question::Census));
+        self.sweep(cx, local, query, question);
+    }
+
+    pub(crate) fn receive(
+        &mut self,
+        cx: &mut Context<'_>,
+        local: Local<'_>,
+        (from, role): (NodeId, Role),
+        inquiry: Inquiry,
+    ) {
+        match inquiry {
+            Inquiry::Quote { query, ask } => {
+                cx.send(from, Inquiry::Quoted { query, answer: local.answer(cx, from, &ask) });
+            }
+            Inquiry::Quoted { query, answer } => {
+                let speaks_for_itself = answer.contact.id == from && role != Role::Client;
+                if let Some((_, canvass)) =
+                    self.canvasses.get_mut(&query).filter(|_| speaks_for_itself)
+                {
+                    canvass.record(answer);
+                    self.advance(cx, local, query);
+                }
+            }
+            Inquiry::Sweep { sweep, question } => {
+                self.sweeps.join(cx, local, sweep, Some(from), question)
+            }
+            Inquiry::Echo { sweep, mut findings, last } => {
+                // A client runs nothing and relays nothing, so it has no bids to bring.
+                findings.retain(|finding| {
+                    role != Role::Client || !matches!(finding, Finding::Answer(_))
+                });
+                self.sweeps.echo(cx, from, sweep, findings, last);
+            }
+        }
+        self.conclude_sweeps(cx, local);
+    }
+
+    pub(crate) fn found(
+        &mut self,
+        cx: &mut Context<'_>,
+        local: Local<'_>,
+        lookup: LookupId,
+        nodes: &[NodeId],
+    ) {
+        if let Some((_, canvass)) = self.canvasses.get_mut(&lookup.0) {
+            canvass.found(cx, nodes.iter().copied());
+            self.advance(cx, local, lookup.0);
+        }
+    }
+
+    pub(crate) fn disconnected(&mut self, cx: &mut Context<'_>, local: Local<'_>, peer: NodeId) {
+        self.canvasses.values_mut().for_each(|(_, canvass)| canvass.give_up_on(peer));
+        self.sweeps.disconnected(cx, local, peer);
+        self.wake(cx, local);
+    }
+
+    pub(crate) fn wake(&mut self, cx: &mut Context<'_>, local: Local<'_>) {
+        for id in self.canvasses.keys().copied().collect::<Vec<_>>() {
+            self.advance(cx, local, id);
+        }
+        self.sweeps.wake(cx, local);
+        self.conclude_sweeps(cx, local);
+    }
+
+    pub(crate) fn next_wake(&self) -> Option<Time> {
+        let canvasses = self.canvasses.values().filter_map(|(_, canvass)| canvass.next_wake());
+        canvasses.chain(self.sweeps.next_wake()).min()
+    }
+
+    pub(crate) fn poll_tally(&mut self) -> Option<(Asker, Tally)> {
+        self.tallies.pop_front()
+    }
+
+    fn advance(&mut self, cx: &mut Context<'_>, local: Local<'_>, id: u64) {
+        let Entry::Occupied(mut entry) = self.canvasses.entry(id) else { return };
+        match entry.get_mut().1.advance(cx, local) {
+            Next::Wait => {}
+            Next::Sweep => {
+                let question = Question::Quote(Ask::clone(&entry.get().1.ask));
+                self.sweep(cx, local, id, question);
+            }
+            Next::Done => {
+                let (asker, canvass) = entry.remove();
+                self.tallies.push_back((asker, canvass.tally(local)));
+            }
+        }
+    }
+
+    fn sweep(&mut self, cx: &mut Context<'_>, local: Local<'_>, query: u64, question: Question) {
+        self.sweeps.join(cx, local, SweepId { origin: cx.me, query }, None, Arc::new(question));
+        self.conclude_sweeps(cx, local);
+    }
+
+    fn conclude_sweeps(&mut self, cx: &mut Context<'_>, local: Local<'_>) {
+        for (query, findings) in mem::take(&mut self.sweeps.finished) {
+            if let Some((asker, mut canvass)) = self.canvasses.remove(&query) {
+                for finding in findings {
+                    if let Finding::Answer(answer) = finding {
+                        canvass.record(answer);
+                    }
+                }
+                self.tallies.push_back((asker, canvass.tally(local)));
+            } else if let Some((request, is_census)) = self.surveys.remove(&query) {
+                cx.reply(request, if is_census { census(findings) } else { profiles(findings) });
+            }
+        }
+    }
+}
+
+/// One sighting of each node, by name. The most hopeful report of a node is the latest.
+fn census(findings: Vec<Finding>) -> Reply {
+    let sighting = |finding| match finding {
+        Finding::Sighting(sighting) => Some(*sighting),
+        _ => None,
+    };
+    let mut sightings: Vec<Sighting> = findings.into_iter().filter_map(sighting).collect();
+    sightings.sort_by_key(|sighting| match sighting.presence {
+        Presence::Present(_) => (sighting.id, 0),
+        Presence::Suspect => (sighting.id, 1),
+        Presence::Absent => (sighting.id, 2),
+    });
+    sightings.dedup_by_key(|sighting| sighting.id);
+    sightings.sort_by(|a, b| a.name.cmp(&b.name));
+    Reply::Census(sightings)
+}
+
+fn profiles(findings: Vec<Finding>) -> Reply {
+    let profile = |finding| match finding {
+        Finding::Profile(profile, state) => Some((profile, state)),
+        _ => None,
+    };
+    Reply::Profiles(findings.into_iter().filter_map(profile).collect())
+}
