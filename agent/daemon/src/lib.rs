@@ -1,1 +1,28 @@
+//! The agent: the driver that joins the protocol to a real machine.
+//!
+//! One event loop owns the [`sord_protocol::Node`]. Around it are the network (libp2p, behind a
+//! gate that only the pool's own nodes pass), the store (SQLite), a task for each attempt, the
+//! transfers of files and logs, and the HTTP API. Nothing on the loop waits for a disk or a process.
 
+mod agent;
+mod api;
+mod attempts;
+mod clock;
+mod driver;
+mod enrol;
+mod error;
+mod handle;
+mod metrics;
+mod net;
+mod results;
+mod sensing;
+mod start;
+mod state;
+mod store;
+mod transfer;
+
+pub use api::schema;
+pub use error::Error;
+pub use results::Retention;
+pub use start::{Settings, run};
+pub use state::{AuthorityKey, Joined, StateFolder};

@@ -1,1 +1,22 @@
+//! Stages, confines and supervises jobs.
+//!
+//! Files move by content hash, through a [`Cache`] for each user. The [`Runner`] lays out an
+//! attempt's folder and starts a small supervisor process for it, which outlives the agent. The
+//! supervisor puts the command in namespaces of its own, holds it to its pace and limits, keeps its
+//! output, and leaves a record of how it ended. All of this is blocking code with no runtime.
 
+mod cgroups;
+mod confine;
+mod control;
+mod files;
+mod folder;
+pub mod frame;
+mod harvest;
+mod runner;
+mod supervisor;
+
+pub use control::{Event, Instruction, short_path};
+pub use files::{Cache, Entry, FileError, Kind, Manifest, bundle, hash_file, lay_out};
+pub use folder::{Folder, LOG_CAP, Stream};
+pub use runner::{Runner, Site};
+pub use supervisor::{SUBCOMMAND, supervise};

@@ -4,7 +4,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::{
     Application, Certificate, InvitationId, NodeId, Notice, PoolId, PublicKey, Role, Signatory,
-    Signed, Standing, UnixTime, certificate::Admission,
+    Signed, Standing, Token, UnixTime, certificate::Admission,
 };
 
 /// A certificate grows by one admission for each member between its node and the authority.
@@ -94,6 +94,20 @@ impl Trust {
         Ok(certificate)
     }
 
+    /// Checks a token as a member would, so that its holder hears of a fault at once.
+    pub fn check_token(&self, token: &Token, now: UnixTime) -> Result<(), Rejection> {
+        let (invitation, issuer) = (&token.invitation, token.invitation.signer());
+        if !invitation.is_signed_by(issuer) || invitation.key != token.secret.public() {
+            Err(Rejection::Forged)
+        } else if self.roles(&token.issuer)?.get(&issuer) != Some(&Role::Admin) {
+            Err(Rejection::NotAllowed)
+        } else if now > invitation.expires {
+            Err(Rejection::Expired)
+        } else {
+            Ok(())
+        }
+    }
+
     /// Takes a revocation into account, and says whether it was news.
     pub fn learn(&mut self, notice: &Notice) -> Result<bool, Rejection> {
         let Notice { revocation, issuer } = notice;
@@ -125,12 +139,6 @@ impl Trust {
 
     pub fn notices(&self) -> &[Notice] {
         &self.notices
-    }
-
-    /// Equal on two nodes that know the same revocations, in whatever order they heard them.
-    pub fn fingerprint(&self) -> [u8; 32] {
-        let digests: BTreeSet<_> = self.notices.iter().map(|n| n.revocation.digest()).collect();
-        blake3::hash(digests.into_iter().collect::<Vec<_>>().as_flattened()).into()
     }
 
     fn roles<'a>(

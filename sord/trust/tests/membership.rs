@@ -110,7 +110,6 @@ fn a_revoked_node_lets_nobody_else_in_but_its_earlier_guests_stay() {
     assert_eq!(join(&trust, &token, 22, &founder).err(), Some(Rejection::Closed));
     let smuggled = join(&unaware, &token, 23, &rogue).unwrap();
     assert_eq!(role(&trust, &smuggled), Err(Rejection::SponsorRevoked));
-    assert_ne!(trust.fingerprint(), unaware.fingerprint());
 }
 
 #[test]

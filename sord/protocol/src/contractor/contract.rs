@@ -33,6 +33,13 @@ pub(super) enum Stage {
 }
 
 impl Contract {
+    pub fn outcome(&self) -> Option<&Outcome> {
+        match &self.stage {
+            Stage::Ended { outcome, .. } => Some(outcome),
+            _ => None,
+        }
+    }
+
     pub(super) fn keeper(&self) -> NodeId {
         self.agreement.keeper()
     }

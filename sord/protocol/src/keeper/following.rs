@@ -204,19 +204,18 @@ impl Keeper {
         if placement.silent.take().is_none() && placement.progress == progress {
             return;
         }
-        let starts =
-            placement.started.is_none() && matches!(progress, Progress::Running | Progress::Paused);
+        let started = match &progress {
+            Progress::Running | Progress::Paused => Some(cx.now),
+            Progress::Ended { outcome, ago } => Some(cx.now.before(*ago + outcome.usage.active)),
+            Progress::Staging | Progress::Waiting | Progress::Unknown => None,
+        };
+        placement.started = placement.started.into_iter().chain(started).min();
         placement.progress = progress;
-        if starts {
-            placement.started = Some(cx.now);
-            self.save(cx, id);
-        } else {
-            cx.emit(Output::Changed(id));
-        }
+        cx.emit(Output::Changed(id));
     }
 
     fn collect(&mut self, cx: &mut Context<'_>, id: JobId, outcome: Box<Outcome>, ago: Duration) {
-        self.update(cx, id, Progress::Ended { outcome: outcome.clone(), ago: Duration::ZERO });
+        self.update(cx, id, Progress::Ended { outcome: outcome.clone(), ago });
         let Some(entry) = self.jobs.get_mut(&id).filter(|entry| entry.collecting.is_none()) else {
             return;
         };

@@ -148,6 +148,12 @@ impl Job {
         (!parts.is_empty()).then(|| parts.join("; "))
     }
 
+    /// Whether it was lost to its node's silence, and the node then came back with a result.
+    pub fn has_late_result(&self) -> bool {
+        let silent = self.placement().is_some_and(|last| last.silent.is_some());
+        self.state() == JobState::Lost && silent && self.outcome().is_some()
+    }
+
     /// Whether its keeper still has anything to do for it, or to hope for.
     pub fn is_open(&self) -> bool {
         self.conclusion().is_none_or(|conclusion| {

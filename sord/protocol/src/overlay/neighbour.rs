@@ -49,6 +49,16 @@ pub struct NeighbourView {
     pub round_trip: Option<Duration>,
 }
 
+impl NeighbourView {
+    pub fn kind(&self) -> &'static str {
+        match (self.suspect, self.near) {
+            (true, _) => "suspect",
+            (false, true) => "near",
+            (false, false) => "far",
+        }
+    }
+}
+
 impl Neighbour {
     pub(super) fn new(now: Time, role: Role, card: Arc<Card>, state: State) -> Self {
         let health = Health::Alive;

@@ -1,0 +1,74 @@
+//! What the tasks of a running agent share.
+
+use std::{
+    net::SocketAddr,
+    sync::{Arc, Mutex},
+};
+
+use sord_protocol::{Job, JobId};
+use sord_runner::Runner;
+use sord_trust::Certificate;
+use tokio::sync::broadcast;
+
+use crate::{
+    clock::Clock,
+    handle::{Handle, blocking},
+    metrics::Metrics,
+    net::Gate,
+    results::Results,
+    sensing::JobMeter,
+    state::PoolFolder,
+    store::Store,
+};
+
+#[derive(Debug)]
+pub(crate) struct Agent {
+    pub(crate) node: Handle,
+    pub(crate) certificate: Certificate,
+    pub(crate) listen: SocketAddr,
+    pub(crate) http: Option<SocketAddr>,
+    pub(crate) clock: Clock,
+    pub(crate) pool: PoolFolder,
+    pub(crate) gate: Arc<Gate>,
+    pub(crate) store: Arc<Store>,
+    pub(crate) runner: Runner,
+    pub(crate) results: Results,
+    pub(crate) metrics: Metrics,
+    pub(crate) meter: Arc<Mutex<JobMeter>>,
+    pub(crate) changes: broadcast::Sender<JobId>,
+}
+
+/// Tells when a job may have changed. Make it before reading the job, so that nothing is missed.
+pub(crate) struct JobWatch(JobId, broadcast::Receiver<JobId>);
+
+impl Agent {
+    /// A job leaves the node's memory only once the store has it.
+    pub(crate) async fn job(&self, id: JobId) -> rusqlite::Result<Option<Job>> {
+        if let Some(job) = self.node.inspect(move |node| node.job(id).cloned()).await {
+            return Ok(Some(job));
+        }
+        let store = self.store.clone();
+        blocking(move || store.job(id)).await
+    }
+
+    pub(crate) fn watch(&self, id: JobId) -> JobWatch {
+        JobWatch(id, self.changes.subscribe())
+    }
+
+    /// The job, once `is_awaited` holds of it or it has ended.
+    pub(crate) async fn job_when(&self, id: JobId, is_awaited: impl Fn(&Job) -> bool) -> rusqlite::Result<Option<Job>> {
+        let mut watch = self.watch(id);
+        loop {
+            match self.job(id).await? {
+                Some(job) if job.conclusion().is_none() && !is_awaited(&job) => watch.changed().await,
+                job => return Ok(job),
+            }
+        }
+    }
+}
+
+impl JobWatch {
+    pub(crate) async fn changed(&mut self) {
+        while self.1.recv().await.is_ok_and(|changed| changed != self.0) {}
+    }
+}

@@ -1,0 +1,134 @@
+//! Who is calling: the user at the other end of the socket, or the one that a bearer token names.
+
+use std::{
+    collections::HashMap,
+    sync::{Arc, Mutex, PoisonError},
+    time::Duration,
+};
+
+use axum::{
+    extract::{ConnectInfo, FromRequestParts, connect_info::Connected},
+    http::{StatusCode, header::AUTHORIZATION, request::Parts},
+    serve::IncomingStream,
+};
+use sord_protocol::{Job, JobId, User};
+use tokio::{net::UnixListener, sync::watch};
+
+use super::{
+    failure::{Failure, Result},
+    schema::ApiToken,
+};
+use crate::{agent::Agent, handle::blocking, store::Shelf};
+
+/// A call to an agent that is starting waits this long for it.
+const PATIENCE: Duration = Duration::from_secs(5);
+
+#[derive(Debug, Clone)]
+pub(crate) enum Readiness {
+    /// With what it is waiting for.
+    Starting(String),
+    Ready(Arc<Agent>),
+}
+
+#[derive(Debug, Clone)]
+pub(super) struct Api {
+    pub(super) readiness: watch::Receiver<Readiness>,
+    /// The name service may be a remote directory, so each user is looked up once.
+    names: Arc<Mutex<HashMap<u32, String>>>,
+}
+
+/// The user id that the kernel gives for a connection to the socket.
+#[derive(Debug, Clone, Copy)]
+pub(super) struct LocalUser(Option<u32>);
+
+pub(super) struct Caller {
+    pub(super) agent: Arc<Agent>,
+    pub(super) user: User,
+    /// Root, or the agent's owner. A token never is.
+    pub(super) is_admin: bool,
+    pub(super) by_token: bool,
+}
+
+impl Connected<IncomingStream<'_, UnixListener>> for LocalUser {
+    fn connect_info(stream: IncomingStream<'_, UnixListener>) -> Self {
+        Self(stream.io().peer_cred().ok().map(|credentials| credentials.uid()))
+    }
+}
+
+impl Api {
+    pub(super) fn new(readiness: watch::Receiver<Readiness>) -> Self {
+        Self { readiness, names: Arc::default() }
+    }
+
+    pub(super) fn agent_now(&self) -> Result<Arc<Agent>> {
+        match &*self.readiness.borrow() {
+            Readiness::Ready(agent) => Ok(agent.clone()),
+            Readiness::Starting(why) => {
+                Err(Failure::new(StatusCode::SERVICE_UNAVAILABLE, format_args!("the agent is not ready: {why}")))
+            }
+        }
+    }
+
+    async fn agent(&self) -> Result<Arc<Agent>> {
+        let mut readiness = self.readiness.clone();
+        let _ = tokio::time::timeout(PATIENCE, readiness.wait_for(|state| matches!(state, Readiness::Ready(_)))).await;
+        self.agent_now()
+    }
+
+    async fn name_of(&self, uid: u32) -> String {
+        let names = || self.names.lock().unwrap_or_else(PoisonError::into_inner);
+        if let Some(name) = names().get(&uid) {
+            return name.clone();
+        }
+        let name = blocking(move || sord_host::login_name(uid)).await;
+        names().insert(uid, name.clone());
+        name
+    }
+}
+
+impl FromRequestParts<Api> for Caller {
+    type Rejection = Failure;
+
+    async fn from_request_parts(parts: &mut Parts, api: &Api) -> Result<Self> {
+        if let Some(&ConnectInfo(LocalUser(Some(uid)))) = parts.extensions.get() {
+            let is_admin = uid == 0 || uid == rustix::process::geteuid().as_raw();
+            return Ok(Self { agent: api.agent().await?, user: User(api.name_of(uid).await), is_admin, by_token: false });
+        }
+        let unauthorised = |why| Failure::new(StatusCode::UNAUTHORIZED, why);
+        let header = parts.headers.get(AUTHORIZATION).and_then(|header| header.to_str().ok()?.split_once(' '));
+        let (_, token) = header
+            .filter(|(scheme, _)| scheme.eq_ignore_ascii_case("bearer"))
+            .ok_or_else(|| unauthorised("this needs a bearer token, which `sord token create` makes"))?;
+        let (agent, key) = (api.agent().await?, token_key(token.trim()));
+        let store = agent.store.clone();
+        let known = blocking(move || store.get::<(String, ApiToken)>(Shelf::Tokens, &key)).await?;
+        let (_, known) = known.ok_or_else(|| unauthorised("this token is unknown here, or was revoked"))?;
+        Ok(Self { agent, user: User(known.user), is_admin: false, by_token: true })
+    }
+}
+
+impl Caller {
+    pub(super) fn may_see(&self, user: &User) -> bool {
+        self.is_admin || self.user == *user
+    }
+
+    pub(super) fn must_be_admin(&self) -> Result<()> {
+        self.is_admin.then_some(()).ok_or_else(|| Failure::forbidden("only root or the agent's owner may do this"))
+    }
+
+    /// Another user's job is as absent as one that never was.
+    pub(super) async fn job(&self, id: &str) -> Result<Job> {
+        let job = match id.parse::<JobId>() {
+            Ok(id) => self.agent.job(id).await?.filter(|job| self.may_see(&job.spec.user)),
+            Err(_) => None,
+        };
+        job.ok_or_else(|| {
+            Failure::not_found(format_args!("you have no job `{}` on this node; `sord jobs` lists them", id.escape_debug()))
+        })
+    }
+}
+
+/// Only a token's hash is stored.
+pub(super) fn token_key(token: &str) -> String {
+    blake3::hash(token.as_bytes()).to_string()
+}

@@ -1,0 +1,118 @@
+//! Files on their way in and out. The agent never opens a user's path: content comes in a body.
+
+use std::io::{self, BufRead, BufReader};
+
+use axum::{
+    Json,
+    body::Body,
+    http::{HeaderMap, StatusCode, header},
+    response::Response,
+};
+use futures::TryStreamExt;
+use sord_protocol::Digest;
+use sord_runner::{Cache, Manifest, bundle};
+use tokio_util::io::{StreamReader, SyncIoBridge};
+
+use super::{
+    caller::Caller,
+    failure::{Document, Failure, InPath, Result},
+    schema::EntrySchema,
+    streams::{bytes_from, cleared},
+};
+use crate::{handle::blocking, transfer::write_bundle};
+
+/// Find which files need uploading
+///
+/// It takes BLAKE3 digests, and gives those that the caller has not sent before.
+#[utoipa::path(post, path = "/v1/files/missing", request_body = Vec<String>, responses((status = 200, body = Vec<String>)))]
+pub(super) async fn missing(caller: Caller, Document(digests): Document<Vec<Digest>>) -> Json<Vec<Digest>> {
+    let cache = caller.agent.pool.cache(&caller.user);
+    Json(blocking(move || cache.missing(digests)).await)
+}
+
+/// Upload one file under its BLAKE3 digest
+#[utoipa::path(put, path = "/v1/files/{digest}", params(("digest" = String, Path)),
+    request_body(content_type = "application/octet-stream"), responses((status = 204)))]
+pub(super) async fn upload(caller: Caller, InPath(digest): InPath<Digest>, headers: HeaderMap, body: Body) -> Result<StatusCode> {
+    let size = headers.get(header::CONTENT_LENGTH).and_then(|size| size.to_str().ok()?.parse().ok());
+    let size = size.ok_or_else(|| Failure::new(StatusCode::LENGTH_REQUIRED, "this needs a Content-Length"))?;
+    let (cache, mut reader) = (caller.agent.pool.cache(&caller.user), reader(body));
+    blocking(move || cache.receive_one(&mut reader, digest, size)).await?;
+    Ok(StatusCode::NO_CONTENT)
+}
+
+/// Upload many files as a bundle
+///
+/// In a bundle, each file is its 32-byte digest, its size as 8 big-endian bytes, and its content.
+#[utoipa::path(post, path = "/v1/files", request_body(content_type = "application/octet-stream"), responses((status = 204)))]
+pub(super) async fn upload_bundle(caller: Caller, body: Body) -> Result<StatusCode> {
+    let (cache, mut reader) = (caller.agent.pool.cache(&caller.user), reader(body));
+    blocking(move || {
+        // The rest is read and dropped, or the caller would see a broken pipe and not the reason.
+        cache.receive(&mut reader).inspect_err(|_| _ = io::copy(&mut reader, &mut io::sink()))
+    })
+    .await?;
+    Ok(StatusCode::NO_CONTENT)
+}
+
+/// List the files that a job left
+#[utoipa::path(get, path = "/v1/jobs/{id}/files", params(("id" = String, Path)), responses((status = 200, body = Vec<EntrySchema>)))]
+pub(super) async fn list_files(caller: Caller, InPath(id): InPath<String>) -> Result<Json<Manifest>> {
+    Ok(Json(outputs(&caller, &id, &[]).await?.1))
+}
+
+/// Download one of a job's files
+#[utoipa::path(get, path = "/v1/jobs/{id}/files/{digest}", params(("id" = String, Path), ("digest" = String, Path)),
+    responses((status = 200, content_type = "application/octet-stream")))]
+pub(super) async fn download(caller: Caller, InPath((id, digest)): InPath<(String, Digest)>) -> Result<Response> {
+    let (cache, _) = outputs(&caller, &id, &[digest]).await?;
+    let mut file = tokio::io::BufReader::with_capacity(bundle::BUFFER, tokio::fs::File::open(cache.path(digest)).await?);
+    Ok(bytes_from(|mut sink| async move { tokio::io::copy_buf(&mut file, &mut sink).await.map(drop) }))
+}
+
+/// Download some of a job's files as a bundle, in the order asked
+#[utoipa::path(post, path = "/v1/jobs/{id}/bundle", params(("id" = String, Path)), request_body = Vec<String>,
+    responses((status = 200, content_type = "application/octet-stream")))]
+pub(super) async fn download_bundle(caller: Caller, InPath(id): InPath<String>, Document(digests): Document<Vec<Digest>>) -> Result<Response> {
+    let (cache, _) = outputs(&caller, &id, &digests).await?;
+    Ok(bytes_from(|sink| write_bundle(cache, digests, sink)))
+}
+
+/// Say that a job's result has been collected
+///
+/// Until then its logs and files are never cleared.
+#[utoipa::path(post, path = "/v1/jobs/{id}/collected", params(("id" = String, Path)), responses((status = 204)))]
+pub(super) async fn collected(caller: Caller, InPath(id): InPath<String>) -> Result<StatusCode> {
+    let job = caller.job(&id).await?;
+    if job.outcome().is_some() {
+        blocking(move || caller.agent.results.mark_collected(job.id)).await?;
+    }
+    Ok(StatusCode::NO_CONTENT)
+}
+
+/// A job's output files, which must include those `wanted`.
+async fn outputs(caller: &Caller, id: &str, wanted: &[Digest]) -> Result<(Cache, Manifest)> {
+    let job = caller.job(id).await?;
+    if job.conclusion().is_none() {
+        return Err(Failure::conflict(format_args!("the job is {}; `sord wait {id}` waits for its end", job.state())));
+    }
+    let cache = caller.agent.pool.cache(&job.spec.user);
+    let manifest = match job.outcome().and_then(|outcome| outcome.outputs) {
+        Some(_) if !caller.agent.results.is_kept(job.id) => return Err(cleared()),
+        Some(digest) => {
+            let cache = cache.clone();
+            blocking(move || cache.manifest(digest)).await?
+        }
+        None => Manifest::default(),
+    };
+    let listed = manifest.digests();
+    match wanted.iter().find(|digest| !listed.contains(digest)) {
+        Some(digest) => Err(Failure::not_found(format_args!("the job left no file {digest}"))),
+        None => Ok((cache, manifest)),
+    }
+}
+
+fn reader(body: Body) -> impl BufRead + Send + 'static {
+    let stream = StreamReader::new(body.into_data_stream().map_err(io::Error::other));
+    BufReader::with_capacity(bundle::BUFFER, SyncIoBridge::new(stream))
+}

@@ -1,0 +1,121 @@
+//! Bids, and a job from its submission to its end.
+
+use std::{sync::Arc, time::Duration};
+
+use axum::{Json, http::StatusCode};
+use serde::Deserialize;
+use sord_protocol::{JobId, Refusal, Reply, Request};
+use utoipa::IntoParams;
+
+use super::{
+    caller::Caller,
+    failure::{Document, Failure, InPath, InQuery, Result},
+    schema::{Bids, Job, JobRequest, Problem},
+};
+use crate::{agent::Agent, handle::blocking};
+
+/// Ask who can run a job, and on what odds
+#[utoipa::path(post, path = "/v1/bids", request_body = JobRequest, responses((status = 200, body = Bids)))]
+pub(super) async fn bid(caller: Caller, Document(request): Document<JobRequest>) -> Result<Json<Bids>> {
+    let ask = request.ask(caller.user)?;
+    let _timer = caller.agent.metrics.query_seconds.start_timer();
+    match caller.agent.node.request(Request::Bid(ask)).await {
+        Reply::Bids(tally) => Ok(Json(tally.into())),
+        other => Err(other.into()),
+    }
+}
+
+/// Submit a job
+///
+/// It takes the best bid, or that of `node`. The answer comes once the job is on disk.
+#[utoipa::path(post, path = "/v1/jobs", request_body = JobRequest, responses(
+    (status = 201, body = Job),
+    (status = 409, body = Problem, description = "No node can take it. `answers` has each one's reason."),
+))]
+pub(super) async fn submit(caller: Caller, Document(request): Document<JobRequest>) -> Result<(StatusCode, Json<Job>)> {
+    let Caller { agent, user, .. } = caller;
+    let (cache, ask) = (agent.pool.cache(&user), request.ask(user)?);
+    let (inputs, request) = match request.inputs.entries() {
+        [] => (None, request),
+        _ => blocking(move || request.save_inputs(&cache).map(|inputs| (Some(inputs), request))).await?,
+    };
+    let deadline = ask.deadline;
+    let spec = Arc::new(request.spec(ask, inputs)?);
+    match agent.node.request(Request::Submit { spec, deadline }).await {
+        Reply::Submitted(id) => Ok((StatusCode::CREATED, view(&agent, id).await?)),
+        other => {
+            agent.metrics.refused.inc_by(matches!(other, Reply::Refused(Refusal::NoBid(_))).into());
+            Err(other.into())
+        }
+    }
+}
+
+#[derive(Deserialize, IntoParams)]
+#[into_params(parameter_in = Query)]
+pub(super) struct Listing {
+    /// How many finished jobs to give, counted from the latest. The default is 1000.
+    finished: Option<u32>,
+}
+
+/// List the caller's jobs, oldest first
+///
+/// An admin gets everyone's.
+#[utoipa::path(get, path = "/v1/jobs", params(Listing), responses((status = 200, body = Vec<Job>)))]
+pub(super) async fn list(caller: Caller, InQuery(listing): InQuery<Listing>) -> Result<Json<Vec<Job>>> {
+    let Caller { agent, user, is_admin, .. } = caller;
+    let (clock, only) = (agent.clock, (!is_admin).then_some(user));
+    let mine = only.clone();
+    let open = agent.node.inspect(move |node| {
+        let jobs = node.jobs().filter(|job| mine.as_ref().is_none_or(|user| job.spec.user == *user));
+        jobs.map(|job| Job::new(job, node.holdup(job.id), clock)).collect::<Vec<_>>()
+    });
+    let mut jobs = open.await;
+    let most = listing.finished.unwrap_or(1000).min(100_000);
+    let closed = blocking(move || agent.store.closed_jobs(only.as_ref(), most)).await?;
+    // One that ended between the two reads is in both, and the later word counts.
+    jobs.splice(0..0, closed.iter().map(|job| Job::new(job, None, clock)));
+    jobs.sort_by(|a, b| a.id.cmp(&b.id));
+    jobs.dedup_by(|a, b| a.id == b.id);
+    jobs.sort_by(|a, b| a.submitted_at.total_cmp(&b.submitted_at));
+    Ok(Json(jobs))
+}
+
+#[derive(Deserialize, IntoParams)]
+#[into_params(parameter_in = Query)]
+pub(super) struct Waiting {
+    /// Wait up to this many seconds for the job to end.
+    wait: Option<u32>,
+    /// While waiting, also answer as soon as the state is not this one.
+    state: Option<String>,
+}
+
+/// Show a job, or wait for it
+#[utoipa::path(get, path = "/v1/jobs/{id}", params(("id" = String, Path), Waiting), responses((status = 200, body = Job)))]
+pub(super) async fn show(caller: Caller, InPath(id): InPath<String>, InQuery(waiting): InQuery<Waiting>) -> Result<Json<Job>> {
+    let id = caller.job(&id).await?.id;
+    if let Some(seconds) = waiting.wait {
+        let moved_on = |job: &sord_protocol::Job| waiting.state.as_ref().is_some_and(|was| job.state().to_string() != *was);
+        let _ = tokio::time::timeout(Duration::from_secs(seconds.into()), caller.agent.job_when(id, moved_on)).await;
+    }
+    view(&caller.agent, id).await
+}
+
+/// Cancel a job
+///
+/// Its processes get SIGTERM, and SIGKILL five seconds later. A job that has ended stays as it is.
+#[utoipa::path(post, path = "/v1/jobs/{id}/cancel", params(("id" = String, Path)), responses((status = 200, body = Job)))]
+pub(super) async fn cancel(caller: Caller, InPath(id): InPath<String>) -> Result<Json<Job>> {
+    let id = caller.job(&id).await?.id;
+    caller.agent.node.request(Request::Cancel(id)).await;
+    view(&caller.agent, id).await
+}
+
+async fn view(agent: &Agent, id: JobId) -> Result<Json<Job>> {
+    let clock = agent.clock;
+    let open = agent.node.inspect(move |node| Some(Job::new(node.job(id)?, node.holdup(id), clock))).await;
+    let view = match open {
+        Some(view) => Some(view),
+        None => agent.job(id).await?.map(|job| Job::new(&job, None, clock)),
+    };
+    view.map(Json).ok_or_else(|| Failure::not_found("the job is gone"))
+}

@@ -1,0 +1,136 @@
+//! The HTTP API: on a Unix socket for the command line, and on TCP for those with a token.
+
+mod access;
+mod caller;
+mod failure;
+mod files;
+mod jobs;
+mod pool;
+pub mod schema;
+mod streams;
+mod submission;
+
+use std::{fs, net::SocketAddr};
+
+use axum::{
+    Json, Router,
+    extract::{DefaultBodyLimit, State},
+    http::{StatusCode, header},
+    response::IntoResponse,
+    routing::get,
+    serve::ListenerExt,
+};
+use tokio::{
+    net::{TcpListener, UnixListener},
+    sync::watch,
+};
+use utoipa::{
+    OpenApi,
+    openapi::{
+        self, ContentBuilder, Ref, ResponseBuilder,
+        security::{Http, HttpAuthScheme, SecurityScheme},
+    },
+};
+use utoipa_axum::{router::OpenApiRouter, routes};
+
+pub(crate) use self::caller::Readiness;
+use self::{
+    caller::{Api, LocalUser},
+    failure::{Failure, Result},
+};
+use crate::{Error, StateFolder, error::Context, metrics};
+
+/// Room for a list of the most files that a job may have. Uploads are streamed, and have no limit.
+const LARGEST_DOCUMENT: usize = 64 << 20;
+
+#[derive(OpenApi)]
+#[openapi(
+    info(title = "sord", description = "Ask a pool for bids, take one, and follow the job."),
+    components(schemas(schema::Problem)),
+    security(("token" = []))
+)]
+struct Description;
+
+/// Starts serving, and gives the TCP address that was really bound.
+pub(crate) async fn listen(
+    state: &StateFolder,
+    http: Option<SocketAddr>,
+    readiness: watch::Receiver<Readiness>,
+) -> Result<Option<SocketAddr>, Error> {
+    let router = router().with_state(Api::new(readiness));
+    let mut bound = None;
+    if let Some(address) = http {
+        let failed = |error| Error::Listen { address, flag: "--http", error };
+        let listener = TcpListener::bind(address).await.map_err(failed)?;
+        bound = Some(listener.local_addr().map_err(failed)?);
+        let listener = listener.tap_io(|stream| _ = stream.set_nodelay(true));
+        tokio::spawn(axum::serve(listener, router.clone()).into_future());
+    }
+    // The folder is locked, so a socket that is there is a dead agent's.
+    let socket = StateFolder::socket(state.path());
+    let _ = fs::remove_file(&socket);
+    let listener = sord_runner::short_path(&socket, |path| UnixListener::bind(path)).at(&socket)?;
+    if state.is_service() {
+        state.open_to_users().at(&socket)?;
+    }
+    tokio::spawn(axum::serve(listener, router.into_make_service_with_connect_info::<LocalUser>()).into_future());
+    Ok(bound)
+}
+
+fn router() -> Router<Api> {
+    routes()
+        .split_for_parts()
+        .0
+        .route("/openapi.json", get(async || Json(description())))
+        .route("/healthz", get(async |State(api): State<Api>| api.agent_now().map(|_| "ok\n")))
+        .route("/metrics", get(scrape))
+        .fallback(async || Failure::not_found("there is nothing at this path; /openapi.json lists what there is"))
+        .method_not_allowed_fallback(async || Failure::new(StatusCode::METHOD_NOT_ALLOWED, "this path takes another method"))
+        .layer(DefaultBodyLimit::max(LARGEST_DOCUMENT))
+}
+
+fn routes() -> OpenApiRouter<Api> {
+    OpenApiRouter::with_openapi(Description::openapi())
+        .routes(routes!(jobs::bid))
+        .routes(routes!(jobs::submit, jobs::list))
+        .routes(routes!(jobs::show))
+        .routes(routes!(jobs::cancel))
+        .routes(routes!(streams::logs))
+        .routes(routes!(streams::feed))
+        .routes(routes!(files::missing))
+        .routes(routes!(files::upload))
+        .routes(routes!(files::upload_bundle))
+        .routes(routes!(files::list_files))
+        .routes(routes!(files::download))
+        .routes(routes!(files::download_bundle))
+        .routes(routes!(files::collected))
+        .routes(routes!(pool::status))
+        .routes(routes!(pool::nodes))
+        .routes(routes!(pool::profile))
+        .routes(routes!(pool::drain))
+        .routes(routes!(access::invite))
+        .routes(routes!(access::revoke))
+        .routes(routes!(access::create_token, access::list_tokens))
+        .routes(routes!(access::revoke_token))
+}
+
+/// The routes' own descriptions, with what is true of them all.
+fn description() -> openapi::OpenApi {
+    let mut description = routes().into_openapi();
+    let bearer = SecurityScheme::Http(Http::new(HttpAuthScheme::Bearer));
+    description.components.get_or_insert_default().add_security_scheme("token", bearer);
+    let problem = ContentBuilder::new().schema(Some(Ref::from_schema_name("Problem"))).build();
+    let failure = ResponseBuilder::new().description("It failed.").content("application/json", problem).build();
+    for item in description.paths.paths.values_mut() {
+        for operation in [&mut item.get, &mut item.post, &mut item.put, &mut item.delete].into_iter().flatten() {
+            operation.responses.responses.insert("default".into(), failure.clone().into());
+        }
+    }
+    description
+}
+
+async fn scrape(State(api): State<Api>) -> Result<impl IntoResponse> {
+    let agent = api.agent_now()?;
+    let text = agent.node.inspect(metrics::snapshot).await.and_then(|present| agent.metrics.render(&present));
+    Ok(([(header::CONTENT_TYPE, prometheus::TEXT_FORMAT)], text.map_err(Failure::internal)?))
+}

@@ -1,0 +1,80 @@
+use serde::{Deserialize, Serialize};
+use sord_profiles::Basis;
+use sord_protocol::{Answer, Tally};
+use utoipa::ToSchema;
+
+use super::seconds;
+
+#[derive(Debug, Clone, Serialize, Deserialize, ToSchema)]
+pub struct Bids {
+    /// How many nodes were asked, this one included.
+    pub asked: usize,
+    /// Best first.
+    pub bids: Vec<Bid>,
+    pub declined: Vec<Declined>,
+    /// The nearest deadline that a node which declined could promise.
+    pub earliest_finish: Option<f64>,
+}
+
+/// An offer. It reserves nothing: to take it, submit the job with `node` set to its `node_id`.
+#[derive(Debug, Clone, Serialize, Deserialize, ToSchema)]
+pub struct Bid {
+    pub node: String,
+    pub node_id: String,
+    pub marks: u32,
+    /// Reference core-seconds free before the deadline, or in the next hour if there is none.
+    pub unsubscribed: f64,
+    pub finish_p50: Option<f64>,
+    pub finish_p90: Option<f64>,
+    /// The chance of ending by the deadline. Null with no deadline or no run time.
+    pub confidence: Option<f64>,
+    /// The chance that the node's existing promises would all still hold.
+    pub promises_confidence: f64,
+    /// Where the run time comes from: `declared` or `none`.
+    pub basis: String,
+    /// How many earlier runs the estimate rests on.
+    pub runs: u32,
+}
+
+#[derive(Debug, Clone, Serialize, Deserialize, ToSchema)]
+pub struct Declined {
+    pub node: String,
+    pub node_id: String,
+    /// `requirement`, `deadline`, `promises`, `busy`, `draining`, `battery`, `disk`, `unconfined`,
+    /// `absent` or `other`.
+    pub reason: String,
+    pub detail: String,
+    pub earliest_finish: Option<f64>,
+}
+
+impl From<Tally> for Bids {
+    fn from(tally: Tally) -> Self {
+        let earliest_finish = tally.earliest().map(seconds);
+        let mut all = Self { asked: tally.asked, bids: Vec::new(), declined: Vec::new(), earliest_finish };
+        for Answer { contact, name, verdict } in tally.answers {
+            let (node, node_id) = (name.to_string(), contact.id.to_string());
+            match verdict {
+                Ok(bid) => all.bids.push(Bid {
+                    node,
+                    node_id,
+                    marks: bid.marks.0,
+                    unsubscribed: bid.unsubscribed.0,
+                    finish_p50: bid.finish.map(|finish| seconds(finish.p50)),
+                    finish_p90: bid.finish.map(|finish| seconds(finish.p90)),
+                    confidence: bid.confidence.map(Into::into),
+                    promises_confidence: bid.promises_confidence.get(),
+                    basis: bid.basis.map_or("none", |Basis::Declared| "declared").into(),
+                    runs: 0,
+                }),
+                Err(decline) => all.declined.push(Declined {
+                    node,
+                    node_id,
+                    reason: decline.reason.to_string(),
+                    detail: decline.detail,
+                    earliest_finish: decline.earliest.map(seconds),
+                }),
+            }
+        }
+        all
+    }
+}

@@ -1,0 +1,141 @@
+use std::collections::BTreeMap;
+
+use serde::{Deserialize, Serialize};
+use sord_profiles::{Bytes, Confidence, Cores, Requirement, Text};
+use sord_runner::Manifest;
+use utoipa::ToSchema;
+
+use super::{EntrySchema, TextSchema, seconds};
+use crate::clock::Clock;
+
+/// A job to submit, or to ask for bids on. Only a submission needs a command.
+#[derive(Debug, Clone, Default, Serialize, Deserialize, ToSchema)]
+#[serde(default, deny_unknown_fields)]
+pub struct JobRequest {
+    /// The program and its arguments. No shell reads them.
+    #[schema(value_type = Vec<TextSchema>)]
+    pub command: Vec<Text>,
+    pub name: Option<String>,
+    /// Seconds from now.
+    pub deadline: Option<f64>,
+    /// The least chance of meeting the deadline that will do. The default is 0.9; 0 takes any.
+    #[schema(value_type = Option<f64>, minimum = 0, maximum = 1)]
+    pub confidence: Option<Confidence>,
+    /// The expected wall time on idle reference cores.
+    pub runtime: Option<f64>,
+    /// A guaranteed share, not a cap. The default is 1.
+    #[schema(value_type = Option<f64>)]
+    pub cores: Option<Cores>,
+    /// A reservation, and a limit.
+    #[schema(value_type = Option<u64>)]
+    pub memory: Option<Bytes>,
+    pub gpus: u32,
+    pub time_limit: Option<f64>,
+    /// How often it may be run again if its node fails.
+    pub retries: u32,
+    /// How long its node may be silent. The default is an hour.
+    pub lost_after: Option<f64>,
+    /// Such as `memory>=16GiB` or `site=paris`.
+    #[schema(value_type = Vec<String>)]
+    pub require: Vec<Requirement>,
+    /// Takes one node's bid, by its id or name.
+    pub node: Option<String>,
+    #[schema(value_type = BTreeMap<String, TextSchema>)]
+    pub env: BTreeMap<String, Text>,
+    /// A shared folder to run in.
+    pub chdir: Option<String>,
+    /// The files to send along. For a submission, their content must have been uploaded.
+    #[schema(value_type = Vec<EntrySchema>)]
+    pub inputs: Manifest,
+    /// The files and folders to bring back. If empty, all that is new or changed.
+    #[schema(value_type = Vec<TextSchema>)]
+    pub outputs: Vec<Text>,
+    /// Whether standard input will be fed. Otherwise it is empty.
+    pub stdin: bool,
+}
+
+#[derive(Debug, Clone, Serialize, Deserialize, ToSchema)]
+pub struct Job {
+    pub id: String,
+    pub name: Option<String>,
+    pub user: String,
+    #[schema(value_type = Vec<TextSchema>)]
+    pub command: Vec<Text>,
+    /// `queued`, `running`, `paused` or `unreachable`; in the end `succeeded`, `failed`,
+    /// `cancelled` or `lost`.
+    pub state: String,
+    /// Why it waits or failed, for people.
+    pub detail: Option<String>,
+    pub node: Option<String>,
+    pub node_id: Option<String>,
+    /// Its own code, or 128 plus the signal that killed it.
+    pub exit_code: Option<u8>,
+    pub attempts: u32,
+    pub submitted_at: f64,
+    pub started_at: Option<f64>,
+    pub ended_at: Option<f64>,
+    pub deadline_at: Option<f64>,
+    pub deadline_met: Option<bool>,
+    /// Null if nothing was promised.
+    pub promise: Option<Promise>,
+    pub cpu_seconds: Option<f64>,
+    /// Wall time, less time paused.
+    pub active_seconds: Option<f64>,
+    pub peak_memory: Option<u64>,
+    /// The lengths of standard output and standard error, once it has a result.
+    pub log_sizes: Option<[u64; 2]>,
+    /// Whether it left files to fetch.
+    pub has_files: bool,
+}
+
+/// What the node stated when it took the job.
+#[derive(Debug, Clone, Serialize, Deserialize, ToSchema)]
+pub struct Promise {
+    pub confidence: f64,
+    pub finish_p50: Option<f64>,
+    pub finish_p90: Option<f64>,
+}
+
+#[derive(Debug, Clone, Serialize, Deserialize, ToSchema)]
+pub struct Fed {
+    /// Whether the attempt still reads its input.
+    pub open: bool,
+}
+
+impl Job {
+    pub(crate) fn new(job: &sord_protocol::Job, holdup: Option<&str>, clock: Clock) -> Self {
+        let (placement, outcome) = (job.placement(), job.outcome());
+        let bid = placement.map(|placed| placed.agreement.acceptance.bid).filter(|bid| bid.promised);
+        let details: Vec<String> = job.detail(clock.now()).into_iter().chain(holdup.map(str::to_owned)).collect();
+        Self {
+            id: job.id.to_string(),
+            name: job.spec.name.clone(),
+            user: job.spec.user.0.clone(),
+            command: job.spec.task.command.clone(),
+            state: job.state().to_string(),
+            detail: (!details.is_empty()).then(|| details.join("; ")),
+            node: placement.map(|placed| placed.name.to_string()),
+            node_id: placement.map(|placed| placed.contact.id.to_string()),
+            exit_code: job.exit_code(),
+            attempts: job.attempts(),
+            submitted_at: clock.to_unix(job.submitted),
+            started_at: placement.and_then(|placed| placed.started).map(|at| clock.to_unix(at)),
+            ended_at: job.conclusion().map(|conclusion| clock.to_unix(conclusion.at)),
+            deadline_at: job.due.map(|due| clock.to_unix(due)),
+            deadline_met: job.deadline_met(),
+            promise: bid.and_then(|bid| {
+                let finish = |pick: fn(sord_protocol::Finish) -> _| bid.finish.map(pick).map(seconds);
+                Some(Promise { confidence: bid.confidence?.get(), finish_p50: finish(|f| f.p50), finish_p90: finish(|f| f.p90) })
+            }),
+            cpu_seconds: outcome.map(|outcome| seconds(outcome.usage.cpu)),
+            active_seconds: outcome.map(|outcome| seconds(outcome.usage.active)),
+            peak_memory: outcome.map(|outcome| outcome.usage.peak_memory.0).filter(|peak| *peak > 0),
+            log_sizes: outcome.map(|outcome| outcome.logs),
+            has_files: outcome.is_some_and(|outcome| outcome.outputs.is_some()),
+        }
+    }
+
+    pub fn has_ended(&self) -> bool {
+        self.ended_at.is_some()
+    }
+}

@@ -1,0 +1,63 @@
+//! The API's documents. Times are seconds, moments are seconds since 1970, and sizes are bytes.
+
+mod bids;
+mod jobs;
+mod pool;
+
+use serde::{Deserialize, Serialize};
+use utoipa::ToSchema;
+
+pub use self::{
+    bids::{Bid, Bids, Declined},
+    jobs::{Fed, Job, JobRequest, Promise},
+    pool::{
+        ApiToken, Drain, InvitationRequest, Invited, Neighbour, NodeSummary, Profile, RevocationRequest, Revoked,
+        Status, TokenRequest,
+    },
+};
+
+/// The body of every response that is not a success.
+#[derive(Debug, Clone, Serialize, Deserialize, ToSchema)]
+pub struct Problem {
+    pub error: String,
+    /// Each node's reason, when a job is refused.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub answers: Option<Bids>,
+}
+
+/// Bytes that are usually UTF-8: a string where that is exact, and otherwise an array of bytes.
+#[derive(ToSchema, Serialize)]
+#[serde(untagged)]
+#[schema(as = Text)]
+pub enum TextSchema {
+    Utf8(String),
+    Bytes(Vec<u16>),
+}
+
+/// A file, folder or symbolic link, at a relative path.
+#[derive(ToSchema, Serialize)]
+#[serde(tag = "type", rename_all = "lowercase")]
+#[schema(as = Entry)]
+pub enum EntrySchema {
+    File {
+        path: TextSchema,
+        /// The BLAKE3 hash of its content, in hexadecimal.
+        digest: String,
+        size: u64,
+        /// Its permission bits. The default is 420, which is 0644.
+        mode: Option<u32>,
+        /// Seconds and nanoseconds since 1970.
+        modified: Option<Vec<i64>>,
+    },
+    Folder {
+        path: TextSchema,
+    },
+    Link {
+        path: TextSchema,
+        target: TextSchema,
+    },
+}
+
+fn seconds(duration: std::time::Duration) -> f64 {
+    duration.as_millis() as f64 / 1000.0
+}

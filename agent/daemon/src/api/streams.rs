@@ -1,0 +1,105 @@
+//! A job's standard streams.
+
+use std::io;
+
+use axum::{
+    Json,
+    body::{Body, Bytes},
+    http::{StatusCode, header},
+    response::{IntoResponse, Response},
+};
+use futures::{StreamExt, stream};
+use serde::Deserialize;
+use sord_protocol::{AttemptId, JobState};
+use sord_runner::{Stream, bundle};
+use tokio::io::DuplexStream;
+use tokio_util::io::ReaderStream;
+use utoipa::IntoParams;
+
+use super::{
+    caller::Caller,
+    failure::{Failure, InPath, InQuery, Result},
+    schema::Fed,
+};
+use crate::transfer;
+
+#[derive(Deserialize, IntoParams)]
+#[into_params(parameter_in = Query)]
+pub(super) struct Reading {
+    /// Go on until the attempt ends.
+    #[serde(default)]
+    follow: bool,
+    /// The first byte to give.
+    #[serde(default)]
+    offset: u64,
+    /// The default is the latest. Only that one's output is kept.
+    attempt: Option<u32>,
+}
+
+/// Read a job's output, byte for byte
+#[utoipa::path(get, path = "/v1/jobs/{id}/logs/{stream}",
+    params(("id" = String, Path), ("stream" = String, Path, description = "`stdout` or `stderr`"), Reading),
+    responses((status = 200, content_type = "application/octet-stream")))]
+pub(super) async fn logs(
+    caller: Caller,
+    InPath((id, stream)): InPath<(String, Stream)>,
+    InQuery(reading): InQuery<Reading>,
+) -> Result<Response> {
+    let job = caller.job(&id).await?;
+    if job.state() == JobState::Unreachable && !reading.follow {
+        return Err(Failure::new(StatusCode::SERVICE_UNAVAILABLE, "the job's output is on its node, which is not answering"));
+    }
+    if job.outcome().is_some_and(|outcome| outcome.logs != [0, 0]) && !caller.agent.results.is_kept(job.id) {
+        return Err(cleared());
+    }
+    let attempt = AttemptId { job: job.id, number: reading.attempt.unwrap_or(job.attempts().max(1)) };
+    let from = (reading.offset, reading.follow);
+    Ok(bytes_from(|sink| async move { transfer::relay_log(&caller.agent, attempt, stream, from, sink).await }))
+}
+
+#[derive(Deserialize, IntoParams)]
+#[into_params(parameter_in = Query)]
+pub(super) struct Feeding {
+    /// Where in the input this body starts. Bytes that were fed already are skipped.
+    offset: u64,
+    /// Close the input after this body.
+    #[serde(default)]
+    last: bool,
+    /// The default is 1. A new attempt has to be fed from the start.
+    attempt: Option<u32>,
+}
+
+/// Feed a job's standard input
+///
+/// It answers when the job has taken the bytes. A body may be up to 1 MiB.
+#[utoipa::path(post, path = "/v1/jobs/{id}/stdin", params(("id" = String, Path), Feeding),
+    request_body(content_type = "application/octet-stream"), responses((status = 200, body = Fed)))]
+pub(super) async fn feed(
+    caller: Caller,
+    InPath(id): InPath<String>,
+    InQuery(feeding): InQuery<Feeding>,
+    body: Body,
+) -> Result<Json<Fed>> {
+    let job = caller.job(&id).await?;
+    let too_large = |_| Failure::new(StatusCode::PAYLOAD_TOO_LARGE, "feed at most 1 MiB at a time");
+    let bytes = axum::body::to_bytes(body, 1 << 20).await.map_err(too_large)?;
+    let attempt = AttemptId { job: job.id, number: feeding.attempt.unwrap_or(1) };
+    let open = transfer::feed(&caller.agent, attempt, feeding.offset, bytes.into(), feeding.last).await?;
+    Ok(Json(Fed { open }))
+}
+
+/// A response of whatever `write` writes. It stops when the caller hangs up, and if `write` fails
+/// the response is broken off, so that it cannot pass for whole.
+pub(super) fn bytes_from<F>(write: impl FnOnce(DuplexStream) -> F) -> Response
+where
+    F: Future<Output = io::Result<()>> + Send + 'static,
+{
+    let (sink, source) = tokio::io::duplex(bundle::BUFFER);
+    let failure = stream::once(write(sink)).filter_map(|result| async { result.err().map(Err::<Bytes, _>) });
+    let body = Body::from_stream(stream::select(failure, ReaderStream::with_capacity(source, 64 << 10)));
+    ([(header::CONTENT_TYPE, "application/octet-stream"), (header::X_CONTENT_TYPE_OPTIONS, "nosniff")], body).into_response()
+}
+
+pub(super) fn cleared() -> Failure {
+    Failure::new(StatusCode::GONE, "the job's result was collected, and has since been cleared")
+}

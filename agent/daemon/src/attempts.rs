@@ -1,0 +1,188 @@
+//! A task for each attempt on this node, which carries out the protocol's orders in turn.
+
+use std::{
+    collections::HashMap,
+    io,
+    os::unix::net::UnixStream,
+    process::Child,
+    sync::{Arc, MutexGuard, PoisonError},
+    time::Duration,
+};
+
+use sord_protocol::{AttemptId, Ending, Input, JobSpec, Pace, Process, Report};
+use sord_runner::{Event, FileError, Instruction};
+use sord_trust::NodeId;
+use tokio::{
+    sync::mpsc::{self, error::TrySendError},
+    task::JoinHandle,
+};
+
+use crate::{agent::Agent, handle::blocking, net::framing, sensing::JobMeter, transfer};
+
+#[derive(Default)]
+pub(crate) struct Attempts {
+    tasks: HashMap<AttemptId, (mpsc::Sender<Process>, JoinHandle<()>)>,
+    /// Tasks that are deleting a folder, which a later booking of the same attempt must wait for.
+    discarding: HashMap<AttemptId, JoinHandle<()>>,
+}
+
+struct Attempt {
+    agent: Arc<Agent>,
+    id: AttemptId,
+    orders: mpsc::Receiver<Process>,
+}
+
+impl Attempts {
+    pub(crate) fn order(&mut self, agent: &Arc<Agent>, id: AttemptId, order: Process) {
+        self.discarding.retain(|_, task| !task.is_finished());
+        let (orders, _) = self.tasks.entry(id).or_insert_with(|| {
+            let (sender, orders) = mpsc::channel(16);
+            let attempt = Attempt { agent: agent.clone(), id, orders };
+            (sender, tokio::spawn(attempt.run(self.discarding.remove(&id))))
+        });
+        let last = order == Process::Discard;
+        if let Err(TrySendError::Full(order)) = orders.try_send(order) {
+            let orders = orders.clone();
+            tokio::spawn(async move { orders.send(order).await.is_ok() });
+        }
+        if let Some((_, task)) = last.then(|| self.tasks.remove(&id)).flatten() {
+            self.discarding.insert(id, task);
+        }
+    }
+}
+
+impl Attempt {
+    async fn run(mut self, predecessor: Option<JoinHandle<()>>) {
+        if let Some(predecessor) = predecessor {
+            let _ = predecessor.await;
+        }
+        while let Some(order) = self.orders.recv().await {
+            let report = match order {
+                Process::Stage { keeper, spec } => match self.stage(keeper, spec).await {
+                    Some(report) => report,
+                    None => break,
+                },
+                Process::Start { spec, gpus, pace } => self.start(spec, gpus, pace).await,
+                Process::Adopt { spec } => {
+                    let supervisor = self.agent.runner.folder(self.id).connect().ok();
+                    self.follow(spec, supervisor, None).await
+                }
+                Process::Pace(_) | Process::Stop(_) => continue,
+                Process::Discard => break,
+            };
+            if let Report::Ended { outcome, .. } = &report {
+                tracing::info!(attempt = %self.id, "a job {}", outcome.ending);
+            }
+            self.agent.node.input(Input::Report(self.id, report)).await;
+        }
+        // The orders also end when the agent does, and then the attempt must be left as it is.
+        let id = self.id;
+        self.agent.node.inspect(|_| ()).await;
+        let folder = self.agent.runner.folder(id);
+        if let Err(error) = blocking(move || folder.discard()).await {
+            tracing::warn!(attempt = %id, %error, "cannot delete a job's folder");
+        }
+    }
+
+    /// Gives `None` if the attempt is discarded meanwhile.
+    async fn stage(&mut self, keeper: NodeId, spec: Arc<JobSpec>) -> Option<Report> {
+        let (agent, id) = (self.agent.clone(), self.id);
+        let discarded = async { while self.orders.recv().await.is_some_and(|order| order != Process::Discard) {} };
+        let fetched = tokio::select! {
+            fetched = transfer::fetch_inputs(&agent, keeper, id, &spec) => fetched,
+            () = discarded => return None,
+        };
+        let staged = match fetched {
+            Ok(()) => blocking(move || agent.runner.stage(id, &spec, &agent.pool.cache(&spec.user))).await,
+            failed => failed,
+        };
+        Some(match staged {
+            Ok(()) => Report::Staged,
+            Err(FileError::Transfer(error)) => {
+                tracing::debug!(attempt = %id, %error, "staging broke off");
+                Report::StagingInterrupted
+            }
+            Err(error) => ended(Ending::CannotStart(format!("its inputs could not be staged: {error}"))),
+        })
+    }
+
+    async fn start(&mut self, spec: Arc<JobSpec>, gpus: Vec<String>, pace: Pace) -> Report {
+        let (agent, id, launched) = (self.agent.clone(), self.id, spec.clone());
+        let spawned = blocking(move || {
+            let (mut command, supervisor) = agent.runner.launch(id, &launched, &gpus, pace)?;
+            io::Result::Ok((command.spawn()?, supervisor))
+        });
+        let failure = match spawned.await {
+            Ok((child, supervisor)) => {
+                tracing::info!(attempt = %id, user = %spec.user, "started a job");
+                match self.follow(spec, Some(supervisor), Some(child)).await {
+                    Report::NeverStarted => "it ended at once".into(),
+                    report => return report,
+                }
+            }
+            Err(error) => error.to_string(),
+        };
+        ended(Ending::Vanished(format!("its supervisor could not start: {failure}")))
+    }
+
+    /// Waits for the supervisor to end, if there is one, and reports what it left.
+    async fn follow(&mut self, spec: Arc<JobSpec>, supervisor: Option<UnixStream>, child: Option<Child>) -> Report {
+        self.meter().started(self.id, spec.needs.cores);
+        if let Some(supervisor) = supervisor {
+            let end = self.converse(supervisor).await;
+            tracing::trace!(attempt = %self.id, ?end, "a supervisor hung up");
+        }
+        let (agent, id) = (self.agent.clone(), self.id);
+        let report = blocking(move || {
+            child.map(|mut child| child.wait());
+            agent.runner.conclude(id, &spec, &agent.pool.cache(&spec.user))
+        });
+        let report = report.await;
+        let cpu = if let Report::Ended { outcome, .. } = &report { outcome.usage.cpu } else { Duration::ZERO };
+        self.meter().ended(id, cpu);
+        report
+    }
+
+    /// Passes orders one way and samples the other, until the supervisor's process ends.
+    async fn converse(&mut self, supervisor: UnixStream) -> io::Result<()> {
+        supervisor.set_nonblocking(true)?;
+        let (mut reader, mut writer) = tokio::net::UnixStream::from_std(supervisor)?.into_split();
+        let (agent, id) = (&self.agent, self.id);
+        let instruct = async {
+            let mut instruction = Instruction::Watch;
+            while framing::send(&mut writer, &instruction).await.is_ok() {
+                instruction = match self.orders.recv().await {
+                    Some(Process::Pace(pace)) => Instruction::Pace(pace),
+                    Some(Process::Stop(ending)) => Instruction::Stop(ending),
+                    _ => break,
+                };
+            }
+            std::future::pending().await
+        };
+        let listen = async {
+            loop {
+                let frame = framing::receive_bytes(&mut reader, sord_runner::frame::LARGEST).await?;
+                if let Ok(Event::Sample(sample)) = sord_runner::frame::from_cbor(&frame) {
+                    lock(agent).sampled(id, sample.cpu);
+                    agent.node.input(Input::Report(id, Report::Sample(sample))).await;
+                }
+            }
+        };
+        tokio::select! {
+            end = instruct => end,
+            end = listen => end,
+        }
+    }
+
+    fn meter(&self) -> MutexGuard<'_, JobMeter> {
+        lock(&self.agent)
+    }
+}
+
+fn lock(agent: &Agent) -> MutexGuard<'_, JobMeter> {
+    agent.meter.lock().unwrap_or_else(PoisonError::into_inner)
+}
+
+fn ended(ending: Ending) -> Report {
+    Report::Ended { outcome: Box::new(ending.into()), ago: Duration::ZERO }
+}

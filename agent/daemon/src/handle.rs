@@ -1,0 +1,77 @@
+//! How tasks reach the event loop.
+
+use std::{io, net::SocketAddr};
+
+use sord_protocol::{Input, Node, Reply, Request};
+use sord_trust::NodeId;
+use tokio::sync::{mpsc, oneshot};
+
+use crate::net::{Opener, Opening, framing, framing::Channel};
+
+pub(crate) enum Command {
+    Input(Input),
+    Request(Request, oneshot::Sender<Reply>),
+    Inspect(Box<dyn FnOnce(&Node) + Send>),
+    Open(NodeId, Opener),
+    Knock(SocketAddr),
+}
+
+#[derive(Debug, Clone)]
+pub(crate) struct Handle(mpsc::Sender<Command>);
+
+impl Handle {
+    pub(crate) fn new() -> (Self, mpsc::Receiver<Command>) {
+        let (sender, receiver) = mpsc::channel(256);
+        (Self(sender), receiver)
+    }
+
+    pub(crate) async fn input(&self, input: Input) {
+        self.send(Command::Input(input)).await;
+    }
+
+    pub(crate) async fn knock(&self, address: SocketAddr) {
+        self.send(Command::Knock(address)).await;
+    }
+
+    pub(crate) async fn request(&self, request: Request) -> Reply {
+        self.call(|reply| Command::Request(request, reply)).await
+    }
+
+    pub(crate) async fn inspect<T: Send + 'static>(&self, read: impl FnOnce(&Node) -> T + Send + 'static) -> T {
+        self.call(|reply| Command::Inspect(Box::new(|node| _ = reply.send(read(node))))).await
+    }
+
+    /// A stream to a node, which may be this one.
+    pub(crate) async fn open(&self, node: NodeId, opening: &Opening) -> io::Result<Channel> {
+        let (opener, opened) = oneshot::channel();
+        self.send(Command::Open(node, opener)).await;
+        let mut stream = opened.await.map_err(|_| io::Error::other("the node cannot be reached"))?;
+        framing::send(&mut stream, opening).await?;
+        Ok(stream)
+    }
+
+    /// Once the loop has ended, the process is about to: a task has nothing left to do but wait.
+    async fn call<T>(&self, command: impl FnOnce(oneshot::Sender<T>) -> Command) -> T {
+        let (sender, receiver) = oneshot::channel();
+        self.send(command(sender)).await;
+        match receiver.await {
+            Ok(answer) => answer,
+            Err(_) => std::future::pending().await,
+        }
+    }
+
+    async fn send(&self, command: Command) {
+        if self.0.send(command).await.is_err() {
+            std::future::pending().await
+        }
+    }
+}
+
+/// Runs work that touches the disk away from the event loop.
+pub(crate) async fn blocking<T: Send + 'static>(work: impl FnOnce() -> T + Send + 'static) -> T {
+    match tokio::task::spawn_blocking(work).await.map_err(tokio::task::JoinError::try_into_panic) {
+        Ok(result) => result,
+        Err(Ok(panic)) => std::panic::resume_unwind(panic),
+        Err(Err(_)) => std::future::pending().await,
+    }
+}

@@ -1,0 +1,113 @@
+//! Keeping the node's picture of its machine up to date.
+
+use std::{
+    collections::HashMap,
+    sync::{Arc, Mutex, PoisonError},
+    time::{Duration, Instant},
+};
+
+use sord_host::{MarksCache, Scanner, Sensor};
+use sord_profiles::{ComputerProfile, Cores, Volatile};
+use sord_protocol::{AttemptId, Input};
+
+use crate::{
+    handle::{Handle, blocking},
+    state::random,
+};
+
+const WHILE_BUSY: Duration = Duration::from_secs(1);
+const WHILE_IDLE: Duration = Duration::from_secs(2);
+/// Provisional marks are retaken when it is quiet, first after about this long.
+const FIRST_RETAKE: Duration = Duration::from_secs(30);
+
+/// The processor time that this node's jobs have used, so that it is not taken for outside load.
+#[derive(Debug, Default)]
+pub(crate) struct JobMeter {
+    ended: Duration,
+    running: HashMap<AttemptId, Meter>,
+}
+
+#[derive(Debug)]
+struct Meter {
+    cpu: Duration,
+    at: Instant,
+    cores: f64,
+}
+
+impl JobMeter {
+    pub(crate) fn started(&mut self, attempt: AttemptId, cores: Cores) {
+        self.running.insert(attempt, Meter { cpu: Duration::ZERO, at: Instant::now(), cores: cores.get() });
+    }
+
+    pub(crate) fn sampled(&mut self, attempt: AttemptId, cpu: Duration) {
+        if let Some(meter) = self.running.get_mut(&attempt) {
+            let cores = cpu.saturating_sub(meter.cpu).as_secs_f64() / meter.at.elapsed().as_secs_f64().max(0.1);
+            *meter = Meter { cpu, at: Instant::now(), cores };
+        }
+    }
+
+    pub(crate) fn ended(&mut self, attempt: AttemptId, cpu: Duration) {
+        self.ended += self.running.remove(&attempt).map_or(cpu, |meter| meter.cpu.max(cpu));
+    }
+
+    /// Each job is taken to have kept its pace since its last sample.
+    fn total(&self) -> Duration {
+        let so_far = |meter: &Meter| meter.cpu + meter.at.elapsed().min(WHILE_BUSY).mul_f64(meter.cores);
+        self.ended + self.running.values().map(so_far).sum()
+    }
+}
+
+pub(crate) struct Senses {
+    pub(crate) sensor: Sensor,
+    pub(crate) scanner: Scanner,
+    pub(crate) marks: MarksCache,
+    pub(crate) profile: Arc<ComputerProfile>,
+}
+
+impl Senses {
+    pub(crate) async fn run(mut self, node: Handle, meter: Arc<Mutex<JobMeter>>) {
+        // Agents that share a machine must not all find it quiet at once.
+        let mut backoff = FIRST_RETAKE.mul_f64(1.0 + f64::from(random::<1>()[0]) / 256.0);
+        let mut retake_at = Instant::now() + backoff;
+        let mut idle = true;
+        loop {
+            tokio::time::sleep(if idle { WHILE_IDLE } else { WHILE_BUSY }).await;
+            let jobs;
+            (jobs, idle) = {
+                let meter = meter.lock().unwrap_or_else(PoisonError::into_inner);
+                (meter.total(), meter.running.is_empty())
+            };
+            let (before, may_retake) = (self.profile.clone(), idle && Instant::now() >= retake_at);
+            let (volatile, retaken);
+            (self, (volatile, retaken)) = blocking(move || {
+                let sensed = self.sense(jobs, may_retake);
+                (self, sensed)
+            })
+            .await;
+            if retaken {
+                backoff *= 2;
+                retake_at = Instant::now() + backoff;
+            }
+            node.input(Input::Sensed(volatile)).await;
+            if !Arc::ptr_eq(&before, &self.profile) {
+                node.input(Input::Profile(self.profile.clone())).await;
+            }
+        }
+    }
+
+    /// Also says whether the benchmark was run.
+    fn sense(&mut self, jobs: Duration, may_retake: bool) -> (Volatile, bool) {
+        let volatile = self.sensor.read(jobs);
+        if let Some(inventory) = self.scanner.scan() {
+            Arc::make_mut(&mut self.profile).inventory = inventory;
+        }
+        let quiet = self.marks.is_quiet(volatile.outside_load.get(), volatile.on_battery);
+        let retake = may_retake && quiet && self.profile.facts.benchmark.provisional;
+        if retake {
+            let scores = self.marks.measure();
+            tracing::info!(marks = %scores.one_core, scores.provisional, "took the benchmark again");
+            Arc::make_mut(&mut self.profile).facts.benchmark = scores;
+        }
+        (volatile, retake)
+    }
+}

@@ -1,0 +1,258 @@
+//! Bringing an agent up, part by part.
+
+use std::{
+    fs,
+    net::SocketAddr,
+    path::PathBuf,
+    sync::Arc,
+    time::{Duration, SystemTime},
+};
+
+use sord_host::{Hardware, MarksCache, Offer, Root, Scanner, Sensor, login_name};
+use sord_profiles::{ComputerProfile, Cores, Enforcement, NodeName};
+use sord_protocol::{Config, Digest, Node, Outbox, Policy, User, index_keys};
+use sord_runner::{Runner, Site};
+use sord_trust::{Application, Certificate, NodeId, Notice, Role, Token, Trust};
+use tokio::{
+    signal::unix::{SignalKind, signal},
+    sync::{broadcast, watch},
+    time::{Instant, sleep},
+};
+
+use crate::{
+    AuthorityKey, Error, Retention, StateFolder,
+    agent::Agent,
+    api::{self, Readiness},
+    clock::Clock,
+    driver::Driver,
+    enrol::{Seeds, enrol},
+    error::Context,
+    handle::{Handle, blocking},
+    metrics::Metrics,
+    net::{self, Credentials, Gate, Network},
+    results::Results,
+    sensing::Senses,
+    state::{Identity, Membership, PoolFolder, random},
+    store::{Shelf, Store},
+};
+
+#[derive(Debug, Clone)]
+pub struct Settings {
+    pub state: PathBuf,
+    pub name: NodeName,
+    pub listen: SocketAddr,
+    /// Each as `host:port`.
+    pub peers: Vec<String>,
+    pub http: Option<SocketAddr>,
+    pub offer: Offer,
+    /// Used unless the node is in that pool already.
+    pub invitation: Option<Token>,
+    pub unconfined: bool,
+    pub landlock: bool,
+    pub retention: Retention,
+}
+
+/// Runs an agent until it is told to stop. The calling binary must hand
+/// [`sord_runner::SUBCOMMAND`] to [`sord_runner::supervise`].
+pub fn run(settings: Settings) -> Result<(), Error> {
+    let state = StateFolder::lock(&settings.state)?;
+    raise_file_limit();
+    let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build().to("start the event loop")?;
+    let result = runtime.block_on(serve(settings, &state));
+    // A transfer may be waiting on a peer, and nothing that it holds is worth waiting for.
+    runtime.shutdown_timeout(Duration::from_millis(200));
+    let _ = fs::remove_file(StateFolder::socket(state.path()));
+    result
+}
+
+async fn serve(mut settings: Settings, state: &StateFolder) -> Result<(), Error> {
+    let stop = stop_signal().to("handle signals")?;
+    tokio::pin!(stop);
+    settings.listen = claim_port(state, settings.listen)?;
+    let (readiness, ready) = watch::channel(Readiness::Starting("it is measuring the machine".into()));
+    settings.http = api::listen(state, settings.http, ready).await?;
+    if let Some(token) = &settings.invitation {
+        state.join(token, false)?;
+    }
+    let (pool, mut identity) = state.pool_or_found()?;
+    let (store, stored) = Store::open(&pool.store())?;
+    let gate = Arc::new(gate(&pool, &identity, &store)?);
+    let mut network = Network::listen(&identity.key, gate.clone(), settings.listen)
+        .map_err(|error| Error::Listen { address: settings.listen, flag: "--listen", error })?;
+    let seeds = Seeds { addresses: identity.seeds.clone(), hosts: settings.peers.clone() };
+    let (runner, mut senses) = measure(&settings, state, &pool, &identity).await?;
+
+    let explain = |why| _ = readiness.send_replace(Readiness::Starting(why));
+    let certificate = tokio::select! {
+        certificate = enrol(&mut network, &gate, &seeds, explain) => certificate?,
+        () = &mut stop => return Ok(()),
+    };
+    if let Membership::Invited(_) = identity.membership {
+        identity.membership = Membership::Admitted(certificate.clone());
+        identity.save(&pool.identity())?;
+        tracing::info!(pool = %format_args!("{:.8}", pool.id), role = %certificate.standing().role, "joined");
+    }
+    let attempts: Vec<_> = stored.contracts.iter().map(|contract| contract.agreement.order.attempt).collect();
+    runner.discard_all_but(&attempts).at(&pool.attempts())?;
+    network.serve_index(certificate.standing().role, index_keys(&senses.profile.facts));
+
+    let (clock, mut outbox) = (Clock::open(&state.path().join("clock")), Outbox::default());
+    let node = Node::new(clock.now(), config(&settings, &identity, &certificate, &mut senses), stored, &mut outbox);
+    let (handle, commands) = Handle::new();
+    let agent = Arc::new(Agent {
+        node: handle,
+        certificate,
+        listen: settings.listen,
+        http: settings.http,
+        clock,
+        results: Results(pool.clone()),
+        pool,
+        gate,
+        store: Arc::new(store),
+        runner,
+        metrics: Metrics::new().expect("the metrics' names are valid"),
+        meter: Arc::default(),
+        changes: broadcast::channel(1024).0,
+    });
+    tokio::spawn(announce(agent.clone(), !seeds.is_empty(), readiness));
+    tokio::spawn(senses.run(agent.node.clone(), agent.meter.clone()));
+    tokio::spawn(seeds.keep_knocking(agent.node.clone()));
+    tokio::spawn(keep_clearing(agent.clone(), settings.retention));
+
+    let result = Driver::new(agent.clone(), node, outbox, network).run(commands, stop).await;
+    if let Err(Error::Revoked) = result {
+        Identity { membership: Membership::Revoked, ..identity }.save(&agent.pool.identity())?;
+        agent.runner.discard_all_but(&[]).at(&agent.pool.attempts())?;
+    }
+    result
+}
+
+fn claim_port(state: &StateFolder, wanted: SocketAddr) -> Result<SocketAddr, Error> {
+    let file = state.path().join("port");
+    let last = fs::read_to_string(&file).ok().and_then(|port| port.trim().parse().ok());
+    let claimed = net::claim(wanted, last).map_err(|error| Error::Listen { address: wanted, flag: "--listen", error })?;
+    // It is only a preference for next time.
+    let _ = fs::write(&file, format!("{}\n", claimed.port()));
+    Ok(claimed)
+}
+
+fn gate(pool: &PoolFolder, identity: &Identity, store: &Store) -> Result<Gate, Error> {
+    let credentials = match &identity.membership {
+        Membership::Invited(token) => Credentials::Application(Application::new(token, NodeId::of(&identity.key))),
+        Membership::Admitted(certificate) => Credentials::Certificate(certificate.clone()),
+        Membership::Revoked => return Err(Error::Revoked),
+    };
+    let mut trust = Trust::new(pool.id);
+    let notices = store.all::<Notice>(Shelf::Notices).map_err(|error| Error::Store { path: pool.store(), error })?;
+    notices.iter().for_each(|notice| _ = trust.learn(notice));
+    let authority = AuthorityKey::load(&pool.authority())?.map(|authority| authority.0);
+    Ok(Gate::new(identity.key.clone(), authority, trust, credentials))
+}
+
+/// Takes the computer profile, and tries out the confinement.
+async fn measure(settings: &Settings, state: &StateFolder, pool: &PoolFolder, identity: &Identity) -> Result<(Runner, Senses), Error> {
+    let Settings { name, mut offer, landlock, .. } = settings.clone();
+    if identity.role() == Some(Role::Client) {
+        offer.cores = Some(Cores::ZERO);
+    }
+    let (state, attempts, id) = (state.path().to_owned(), pool.attempts(), NodeId::of(&identity.key));
+    blocking(move || {
+        let root = Root::default();
+        let hardware = Hardware::detect(&root).to("read the machine")?;
+        let marks = MarksCache::new(state.clone(), root.clone(), hardware.clone());
+        let scores = marks.load().unwrap_or_else(|| marks.measure());
+        let mut facts = hardware.facts((name, id.to_string()), &offer, scores, Enforcement::default());
+        let sensor = Sensor::new(root.clone(), &hardware, state.clone());
+
+        let (program, weights) = ("/proc/self/exe".into(), hardware.is_all_offered(&offer));
+        let site = Site { state, attempts, program, facts: facts.clone(), weights, landlock };
+        let runner = Runner::probe(site).to("try out the confinement")?;
+        facts.enforcement = runner.enforcement().clone();
+        let mut scanner = Scanner::new(root);
+        let profile = Arc::new(ComputerProfile { facts, inventory: scanner.scan().unwrap_or_default() });
+        Ok((runner, Senses { sensor, scanner, marks, profile }))
+    })
+    .await
+}
+
+fn config(settings: &Settings, identity: &Identity, certificate: &Certificate, senses: &mut Senses) -> Config {
+    let facts = &senses.profile.facts;
+    if let Some(why) = facts.enforcement.unconfined.as_ref().filter(|_| facts.cores.offered > Cores::ZERO) {
+        match settings.unconfined {
+            true => tracing::warn!("jobs run unconfined here, since {why}"),
+            false => tracing::warn!("this node runs only its owner's jobs, since {why}; --unconfined takes anyone's"),
+        }
+    }
+    let owner = User(login_name(rustix::process::geteuid().as_raw()));
+    Config {
+        key: identity.key.clone(),
+        certificate: certificate.clone(),
+        profile: senses.profile.clone(),
+        volatile: senses.sensor.read(Duration::ZERO),
+        policy: Policy { owner, unconfined: settings.unconfined },
+        seed: random(),
+    }
+}
+
+/// The agent is ready once its first links are made, so that its first answer is not that of a pool
+/// of one. It does not wait long for nodes that are gone.
+async fn announce(agent: Arc<Agent>, has_seeds: bool, readiness: watch::Sender<Readiness>) {
+    let started = Instant::now();
+    loop {
+        sleep(Duration::from_millis(5)).await;
+        let (linked, linking) = agent.node.inspect(|node| (!node.neighbours().is_empty(), node.is_linking())).await;
+        let patience = Duration::from_millis(if linked { 100 } else { 1000 });
+        if (!linking && (linked || !has_seeds)) || started.elapsed() > patience {
+            break;
+        }
+    }
+    let facts = agent.node.inspect(|node| node.profile().facts.clone()).await;
+    tracing::info!(
+        node = %facts.node,
+        listen = %agent.listen,
+        cores = %facts.cores.offered,
+        memory = %facts.memory.offered,
+        marks = %facts.benchmark.one_core,
+        "ready"
+    );
+    readiness.send_replace(Readiness::Ready(agent));
+}
+
+async fn keep_clearing(agent: Arc<Agent>, retention: Retention) {
+    loop {
+        let in_use = agent.node.inspect(manifests_in_use).await;
+        let results = agent.results.clone();
+        if let Err(error) = blocking(move || results.clear(retention, in_use, SystemTime::now())).await {
+            tracing::warn!(%error, "cannot clear old files");
+        }
+        sleep(Duration::from_secs(600)).await;
+    }
+}
+
+fn manifests_in_use(node: &Node) -> Vec<(User, Digest)> {
+    let kept = node.jobs().map(|job| (&job.spec.user, job.spec.task.inputs));
+    let running = node.contracts().flat_map(|contract| {
+        let outputs = contract.outcome().and_then(|outcome| outcome.outputs);
+        [(&contract.user, contract.agreement.order.spec.task.inputs), (&contract.user, outputs)]
+    });
+    kept.chain(running).filter_map(|(user, manifest)| Some((user.clone(), manifest?))).collect()
+}
+
+fn stop_signal() -> std::io::Result<impl Future<Output = ()>> {
+    let (mut terminate, mut interrupt) = (signal(SignalKind::terminate())?, signal(SignalKind::interrupt())?);
+    Ok(async move {
+        tokio::select! {
+            _ = terminate.recv() => {}
+            _ = interrupt.recv() => {}
+        }
+        tracing::info!("stopping; running jobs go on, and the next agent takes them over");
+    })
+}
+
+/// Each job and each follower holds a few descriptors, and the usual soft limit is 1024.
+fn raise_file_limit() {
+    use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
+    let Rlimit { current, maximum } = getrlimit(Resource::Nofile);
+    let wanted = maximum.unwrap_or(u64::MAX).min(65_536);
+    let _ = setrlimit(Resource::Nofile, Rlimit { current: current.map(|now| now.max(wanted)), maximum });
+}

@@ -1,0 +1,10 @@
+//! What goes between an attempt's two nodes outside the protocol: files, logs and standard input.
+//! Each goes on a stream of its own, so none can hold up a heartbeat.
+
+mod fetch;
+mod serve;
+
+pub(crate) use self::{
+    fetch::{collect, feed, fetch_inputs, relay_log},
+    serve::{serve, write_bundle},
+};

@@ -1,0 +1,63 @@
+//! Keeping a job from all that is not its own.
+//!
+//! A job gets mount, PID and IPC namespaces. It sees the system's folders read-only, what the node
+//! shares, and its own folder, home and temporary space. It sees no other process, so it can signal
+//! none, and the agent's socket and keys are not in its file system at all.
+
+mod init;
+mod mounts;
+mod second_layer;
+mod sys;
+
+use std::{fmt, io, path::PathBuf};
+
+use serde::{Deserialize, Serialize};
+use sord_host::Account;
+use sord_profiles::{Bytes, Share};
+
+pub(crate) use self::{
+    init::{Pipes, spawn},
+    second_layer::is_available as landlock_is_available,
+    sys::reap,
+};
+
+/// Where a job finds its folder, on every node.
+pub(crate) const WORK: &str = "/job";
+pub(crate) const HOME: &str = "/var/home";
+
+#[derive(Debug, Clone, Serialize, Deserialize)]
+pub(crate) struct Confinement {
+    pub(crate) identity: Identity,
+    /// Absent on a node that cannot make them.
+    pub(crate) namespaces: Option<Namespaces>,
+}
+
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub(crate) enum Identity {
+    /// The agent is an ordinary user, and a user namespace lets it make the others.
+    Keep,
+    /// The agent is root.
+    Switch(Account),
+}
+
+#[derive(Debug, Clone, Serialize, Deserialize)]
+pub(crate) struct Namespaces {
+    pub(crate) shares: Vec<Share>,
+    /// The state folder.
+    pub(crate) hidden: PathBuf,
+    /// By minor number.
+    pub(crate) gpus: Vec<u32>,
+    pub(crate) shared_memory: Bytes,
+    pub(crate) landlock: bool,
+}
+
+/// Says in an error which step of the confinement failed.
+trait Step<T> {
+    fn step(self, step: impl fmt::Display) -> io::Result<T>;
+}
+
+impl<T, E: Into<io::Error>> Step<T> for Result<T, E> {
+    fn step(self, step: impl fmt::Display) -> io::Result<T> {
+        self.map_err(|error| io::Error::other(format!("cannot {step}: {}", error.into())))
+    }
+}

@@ -1,0 +1,110 @@
+//! The system calls that have no safe wrapper.
+#![allow(unsafe_code)]
+
+use std::{
+    ffi::CString,
+    io, mem,
+    os::{fd::RawFd, unix::ffi::OsStrExt},
+    path::Path,
+    ptr,
+    time::Duration,
+};
+
+use rustix::process::Pid;
+
+/// Forks, into new namespaces if `flags` names any. The child gets `None`.
+///
+/// Refuses unless the process has a single thread.
+pub(crate) fn fork_into(flags: libc::c_int) -> io::Result<Option<Pid>> {
+    if std::fs::read_dir("/proc/self/task")?.count() != 1 {
+        return Err(io::Error::other("cannot fork a process that has threads"));
+    }
+    // SAFETY: With no new stack and no sharing flags, `clone` is `fork`. No other thread exists, so
+    // the child inherits no lock that is held and no half-changed memory.
+    let pid = check(unsafe { libc::syscall(libc::SYS_clone, flags | libc::SIGCHLD, 0, 0, 0, 0) })?;
+    Ok(Pid::from_raw(pid as i32))
+}
+
+/// Ends a forked child without running the destructors of what it shares with its parent.
+pub(crate) fn exit_now() -> ! {
+    // SAFETY: `_exit` has no preconditions.
+    unsafe { libc::_exit(0) }
+}
+
+/// Closes every descriptor but those in `kept`. The caller must never return to their owners.
+pub(crate) fn close_all_but(mut kept: Vec<RawFd>) -> io::Result<()> {
+    kept.sort_unstable();
+    let open = std::fs::read_dir("/proc/self/fd")?.flatten();
+    let open: Vec<RawFd> =
+        open.filter_map(|entry| entry.file_name().to_str()?.parse().ok()).collect();
+    for fd in open.into_iter().filter(|fd| *fd > 2 && kept.binary_search(fd).is_err()) {
+        // SAFETY: Only a forked child calls this, and it ends by `exit_now`, so the objects that own
+        // these descriptors are never used or dropped.
+        unsafe { libc::close(fd) };
+    }
+    Ok(())
+}
+
+/// Makes a mount and all beneath it ignore set-id bits and devices, and perhaps read-only.
+pub(crate) fn restrict_mount(path: &Path, read_only: bool) -> io::Result<()> {
+    let path = CString::new(path.as_os_str().as_bytes())?;
+    let access = if read_only { libc::MOUNT_ATTR_RDONLY } else { 0 };
+    let attr_set = libc::MOUNT_ATTR_NOSUID | libc::MOUNT_ATTR_NODEV | access;
+    let attributes = libc::mount_attr { attr_set, attr_clr: 0, propagation: 0, userns_fd: 0 };
+    let (attributes, size) = (&raw const attributes, size_of_val(&attributes));
+    // SAFETY: Both pointers are valid for the call, and the size is the structure's own.
+    let result = unsafe {
+        libc::syscall(
+            libc::SYS_mount_setattr,
+            libc::AT_FDCWD,
+            path.as_ptr(),
+            libc::AT_RECURSIVE,
+            attributes,
+            size,
+        )
+    };
+    check(result).map(drop)
+}
+
+/// Leaves the agent's session keyring, which may hold its owner's tickets, for an empty one.
+pub(crate) fn leave_keyring() {
+    // SAFETY: A null name is allowed, and asks for an anonymous keyring. Failure means that there
+    // are no keyrings here.
+    unsafe {
+        libc::syscall(
+            libc::SYS_keyctl,
+            libc::KEYCTL_JOIN_SESSION_KEYRING,
+            ptr::null::<libc::c_char>(),
+        )
+    };
+}
+
+/// Undoes what `nohup` or a shell's `&` did to the agent, which a job would inherit.
+pub(crate) fn reset_signals() {
+    for signal in (1..32).filter(|signal| *signal != libc::SIGPIPE) {
+        // SAFETY: The default disposition runs no code of ours.
+        unsafe { libc::signal(signal, libc::SIG_DFL) };
+    }
+}
+
+/// Kills every other process in the caller's PID namespace, if the caller is its first process.
+pub(crate) fn kill_namespace() {
+    if std::process::id() == 1 {
+        // SAFETY: `kill` touches no memory.
+        unsafe { libc::kill(-1, libc::SIGKILL) };
+    }
+}
+
+/// Waits for a child, and gives the processor time of it and all that it waited for.
+pub(crate) fn reap(child: Pid) -> io::Result<Duration> {
+    // SAFETY: `rusage` is plain integers, for which zero is valid.
+    let mut usage: libc::rusage = unsafe { mem::zeroed() };
+    // SAFETY: The pointer is valid for the call, and the status may be null.
+    check(unsafe { libc::wait4(child.as_raw_pid(), ptr::null_mut(), 0, &raw mut usage) }.into())?;
+    let time = |time: libc::timeval| Duration::new(time.tv_sec as u64, time.tv_usec as u32 * 1000);
+    Ok(time(usage.ru_utime) + time(usage.ru_stime))
+}
+
+fn check(result: libc::c_long) -> io::Result<libc::c_long> {
+    if result < 0 { Err(io::Error::last_os_error()) } else { Ok(result) }
+}

@@ -1,0 +1,189 @@
+use std::{
+    fs::{self, File},
+    io::{self, BufRead, Read},
+    os::unix::fs::{DirBuilderExt, PermissionsExt},
+    path::{Path, PathBuf},
+};
+
+use rustix::fs::{AtFlags, CWD, Timespec, Timestamps, UTIME_NOW};
+use sord_protocol::{Digest, User};
+use tempfile::{NamedTempFile, TempPath};
+
+use super::{At, FileError, Manifest, bundle};
+use crate::frame;
+
+/// One user's files, each named by its hash. No user can learn what another has sent.
+///
+/// A file has its name only once all of it is on disk, and its time is when it was last wanted.
+#[derive(Debug, Clone)]
+pub struct Cache(PathBuf);
+
+impl Cache {
+    pub fn of(caches: &Path, user: &User) -> Self {
+        Self(caches.join(&blake3::hash(user.0.as_bytes()).to_hex()[..32]))
+    }
+
+    pub fn path(&self, digest: Digest) -> PathBuf {
+        self.0.join(digest.to_string())
+    }
+
+    /// Those that it lacks. The others are marked as wanted, so that they are not cleared meanwhile.
+    pub fn missing(&self, digests: impl IntoIterator<Item = Digest>) -> Vec<Digest> {
+        digests.into_iter().filter(|digest| touch(&self.path(*digest)).is_err()).collect()
+    }
+
+    /// The files as a [`bundle`], each opened only when its turn comes.
+    pub fn parts(
+        &self,
+        digests: Vec<Digest>,
+    ) -> impl Iterator<Item = Result<impl Read + use<>, FileError>> {
+        let part = |digest| {
+            bundle::part(digest, &self.path(digest)).map_err(|_| FileError::Missing(digest))
+        };
+        digests.into_iter().map(part)
+    }
+
+    /// Takes in a [`bundle`].
+    pub fn receive(&self, reader: &mut impl BufRead) -> Result<(), FileError> {
+        let mut received = Vec::new();
+        while let Some(header) = bundle::next(reader)? {
+            received.push((header.0, self.spool(reader, header)?));
+        }
+        self.commit(received)
+    }
+
+    /// Takes in one file.
+    pub fn receive_one(
+        &self,
+        reader: &mut impl BufRead,
+        digest: Digest,
+        size: u64,
+    ) -> Result<(), FileError> {
+        self.commit(vec![(digest, self.spool(reader, (digest, size))?)])
+    }
+
+    pub fn save(&self, manifest: &Manifest) -> Result<Digest, FileError> {
+        let bytes = frame::to_cbor(manifest);
+        let digest = blake3::hash(&bytes).into();
+        if !self.missing([digest]).is_empty() {
+            self.receive_one(&mut bytes.as_slice(), digest, bytes.len() as u64)?;
+        }
+        Ok(digest)
+    }
+
+    pub fn manifest(&self, digest: Digest) -> Result<Manifest, FileError> {
+        const LARGEST: u64 = 256 << 20;
+        let path = self.path(digest);
+        let mut bytes = Vec::new();
+        let file = File::open(&path).map_err(|_| FileError::Missing(digest))?;
+        file.take(LARGEST).read_to_end(&mut bytes).at(&path)?;
+        frame::from_cbor(&bytes).at(&path)
+    }
+
+    /// Takes in files that nothing will change any more, by linking rather than copying them.
+    pub(crate) fn adopt(&self, files: &[(Digest, PathBuf)]) -> Result<(), FileError> {
+        self.create()?;
+        self.sync(files.iter().map(|(_, path)| path.as_path()))?;
+        for (digest, path) in files {
+            match fs::hard_link(path, self.path(*digest)) {
+                Err(error) if error.kind() != io::ErrorKind::AlreadyExists => {
+                    return Err(error).at(path);
+                }
+                _ => {}
+            }
+        }
+        Ok(())
+    }
+
+    fn spool(
+        &self,
+        reader: &mut impl BufRead,
+        header: (Digest, u64),
+    ) -> Result<TempPath, FileError> {
+        self.create()?;
+        let file = NamedTempFile::new_in(&self.0).at(&self.0)?;
+        bundle::copy(reader, header, file.as_file(), &self.0)?;
+        Ok(file.into_temp_path())
+    }
+
+    fn commit(&self, files: Vec<(Digest, TempPath)>) -> Result<(), FileError> {
+        if files.is_empty() {
+            return Ok(());
+        }
+        self.sync(files.iter().map(|(_, path)| &**path))?;
+        for (digest, path) in files {
+            path.persist(self.path(digest)).map_err(|error| error.error).at(&self.0)?;
+        }
+        File::open(&self.0).and_then(|folder| folder.sync_all()).at(&self.0)
+    }
+
+    /// One flush of the file system is quicker than very many of single files.
+    fn sync<'a>(
+        &self,
+        mut files: impl ExactSizeIterator<Item = &'a Path>,
+    ) -> Result<(), FileError> {
+        match files.len() {
+            ..=16 => files
+                .try_for_each(|path| File::open(path).and_then(|file| file.sync_data()).at(path)),
+            _ => rustix::fs::syncfs(File::open(&self.0).at(&self.0)?).at(&self.0),
+        }
+    }
+
+    fn create(&self) -> Result<(), FileError> {
+        fs::DirBuilder::new().recursive(true).mode(0o700).create(&self.0).at(&self.0)
+    }
+}
+
+pub fn hash_file(path: &Path) -> Result<Digest, FileError> {
+    let mut hasher = blake3::Hasher::new();
+    hasher.update_reader(File::open(path).at(path)?).at(path)?;
+    Ok(hasher.finalize().into())
+}
+
+/// Lets the owner read what a job left unreadable.
+pub(crate) fn make_readable(path: &Path, mode: u32, needed: u32) -> io::Result<()> {
+    if mode & needed == needed {
+        return Ok(());
+    }
+    fs::set_permissions(path, fs::Permissions::from_mode(mode | needed))
+}
+
+fn touch(path: &Path) -> rustix::io::Result<()> {
+    let now = Timespec { tv_sec: 0, tv_nsec: UTIME_NOW };
+    rustix::fs::utimensat(
+        CWD,
+        path,
+        &Timestamps { last_access: now, last_modification: now },
+        AtFlags::empty(),
+    )
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn only_whole_and_true_files_get_in_and_only_for_their_user() {
+        let folder = tempfile::tempdir().unwrap();
+        let [alice, bob] =
+            ["alice", "bob"].map(|name| Cache::of(folder.path(), &User(name.into())));
+        let digest = Digest::from(blake3::hash(b"hello"));
+        assert!(matches!(
+            alice.receive_one(&mut &b"jello"[..], digest, 5),
+            Err(FileError::Mismatch(_))
+        ));
+        assert!(matches!(
+            alice.receive_one(&mut &b"hell"[..], digest, 5),
+            Err(FileError::Transfer(_))
+        ));
+        assert_eq!(fs::read_dir(&alice.0).unwrap().count(), 0);
+
+        alice.receive_one(&mut &b"hello"[..], digest, 5).unwrap();
+        assert_eq!((alice.missing([digest]), bob.missing([digest])), (vec![], vec![digest]));
+
+        let mut stream = Vec::new();
+        alice.parts(vec![digest]).next().unwrap().unwrap().read_to_end(&mut stream).unwrap();
+        bob.receive(&mut stream.as_slice()).unwrap();
+        assert_eq!(fs::read(bob.path(digest)).unwrap(), b"hello");
+    }
+}

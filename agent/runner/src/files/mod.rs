@@ -1,0 +1,49 @@
+//! Files by content: lists of them, the cache that holds them, and the streams that move them.
+
+pub mod bundle;
+mod cache;
+mod manifest;
+mod tree;
+
+use std::{io, path::Path};
+
+use sord_profiles::Text;
+use sord_protocol::Digest;
+
+pub(crate) use self::{cache::make_readable, tree::walk};
+pub use self::{
+    cache::{Cache, hash_file},
+    manifest::{Entry, Kind, Manifest},
+    tree::lay_out,
+};
+
+#[derive(Debug, thiserror::Error)]
+pub enum FileError {
+    #[error("`{0}` is not a plain relative path")]
+    Path(Text),
+    #[error("`{0}` is listed twice, or lies beneath a file or a link")]
+    Clash(Text),
+    #[error("there are more than {} files", Manifest::MOST_ENTRIES)]
+    TooMany,
+    #[error(
+        "the content of {0:.12} does not match its hash; was the file changed while it was sent?"
+    )]
+    Mismatch(Digest),
+    #[error("file {0:.12} has not been sent, or has been cleared")]
+    Missing(Digest),
+    #[error("the transfer broke off: {0}")]
+    Transfer(io::Error),
+    #[error("{path}: {error}")]
+    Disk { path: Text, error: io::Error },
+}
+
+/// Names the file in an I/O error.
+pub(crate) trait At<T> {
+    fn at(self, path: &Path) -> Result<T, FileError>;
+}
+
+impl<T, E: Into<io::Error>> At<T> for Result<T, E> {
+    fn at(self, path: &Path) -> Result<T, FileError> {
+        self.map_err(|error| FileError::Disk { path: path.into(), error: error.into() })
+    }
+}

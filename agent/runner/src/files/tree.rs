@@ -1,0 +1,59 @@
+//! Between a manifest and a folder on disk.
+
+use std::{
+    fs::{self, File, Metadata},
+    io,
+    os::unix::fs::{MetadataExt, PermissionsExt, symlink},
+    path::{Path, PathBuf},
+};
+
+use rustix::fs::{Timespec, Timestamps};
+
+use super::{At, FileError, Kind, Manifest, cache::make_readable};
+
+/// Creates one entry at `path`, where nothing may be yet. A file gets the bytes of `content`.
+pub fn lay_out(
+    kind: &Kind,
+    path: &Path,
+    content: impl FnOnce(&File) -> Result<(), FileError>,
+) -> Result<(), FileError> {
+    match kind {
+        Kind::Folder => fs::create_dir_all(path).at(path),
+        Kind::Link { target } => symlink(target.as_path(), path).at(path),
+        Kind::File { mode, modified, .. } => {
+            let file = File::create_new(path).at(path)?;
+            content(&file)?;
+            file.set_permissions(fs::Permissions::from_mode(mode & 0o777)).at(path)?;
+            let Some((seconds, nanoseconds)) = *modified else { return Ok(()) };
+            let time = Timespec { tv_sec: seconds, tv_nsec: (nanoseconds % 1_000_000_000).into() };
+            rustix::fs::futimens(&file, &Timestamps { last_access: time, last_modification: time })
+                .at(path)
+        }
+    }
+}
+
+/// Everything beneath a job's folder, by relative path. No link is followed.
+pub(crate) fn walk(root: &Path) -> Result<Vec<(PathBuf, Metadata)>, FileError> {
+    let mut found = Vec::new();
+    let mut folders = vec![(PathBuf::new(), root.symlink_metadata().at(root)?.mode())];
+    while let Some((folder, mode)) = folders.pop() {
+        let listing = make_readable(&root.join(&folder), mode, 0o500)
+            .and_then(|()| fs::read_dir(root.join(&folder)));
+        for entry in listing.at(&folder)? {
+            let entry = entry.at(&folder)?;
+            let path = folder.join(entry.file_name());
+            let metadata = match entry.metadata() {
+                Err(error) if error.kind() == io::ErrorKind::NotFound => continue,
+                metadata => metadata.at(&path)?,
+            };
+            if metadata.is_dir() {
+                folders.push((path.clone(), metadata.mode()));
+            }
+            found.push((path, metadata));
+        }
+        if found.len() > 10 * Manifest::MOST_ENTRIES {
+            return Err(FileError::TooMany);
+        }
+    }
+    Ok(found)
+}

@@ -1,0 +1,101 @@
+//! The layout of an attempt's folder.
+
+use std::{
+    fs, io,
+    os::unix::{fs::PermissionsExt, net::UnixStream},
+    path::{Path, PathBuf},
+};
+
+use serde::{Deserialize, Serialize};
+use sord_profiles::Bytes;
+
+use crate::control::short_path;
+
+/// The most that is kept of each of a job's two output streams.
+pub const LOG_CAP: Bytes = Bytes::gib(1);
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Stream {
+    Stdout,
+    Stderr,
+}
+
+impl Stream {
+    pub const BOTH: [Self; 2] = [Self::Stdout, Self::Stderr];
+
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::Stdout => "stdout",
+            Self::Stderr => "stderr",
+        }
+    }
+}
+
+#[derive(Debug, Clone)]
+pub struct Folder(pub(crate) PathBuf);
+
+impl Folder {
+    pub fn log(&self, stream: Stream) -> PathBuf {
+        self.0.join(stream.name())
+    }
+
+    /// Fails unless the supervisor is alive. No process id is involved, so none can be mistaken.
+    pub fn connect(&self) -> io::Result<UnixStream> {
+        short_path(&self.socket(), |path| UnixStream::connect(path))
+    }
+
+    /// Deletes it, whatever permissions the job left.
+    pub fn discard(&self) -> io::Result<()> {
+        match fs::remove_dir_all(&self.0) {
+            Err(error) if error.kind() == io::ErrorKind::PermissionDenied => {
+                open_up(&self.0)?;
+                fs::remove_dir_all(&self.0)
+            }
+            Err(error) if error.kind() == io::ErrorKind::NotFound => Ok(()),
+            result => result,
+        }
+    }
+
+    pub(crate) fn work(&self) -> PathBuf {
+        self.0.join("work")
+    }
+
+    pub(crate) fn home(&self) -> PathBuf {
+        self.0.join("home")
+    }
+
+    pub(crate) fn tmp(&self) -> PathBuf {
+        self.0.join("tmp")
+    }
+
+    pub(crate) fn socket(&self) -> PathBuf {
+        self.0.join("control.sock")
+    }
+
+    pub(crate) fn launch(&self) -> PathBuf {
+        self.0.join("launch")
+    }
+
+    /// Written last in staging. It holds the id of the boot.
+    pub(crate) fn staged(&self) -> PathBuf {
+        self.0.join("staged")
+    }
+
+    /// Made by the supervisor before the command starts, and filled in when it has ended.
+    pub(crate) fn record(&self) -> PathBuf {
+        self.0.join("record")
+    }
+}
+
+fn open_up(folder: &Path) -> io::Result<()> {
+    let mut folders = vec![folder.to_owned()];
+    while let Some(folder) = folders.pop() {
+        fs::set_permissions(&folder, fs::Permissions::from_mode(0o700))?;
+        let entries = fs::read_dir(&folder)?.flatten();
+        folders.extend(
+            entries.filter(|e| e.file_type().is_ok_and(|kind| kind.is_dir())).map(|e| e.path()),
+        );
+    }
+    Ok(())
+}

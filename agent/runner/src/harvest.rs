@@ -1,0 +1,96 @@
+//! Gathering the files that an attempt made.
+
+use std::{
+    fs::{self, Metadata},
+    os::unix::fs::MetadataExt,
+    path::{Component, Path, PathBuf},
+};
+
+use sord_profiles::Text;
+use sord_protocol::{Digest, Task};
+
+use crate::{
+    Cache, Entry, FileError, Folder, Kind, Manifest,
+    files::{At, make_readable, walk},
+    hash_file,
+};
+
+pub(crate) struct Harvest {
+    pub(crate) outputs: Option<Digest>,
+    /// The first named output that is not there.
+    pub(crate) missing: Option<Text>,
+}
+
+/// Puts the named outputs in the cache, or else all that is new or changed.
+///
+/// If a named output is missing, everything is kept, since it may only have been misnamed.
+pub(crate) fn harvest(folder: &Folder, task: &Task, cache: &Cache) -> Result<Harvest, FileError> {
+    let work = folder.work();
+    let found = walk(&work)?;
+    let named: Vec<PathBuf> =
+        task.outputs.iter().map(|output| without_dots(output.as_path())).collect();
+    let exists =
+        |name: &Path| name.as_os_str().is_empty() || found.iter().any(|(path, _)| path == name);
+    let missing =
+        named.iter().position(|name| !exists(name)).map(|index| task.outputs[index].clone());
+    let only_named = !named.is_empty() && missing.is_none();
+
+    let inputs = task.inputs.map(|digest| cache.manifest(digest)).transpose()?.unwrap_or_default();
+    let inputs = inputs.by_path();
+    let staged = folder.staged().metadata().at(&folder.staged())?;
+    let (mut entries, mut files) = (Vec::new(), Vec::new());
+    for (path, metadata) in &found {
+        let sent = inputs.get(path.as_path()).copied();
+        let unwanted = match only_named {
+            true => !named.iter().any(|name| path.starts_with(name)),
+            false => sent.is_some_and(|sent| is_untouched(sent, metadata, &staged)),
+        };
+        if unwanted {
+            continue;
+        }
+        let Some(kind) = describe(&work.join(path), metadata)? else { continue };
+        if only_named || sent.is_none_or(|sent| differs(sent, &kind)) {
+            files.extend(kind.digest().map(|digest| (digest, work.join(path))));
+            entries.push(Entry { path: path.as_path().into(), kind });
+        }
+    }
+    if entries.is_empty() {
+        return Ok(Harvest { outputs: None, missing });
+    }
+    let manifest = Manifest::try_from(entries)?;
+    cache.adopt(&files)?;
+    Ok(Harvest { outputs: Some(cache.save(&manifest)?), missing })
+}
+
+/// Sockets, pipes and devices are not results.
+fn describe(path: &Path, metadata: &Metadata) -> Result<Option<Kind>, FileError> {
+    Ok(if metadata.is_file() {
+        make_readable(path, metadata.mode(), 0o400).at(path)?;
+        Some(Kind::file(hash_file(path)?, metadata))
+    } else if metadata.is_symlink() {
+        Some(Kind::Link { target: fs::read_link(path).at(path)?.as_path().into() })
+    } else {
+        metadata.is_dir().then_some(Kind::Folder)
+    })
+}
+
+/// Spares reading a large input again. No job can set a file's change time.
+fn is_untouched(sent: &Kind, now: &Metadata, staged: &Metadata) -> bool {
+    let changed = |metadata: &Metadata| (metadata.ctime(), metadata.ctime_nsec());
+    now.is_file()
+        && changed(now) <= changed(staged)
+        && sent.digest().is_some_and(|d| Kind::file(d, now) == *sent)
+}
+
+fn differs(sent: &Kind, now: &Kind) -> bool {
+    match (sent, now) {
+        (Kind::File { digest: a, mode: m, .. }, Kind::File { digest: b, mode: n, .. }) => {
+            (a, m) != (b, n)
+        }
+        _ => sent != now,
+    }
+}
+
+fn without_dots(path: &Path) -> PathBuf {
+    path.components().filter(|part| *part != Component::CurDir).collect()
+}

@@ -1,0 +1,118 @@
+//! A job's standard streams, and the agent's connections.
+
+use std::{
+    fs::File,
+    io::{self, PipeReader, PipeWriter, Read, Write},
+    os::unix::net::{UnixListener, UnixStream},
+    sync::{Arc, Mutex, PoisonError, mpsc::SyncSender},
+    thread,
+};
+
+use super::Signal;
+use crate::{Event, Instruction, LOG_CAP, frame};
+
+/// Copies a stream to its file. Past the cap it is drained, so that the job never blocks on it.
+pub(super) fn keep(mut pipe: PipeReader, mut file: File, cap: u64) -> io::Result<()> {
+    let kept = copy(&mut (&mut pipe).take(cap), &mut file);
+    let dropped = io::copy(&mut pipe, &mut io::sink())?;
+    if kept? == cap && dropped > 0 {
+        writeln!(file, "\n[sord: cut at {LOG_CAP}; {dropped} more bytes were dropped]")?;
+    }
+    file.sync_data()
+}
+
+/// `io::copy` would splice, which holds the pipe's lock while it waits for the disk.
+fn copy(from: &mut impl Read, to: &mut File) -> io::Result<u64> {
+    let mut buffer = vec![0; 64 << 10];
+    let mut total = 0;
+    loop {
+        match from.read(&mut buffer)? {
+            0 => return Ok(total),
+            length => {
+                to.write_all(&buffer[..length])?;
+                total += length as u64;
+            }
+        }
+    }
+}
+
+struct Stdin {
+    pipe: Option<PipeWriter>,
+    fed: u64,
+}
+
+impl Stdin {
+    fn feed(&mut self, offset: u64, bytes: &[u8], last: bool) -> bool {
+        let new =
+            self.fed.checked_sub(offset).map(|seen| bytes.get(seen as usize..).unwrap_or_default());
+        // After a gap, the job would read something other than what was sent.
+        let written =
+            new.zip(self.pipe.as_mut()).is_some_and(|(new, pipe)| pipe.write_all(new).is_ok());
+        self.fed += new.map_or(0, |new| new.len() as u64);
+        if last || !written {
+            self.pipe = None;
+        }
+        self.pipe.is_some()
+    }
+}
+
+/// Takes the agent's connections, for as long as the process lives.
+pub(super) fn listen(
+    listener: UnixListener,
+    stdin: Option<PipeWriter>,
+    signals: SyncSender<Signal>,
+) {
+    let stdin = Arc::new(Mutex::new(Stdin { pipe: stdin, fed: 0 }));
+    thread::spawn(move || {
+        for connection in listener.incoming().flatten() {
+            let (stdin, signals) = (stdin.clone(), signals.clone());
+            thread::spawn(move || obey(&connection, &stdin, &signals));
+        }
+    });
+}
+
+fn obey(
+    connection: &UnixStream,
+    stdin: &Mutex<Stdin>,
+    signals: &SyncSender<Signal>,
+) -> io::Result<()> {
+    loop {
+        let signal = match frame::read(connection)? {
+            Instruction::Watch => Signal::Watch(connection.try_clone()?),
+            Instruction::Pace(pace) => Signal::Pace(pace),
+            Instruction::Stop(ending) => Signal::Stop(ending),
+            Instruction::Feed { offset, bytes, last } => {
+                let open =
+                    stdin.lock().unwrap_or_else(PoisonError::into_inner).feed(offset, &bytes, last);
+                frame::write(connection, &Event::Fed(open))?;
+                continue;
+            }
+        };
+        signals.send(signal).map_err(io::Error::other)?;
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn output_past_the_cap_is_dropped_with_a_mark() {
+        let (reader, mut writer) = io::pipe().unwrap();
+        writer.write_all(b"0123456789").unwrap();
+        drop(writer);
+        let log = tempfile::NamedTempFile::new().unwrap();
+        keep(reader, log.reopen().unwrap(), 4).unwrap();
+        let text = std::fs::read_to_string(log.path()).unwrap();
+        assert!(text.starts_with("0123\n[sord: cut at") && text.contains("6 more bytes"), "{text}");
+    }
+
+    #[test]
+    fn input_that_is_sent_twice_arrives_once() {
+        let (reader, writer) = io::pipe().unwrap();
+        let mut stdin = Stdin { pipe: Some(writer), fed: 0 };
+        assert!(stdin.feed(0, b"ab", false) && stdin.feed(0, b"abcd", false));
+        assert!(!stdin.feed(4, b"e", true));
+        assert_eq!(io::read_to_string(reader).unwrap(), "abcde");
+    }
+}

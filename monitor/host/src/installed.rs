@@ -1,0 +1,130 @@
+//! The programs and libraries that a job would find here.
+
+use std::{
+    collections::BTreeSet,
+    fs,
+    os::unix::fs::PermissionsExt,
+    path::{Path, PathBuf},
+    time::SystemTime,
+};
+
+use sord_profiles::{Inventory, PROGRAM_FOLDERS, SYSTEM_FOLDERS};
+
+use crate::{Root, executable::versions_defined};
+
+const LIBRARY_FOLDERS: [&str; 5] = ["/lib", "/lib64", "/usr/lib", "/usr/lib64", "/usr/local/lib"];
+/// The run-time libraries of compilers, whose versions are what keeps a binary from an older node.
+const VERSIONED: [&str; 6] =
+    ["libc.so", "libm.so", "libstdc++.so", "libgcc_s.so", "libgomp.so", "libgfortran.so"];
+
+#[derive(Debug)]
+pub struct Scanner {
+    root: Root,
+    library_folders: Vec<PathBuf>,
+    /// When each folder had last changed, at the last scan.
+    stamps: Vec<Option<SystemTime>>,
+}
+
+impl Scanner {
+    pub fn new(root: Root) -> Self {
+        Self { root, library_folders: Vec::new(), stamps: Vec::new() }
+    }
+
+    /// The inventory, unless nothing has been installed or removed since the last call.
+    pub fn scan(&mut self) -> Option<Inventory> {
+        if self.stamps == self.stamps() {
+            return None;
+        }
+        self.library_folders = self.find_library_folders();
+        self.stamps = self.stamps();
+
+        let mut inventory = Inventory { cpu_features: self.cpu_features(), ..Inventory::default() };
+        for (index, folder) in PROGRAM_FOLDERS.iter().enumerate() {
+            for (name, _) in
+                entries(&self.root.join(folder)).filter(|(_, path)| self.is_runnable(path))
+            {
+                *inventory.programs.entry(name).or_default() |= 1 << index;
+            }
+        }
+        let libraries = self.library_folders.iter().flat_map(|folder| entries(folder));
+        for (name, path) in libraries.filter(|(name, _)| name.contains(".so")) {
+            let versioned = VERSIONED.iter().any(|start| name.starts_with(start));
+            let versions = inventory.libraries.entry(name).or_default();
+            if versioned && versions.is_empty() {
+                *versions = versions_defined(&path).unwrap_or_default();
+            }
+        }
+        Some(inventory)
+    }
+
+    fn stamps(&self) -> Vec<Option<SystemTime>> {
+        let fixed =
+            PROGRAM_FOLDERS.iter().chain(&["/etc/ld.so.cache"]).map(|path| self.root.join(path));
+        let watched = fixed.chain(self.library_folders.iter().cloned());
+        watched.map(|path| path.metadata().and_then(|meta| meta.modified()).ok()).collect()
+    }
+
+    fn find_library_folders(&self) -> Vec<PathBuf> {
+        let included = entries(&self.root.join("/etc/ld.so.conf.d")).map(|(_, path)| path);
+        let files = included.chain([self.root.join("/etc/ld.so.conf")]);
+        let lists: Vec<String> = files.map(|path| crate::root::read(&path)).collect();
+        let named =
+            lists.iter().flat_map(|list| list.lines()).map(str::trim).chain(LIBRARY_FOLDERS);
+        let folders = named.filter_map(|folder| self.root.join(folder).canonicalize().ok());
+        folders
+            .filter(|folder| self.jobs_see(folder))
+            .collect::<BTreeSet<_>>()
+            .into_iter()
+            .collect()
+    }
+
+    fn cpu_features(&self) -> BTreeSet<String> {
+        let info = self.root.read("/proc/cpuinfo");
+        let mut lines = info.lines().filter_map(|line| line.split_once(':'));
+        let features = lines.find(|(name, _)| matches!(name.trim(), "flags" | "Features"));
+        features.map_or("", |(_, list)| list).split_whitespace().map(str::to_owned).collect()
+    }
+
+    /// A link into a home folder leads nowhere for a job.
+    fn is_runnable(&self, path: &Path) -> bool {
+        let executable = path
+            .metadata()
+            .is_ok_and(|meta| meta.is_file() && meta.permissions().mode() & 0o111 != 0);
+        executable
+            && (!path.is_symlink() || path.canonicalize().is_ok_and(|real| self.jobs_see(&real)))
+    }
+
+    fn jobs_see(&self, path: &Path) -> bool {
+        SYSTEM_FOLDERS.iter().any(|folder| path.starts_with(self.root.join(folder)))
+    }
+}
+
+fn entries(folder: &Path) -> impl Iterator<Item = (String, PathBuf)> + use<> {
+    let entries = fs::read_dir(folder).into_iter().flatten().flatten();
+    entries.filter_map(|entry| Some((entry.file_name().into_string().ok()?, entry.path())))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn what_is_installed_later_is_noticed() {
+        let (root, _folder) = Root::with(&[
+            ("/proc/cpuinfo", "processor\t: 0\nflags\t\t: fpu avx2\n"),
+            ("/etc/ld.so.conf.d/fftw.conf", "# FFTW\n/opt/fftw/lib\n/home/me/lib\n"),
+            ("/opt/fftw/lib/libfftw3.so.3", ""),
+            ("/home/me/lib/libmine.so", ""),
+            ("/usr/bin/notes", ""),
+        ]);
+        let mut scanner = Scanner::new(root.clone());
+        let inventory = scanner.scan().unwrap();
+        assert!(inventory.cpu_features.contains("avx2") && inventory.programs.is_empty());
+        assert_eq!(inventory.libraries.keys().collect::<Vec<_>>(), ["libfftw3.so.3"]);
+        assert_eq!(scanner.scan(), None);
+
+        fs::create_dir_all(root.join("/usr/local/bin")).unwrap();
+        fs::copy("/bin/sh", root.join("/usr/local/bin/tool")).unwrap();
+        assert!(scanner.scan().unwrap().programs.contains_key("tool"));
+    }
+}
