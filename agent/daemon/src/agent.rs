@@ -56,11 +56,17 @@ impl Agent {
     }
 
     /// The job, once `is_awaited` holds of it or it has ended.
-    pub(crate) async fn job_when(&self, id: JobId, is_awaited: impl Fn(&Job) -> bool) -> rusqlite::Result<Option<Job>> {
+    pub(crate) async fn job_when(
+        &self,
+        id: JobId,
+        is_awaited: impl Fn(&Job) -> bool,
+    ) -> rusqlite::Result<Option<Job>> {
         let mut watch = self.watch(id);
         loop {
             match self.job(id).await? {
-                Some(job) if job.conclusion().is_none() && !is_awaited(&job) => watch.changed().await,
+                Some(job) if job.conclusion().is_none() && !is_awaited(&job) => {
+                    watch.changed().await
+                }
                 job => return Ok(job),
             }
         }

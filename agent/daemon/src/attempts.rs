@@ -87,13 +87,17 @@ impl Attempt {
     /// Gives `None` if the attempt is discarded meanwhile.
     async fn stage(&mut self, keeper: NodeId, spec: Arc<JobSpec>) -> Option<Report> {
         let (agent, id) = (self.agent.clone(), self.id);
-        let discarded = async { while self.orders.recv().await.is_some_and(|order| order != Process::Discard) {} };
+        let discarded = async {
+            while self.orders.recv().await.is_some_and(|order| order != Process::Discard) {}
+        };
         let fetched = tokio::select! {
             fetched = transfer::fetch_inputs(&agent, keeper, id, &spec) => fetched,
             () = discarded => return None,
         };
         let staged = match fetched {
-            Ok(()) => blocking(move || agent.runner.stage(id, &spec, &agent.pool.cache(&spec.user))).await,
+            Ok(()) => {
+                blocking(move || agent.runner.stage(id, &spec, &agent.pool.cache(&spec.user))).await
+            }
             failed => failed,
         };
         Some(match staged {
@@ -102,7 +106,9 @@ impl Attempt {
                 tracing::debug!(attempt = %id, %error, "staging broke off");
                 Report::StagingInterrupted
             }
-            Err(error) => ended(Ending::CannotStart(format!("its inputs could not be staged: {error}"))),
+            Err(error) => {
+                ended(Ending::CannotStart(format!("its inputs could not be staged: {error}")))
+            }
         })
     }
 
@@ -126,7 +132,12 @@ impl Attempt {
     }
 
     /// Waits for the supervisor to end, if there is one, and reports what it left.
-    async fn follow(&mut self, spec: Arc<JobSpec>, supervisor: Option<UnixStream>, child: Option<Child>) -> Report {
+    async fn follow(
+        &mut self,
+        spec: Arc<JobSpec>,
+        supervisor: Option<UnixStream>,
+        child: Option<Child>,
+    ) -> Report {
         self.meter().started(self.id, spec.needs.cores);
         if let Some(supervisor) = supervisor {
             let end = self.converse(supervisor).await;
@@ -138,7 +149,11 @@ impl Attempt {
             agent.runner.conclude(id, &spec, &agent.pool.cache(&spec.user))
         });
         let report = report.await;
-        let cpu = if let Report::Ended { outcome, .. } = &report { outcome.usage.cpu } else { Duration::ZERO };
+        let cpu = if let Report::Ended { outcome, .. } = &report {
+            outcome.usage.cpu
+        } else {
+            Duration::ZERO
+        };
         self.meter().ended(id, cpu);
         report
     }
@@ -161,7 +176,8 @@ impl Attempt {
         };
         let listen = async {
             loop {
-                let frame = framing::receive_bytes(&mut reader, sord_runner::frame::LARGEST).await?;
+                let frame =
+                    framing::receive_bytes(&mut reader, sord_runner::frame::LARGEST).await?;
                 if let Ok(Event::Sample(sample)) = sord_runner::frame::from_cbor(&frame) {
                     lock(agent).sampled(id, sample.cpu);
                     agent.node.input(Input::Report(id, Report::Sample(sample))).await;

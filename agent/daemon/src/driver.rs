@@ -48,7 +48,11 @@ impl Driver {
     }
 
     /// Runs until `stop`, or until this node is revoked. Jobs go on under their supervisors.
-    pub(crate) async fn run(mut self, mut commands: mpsc::Receiver<Command>, stop: impl Future) -> Result<(), Error> {
+    pub(crate) async fn run(
+        mut self,
+        mut commands: mpsc::Receiver<Command>,
+        stop: impl Future,
+    ) -> Result<(), Error> {
         tokio::pin!(stop);
         loop {
             self.dispatch();
@@ -93,7 +97,9 @@ impl Driver {
     fn on_network(&mut self, event: Event) -> Result<(), Error> {
         match event {
             Event::Input(input) => self.input(input),
-            Event::Stream(peer, channel) => _ = tokio::spawn(transfer::serve(self.agent.clone(), peer, channel)),
+            Event::Stream(peer, channel) => {
+                _ = tokio::spawn(transfer::serve(self.agent.clone(), peer, channel))
+            }
             Event::Notice(notice) => return self.revoke(notice),
             Event::Refused(sord_trust::Rejection::OtherPool) => {}
             Event::Refused(rejection) => tracing::warn!(%rejection, "a node turned this one away"),
@@ -119,10 +125,18 @@ impl Driver {
                     let agent = self.agent.clone();
                     tokio::spawn(async move {
                         let result = transfer::collect(&agent, attempt, node, user, &outcome).await;
-                        agent.node.input(Input::Collected(attempt, result.map_err(|error| error.to_string()))).await;
+                        agent
+                            .node
+                            .input(Input::Collected(
+                                attempt,
+                                result.map_err(|error| error.to_string()),
+                            ))
+                            .await;
                     });
                 }
-                Output::Reply(id, reply) => _ = self.requests.remove(&id).map(|asker| asker.send(reply)),
+                Output::Reply(id, reply) => {
+                    _ = self.requests.remove(&id).map(|asker| asker.send(reply))
+                }
                 Output::Changed(job) => _ = self.agent.changes.send(job),
                 Output::Explore => self.network.explore(),
                 Output::Lookup(lookup, key) => self.network.look_up(lookup, &key),
@@ -130,7 +144,11 @@ impl Driver {
         }
         if !self.writing && !self.unwritten.1.is_empty() {
             self.writing = true;
-            tokio::spawn(write(self.agent.clone(), self.unwritten.0, mem::take(&mut self.unwritten.1)));
+            tokio::spawn(write(
+                self.agent.clone(),
+                self.unwritten.0,
+                mem::take(&mut self.unwritten.1),
+            ));
         }
     }
 
@@ -156,7 +174,9 @@ impl Driver {
         let store = self.agent.store.clone();
         tokio::task::spawn_blocking(move || {
             // If it is not saved, the next connection brings it back.
-            store.put_notice(&notice).inspect_err(|error| tracing::warn!(%error, "cannot save a revocation"))
+            store
+                .put_notice(&notice)
+                .inspect_err(|error| tracing::warn!(%error, "cannot save a revocation"))
         });
         Ok(())
     }

@@ -26,7 +26,9 @@ impl Seeds {
         const IN_COMPANY: Duration = Duration::from_secs(300);
         let (mut pause, mut knocked) = (Duration::from_millis(500), None::<Instant>);
         loop {
-            let alone = node.inspect(|node| node.neighbours().iter().all(|neighbour| neighbour.suspect)).await;
+            let alone = node
+                .inspect(|node| node.neighbours().iter().all(|neighbour| neighbour.suspect))
+                .await;
             if alone || knocked.is_none_or(|at| at.elapsed() > IN_COMPANY) {
                 knocked = Some(Instant::now());
                 for address in self.resolve().await {
@@ -45,7 +47,10 @@ impl Seeds {
     async fn resolve(&self) -> Vec<SocketAddr> {
         let mut addresses = self.addresses.clone();
         for host in &self.hosts {
-            match timeout(Duration::from_secs(3), tokio::net::lookup_host(host)).await.unwrap_or_else(|e| Err(e.into())) {
+            match timeout(Duration::from_secs(3), tokio::net::lookup_host(host))
+                .await
+                .unwrap_or_else(|e| Err(e.into()))
+            {
                 Ok(found) => addresses.extend(found),
                 Err(error) => tracing::warn!(host, %error, "cannot look up a peer"),
             }
@@ -68,7 +73,12 @@ pub(crate) async fn enrol(
     let mut tick = interval(Duration::from_secs(2));
     loop {
         if let Credentials::Certificate(certificate) = &gate.state().credentials {
-            network.defer(early.into_iter().chain(discovered.into_values().map(Input::Discovered).map(Event::Input)).collect());
+            network.defer(
+                early
+                    .into_iter()
+                    .chain(discovered.into_values().map(Input::Discovered).map(Event::Input))
+                    .collect(),
+            );
             return Ok(certificate.clone());
         }
         tokio::select! {
@@ -98,7 +108,8 @@ pub(crate) async fn enrol(
 }
 
 fn not_yet(tried: &[SocketAddr], other_pool: bool) -> String {
-    let places: Vec<String> = tried.iter().map(ToString::to_string).chain(["the local network".into()]).collect();
+    let places: Vec<String> =
+        tried.iter().map(ToString::to_string).chain(["the local network".into()]).collect();
     let seen = if other_pool { " (only nodes of another pool have)" } else { "" };
     format!(
         "no member of the pool has answered at {}{seen}; check that one is running and that its port is \

@@ -37,7 +37,10 @@ impl Handle {
         self.call(|reply| Command::Request(request, reply)).await
     }
 
-    pub(crate) async fn inspect<T: Send + 'static>(&self, read: impl FnOnce(&Node) -> T + Send + 'static) -> T {
+    pub(crate) async fn inspect<T: Send + 'static>(
+        &self,
+        read: impl FnOnce(&Node) -> T + Send + 'static,
+    ) -> T {
         self.call(|reply| Command::Inspect(Box::new(|node| _ = reply.send(read(node))))).await
     }
 
@@ -45,7 +48,8 @@ impl Handle {
     pub(crate) async fn open(&self, node: NodeId, opening: &Opening) -> io::Result<Channel> {
         let (opener, opened) = oneshot::channel();
         self.send(Command::Open(node, opener)).await;
-        let mut stream = opened.await.map_err(|_| io::Error::other("the node cannot be reached"))?;
+        let mut stream =
+            opened.await.map_err(|_| io::Error::other("the node cannot be reached"))?;
         framing::send(&mut stream, opening).await?;
         Ok(stream)
     }

@@ -65,15 +65,26 @@ impl Results {
     }
 
     pub(crate) fn sync(&self, job: JobId) -> io::Result<()> {
-        [self.folder(job), self.0.results()].iter().try_for_each(|folder| File::open(folder)?.sync_all())
+        [self.folder(job), self.0.results()]
+            .iter()
+            .try_for_each(|folder| File::open(folder)?.sync_all())
     }
 
     pub(crate) fn mark_collected(&self, job: JobId) -> io::Result<()> {
-        if self.is_kept(job) { fs::write(self.folder(job).join(Self::COLLECTED), "") } else { Ok(()) }
+        if self.is_kept(job) {
+            fs::write(self.folder(job).join(Self::COLLECTED), "")
+        } else {
+            Ok(())
+        }
     }
 
     /// Clears what `retention` allows, but none of the manifests in `in_use`, nor their files.
-    pub(crate) fn clear(&self, retention: Retention, mut in_use: Vec<(User, Digest)>, now: SystemTime) -> io::Result<()> {
+    pub(crate) fn clear(
+        &self,
+        retention: Retention,
+        mut in_use: Vec<(User, Digest)>,
+        now: SystemTime,
+    ) -> io::Result<()> {
         let mut spare = Vec::new();
         let mut collected_outputs = Vec::new();
         for folder in entries(&self.0.results())? {
@@ -85,14 +96,21 @@ impl Results {
                 in_use.extend(outputs);
                 continue;
             };
-            let logs = entries(&folder)?.iter().filter_map(|log| log.metadata().ok()).map(|log| Bytes(log.len())).sum();
-            let files = outputs.as_ref().and_then(|(user, digest)| self.0.cache(user).manifest(*digest).ok());
+            let logs = entries(&folder)?
+                .iter()
+                .filter_map(|log| log.metadata().ok())
+                .map(|log| Bytes(log.len()))
+                .sum();
+            let files = outputs
+                .as_ref()
+                .and_then(|(user, digest)| self.0.cache(user).manifest(*digest).ok());
             let size = files.map_or(logs, |manifest| logs + manifest.size());
             collected_outputs.extend(outputs.map(|outputs| (folder.clone(), outputs)));
             spare.push(Spare { wanted: collected.modified()?, size, path: folder });
         }
 
-        let held = self.files_of(in_use.iter().chain(collected_outputs.iter().map(|(_, outputs)| outputs)));
+        let held = self
+            .files_of(in_use.iter().chain(collected_outputs.iter().map(|(_, outputs)| outputs)));
         for cache in entries(&self.0.caches())? {
             let files = entries(&cache)?.into_iter().filter(|path| !held.contains(path));
             spare.extend(files.filter_map(|path| {
@@ -104,23 +122,38 @@ impl Results {
     }
 
     /// The files of a result that goes now are spare at the next clearing.
-    fn remove(&self, mut spare: Vec<Spare>, retention: Retention, now: SystemTime) -> io::Result<()> {
+    fn remove(
+        &self,
+        mut spare: Vec<Spare>,
+        retention: Retention,
+        now: SystemTime,
+    ) -> io::Result<()> {
         let disk = Disk::of(&self.0.caches());
         let mut total: Bytes = spare.iter().map(|item| item.size).sum();
         // On a disk that is filling up, a cache may have half of what it and the free space make.
-        let most = retention.size.unwrap_or(disk.total.scaled(0.1)).min((disk.usable() + total).scaled(0.5));
+        let most = retention
+            .size
+            .unwrap_or(disk.total.scaled(0.1))
+            .min((disk.usable() + total).scaled(0.5));
         spare.sort_by_key(|item| item.wanted);
         for Spare { wanted, size, path } in spare {
             let age = now.duration_since(wanted).unwrap_or_default();
             if age > GRACE && (age > retention.age || total > most) {
-                if path.is_dir() { fs::remove_dir_all(&path)? } else { fs::remove_file(&path)? }
+                if path.is_dir() {
+                    fs::remove_dir_all(&path)?
+                } else {
+                    fs::remove_file(&path)?
+                }
                 total = total - size;
             }
         }
         Ok(())
     }
 
-    fn files_of<'a>(&self, manifests: impl Iterator<Item = &'a (User, Digest)>) -> HashSet<PathBuf> {
+    fn files_of<'a>(
+        &self,
+        manifests: impl Iterator<Item = &'a (User, Digest)>,
+    ) -> HashSet<PathBuf> {
         let mut files = HashSet::new();
         for (user, digest) in manifests {
             let cache = self.0.cache(user);
@@ -165,7 +198,8 @@ mod tests {
 
         /// Caches a file, and gives its manifest and where it is.
         fn cache(&self, text: &str) -> (Digest, PathBuf) {
-            let (cache, digest) = (self.results.0.cache(&self.user), blake3::hash(text.as_bytes()).into());
+            let (cache, digest) =
+                (self.results.0.cache(&self.user), blake3::hash(text.as_bytes()).into());
             cache.receive_one(&mut text.as_bytes(), digest, text.len() as u64).unwrap();
             let kind = Kind::File { digest, size: text.len() as u64, mode: 0o644, modified: None };
             let manifest = Manifest::try_from(vec![Entry { path: "file".into(), kind }]).unwrap();
@@ -175,7 +209,9 @@ mod tests {
         fn clear(&self, size: Option<Bytes>, in_use: &[Digest], after: Duration) {
             for _ in 0..2 {
                 let in_use = in_use.iter().map(|digest| (self.user.clone(), *digest)).collect();
-                self.results.clear(Retention { age: WEEK, size }, in_use, SystemTime::now() + after).unwrap();
+                self.results
+                    .clear(Retention { age: WEEK, size }, in_use, SystemTime::now() + after)
+                    .unwrap();
             }
         }
     }
@@ -198,7 +234,8 @@ mod tests {
     #[test]
     fn a_full_cache_gives_up_all_but_what_is_in_use_or_just_sent() {
         let keeper = Keeper::new();
-        let ((needed, input), (_, spare)) = (keeper.cache("input of a queued job"), keeper.cache("spare"));
+        let ((needed, input), (_, spare)) =
+            (keeper.cache("input of a queued job"), keeper.cache("spare"));
         keeper.clear(Some(Bytes::ZERO), &[needed], GRACE / 2);
         assert!(spare.exists());
         keeper.clear(Some(Bytes::ZERO), &[needed], 2 * GRACE);

@@ -36,12 +36,14 @@ struct Meter {
 
 impl JobMeter {
     pub(crate) fn started(&mut self, attempt: AttemptId, cores: Cores) {
-        self.running.insert(attempt, Meter { cpu: Duration::ZERO, at: Instant::now(), cores: cores.get() });
+        self.running
+            .insert(attempt, Meter { cpu: Duration::ZERO, at: Instant::now(), cores: cores.get() });
     }
 
     pub(crate) fn sampled(&mut self, attempt: AttemptId, cpu: Duration) {
         if let Some(meter) = self.running.get_mut(&attempt) {
-            let cores = cpu.saturating_sub(meter.cpu).as_secs_f64() / meter.at.elapsed().as_secs_f64().max(0.1);
+            let cores = cpu.saturating_sub(meter.cpu).as_secs_f64()
+                / meter.at.elapsed().as_secs_f64().max(0.1);
             *meter = Meter { cpu, at: Instant::now(), cores };
         }
     }
@@ -52,7 +54,8 @@ impl JobMeter {
 
     /// Each job is taken to have kept its pace since its last sample.
     fn total(&self) -> Duration {
-        let so_far = |meter: &Meter| meter.cpu + meter.at.elapsed().min(WHILE_BUSY).mul_f64(meter.cores);
+        let so_far =
+            |meter: &Meter| meter.cpu + meter.at.elapsed().min(WHILE_BUSY).mul_f64(meter.cores);
         self.ended + self.running.values().map(so_far).sum()
     }
 }

@@ -57,7 +57,10 @@ pub struct Settings {
 pub fn run(settings: Settings) -> Result<(), Error> {
     let state = StateFolder::lock(&settings.state)?;
     raise_file_limit();
-    let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build().to("start the event loop")?;
+    let runtime = tokio::runtime::Builder::new_current_thread()
+        .enable_all()
+        .build()
+        .to("start the event loop")?;
     let result = runtime.block_on(serve(settings, &state));
     // A transfer may be waiting on a peer, and nothing that it holds is worth waiting for.
     runtime.shutdown_timeout(Duration::from_millis(200));
@@ -69,7 +72,8 @@ async fn serve(mut settings: Settings, state: &StateFolder) -> Result<(), Error>
     let stop = stop_signal().to("handle signals")?;
     tokio::pin!(stop);
     settings.listen = claim_port(state, settings.listen)?;
-    let (readiness, ready) = watch::channel(Readiness::Starting("it is measuring the machine".into()));
+    let (readiness, ready) =
+        watch::channel(Readiness::Starting("it is measuring the machine".into()));
     settings.http = api::listen(state, settings.http, ready).await?;
     if let Some(token) = &settings.invitation {
         state.join(token, false)?;
@@ -92,12 +96,18 @@ async fn serve(mut settings: Settings, state: &StateFolder) -> Result<(), Error>
         identity.save(&pool.identity())?;
         tracing::info!(pool = %format_args!("{:.8}", pool.id), role = %certificate.standing().role, "joined");
     }
-    let attempts: Vec<_> = stored.contracts.iter().map(|contract| contract.agreement.order.attempt).collect();
+    let attempts: Vec<_> =
+        stored.contracts.iter().map(|contract| contract.agreement.order.attempt).collect();
     runner.discard_all_but(&attempts).at(&pool.attempts())?;
     network.serve_index(certificate.standing().role, index_keys(&senses.profile.facts));
 
     let (clock, mut outbox) = (Clock::open(&state.path().join("clock")), Outbox::default());
-    let node = Node::new(clock.now(), config(&settings, &identity, &certificate, &mut senses), stored, &mut outbox);
+    let node = Node::new(
+        clock.now(),
+        config(&settings, &identity, &certificate, &mut senses),
+        stored,
+        &mut outbox,
+    );
     let (handle, commands) = Handle::new();
     let agent = Arc::new(Agent {
         node: handle,
@@ -130,7 +140,11 @@ async fn serve(mut settings: Settings, state: &StateFolder) -> Result<(), Error>
 fn claim_port(state: &StateFolder, wanted: SocketAddr) -> Result<SocketAddr, Error> {
     let file = state.path().join("port");
     let last = fs::read_to_string(&file).ok().and_then(|port| port.trim().parse().ok());
-    let claimed = net::claim(wanted, last).map_err(|error| Error::Listen { address: wanted, flag: "--listen", error })?;
+    let claimed = net::claim(wanted, last).map_err(|error| Error::Listen {
+        address: wanted,
+        flag: "--listen",
+        error,
+    })?;
     // It is only a preference for next time.
     let _ = fs::write(&file, format!("{}\n", claimed.port()));
     Ok(claimed)
@@ -138,30 +152,41 @@ fn claim_port(state: &StateFolder, wanted: SocketAddr) -> Result<SocketAddr, Err
 
 fn gate(pool: &PoolFolder, identity: &Identity, store: &Store) -> Result<Gate, Error> {
     let credentials = match &identity.membership {
-        Membership::Invited(token) => Credentials::Application(Application::new(token, NodeId::of(&identity.key))),
+        Membership::Invited(token) => {
+            Credentials::Application(Application::new(token, NodeId::of(&identity.key)))
+        }
         Membership::Admitted(certificate) => Credentials::Certificate(certificate.clone()),
         Membership::Revoked => return Err(Error::Revoked),
     };
     let mut trust = Trust::new(pool.id);
-    let notices = store.all::<Notice>(Shelf::Notices).map_err(|error| Error::Store { path: pool.store(), error })?;
+    let notices = store
+        .all::<Notice>(Shelf::Notices)
+        .map_err(|error| Error::Store { path: pool.store(), error })?;
     notices.iter().for_each(|notice| _ = trust.learn(notice));
     let authority = AuthorityKey::load(&pool.authority())?.map(|authority| authority.0);
     Ok(Gate::new(identity.key.clone(), authority, trust, credentials))
 }
 
 /// Takes the computer profile, and tries out the confinement.
-async fn measure(settings: &Settings, state: &StateFolder, pool: &PoolFolder, identity: &Identity) -> Result<(Runner, Senses), Error> {
+async fn measure(
+    settings: &Settings,
+    state: &StateFolder,
+    pool: &PoolFolder,
+    identity: &Identity,
+) -> Result<(Runner, Senses), Error> {
     let Settings { name, mut offer, landlock, .. } = settings.clone();
     if identity.role() == Some(Role::Client) {
         offer.cores = Some(Cores::ZERO);
     }
-    let (state, attempts, id) = (state.path().to_owned(), pool.attempts(), NodeId::of(&identity.key));
+    let (state, attempts, id) =
+        (state.path().to_owned(), pool.attempts(), NodeId::of(&identity.key));
     blocking(move || {
         let root = Root::default();
         let hardware = Hardware::detect(&root).to("read the machine")?;
         let marks = MarksCache::new(state.clone(), root.clone(), hardware.clone());
         let scores = marks.load().unwrap_or_else(|| marks.measure());
-        let mut facts = hardware.facts((name, id.to_string()), &offer, scores, Enforcement::default());
+        let mut facts =
+            hardware.facts((name, id.to_string()), &offer, scores, Enforcement::default());
         let sensor = Sensor::new(root.clone(), &hardware, state.clone());
 
         let (program, weights) = ("/proc/self/exe".into(), hardware.is_all_offered(&offer));
@@ -169,18 +194,28 @@ async fn measure(settings: &Settings, state: &StateFolder, pool: &PoolFolder, id
         let runner = Runner::probe(site).to("try out the confinement")?;
         facts.enforcement = runner.enforcement().clone();
         let mut scanner = Scanner::new(root);
-        let profile = Arc::new(ComputerProfile { facts, inventory: scanner.scan().unwrap_or_default() });
+        let profile =
+            Arc::new(ComputerProfile { facts, inventory: scanner.scan().unwrap_or_default() });
         Ok((runner, Senses { sensor, scanner, marks, profile }))
     })
     .await
 }
 
-fn config(settings: &Settings, identity: &Identity, certificate: &Certificate, senses: &mut Senses) -> Config {
+fn config(
+    settings: &Settings,
+    identity: &Identity,
+    certificate: &Certificate,
+    senses: &mut Senses,
+) -> Config {
     let facts = &senses.profile.facts;
-    if let Some(why) = facts.enforcement.unconfined.as_ref().filter(|_| facts.cores.offered > Cores::ZERO) {
+    if let Some(why) =
+        facts.enforcement.unconfined.as_ref().filter(|_| facts.cores.offered > Cores::ZERO)
+    {
         match settings.unconfined {
             true => tracing::warn!("jobs run unconfined here, since {why}"),
-            false => tracing::warn!("this node runs only its owner's jobs, since {why}; --unconfined takes anyone's"),
+            false => tracing::warn!(
+                "this node runs only its owner's jobs, since {why}; --unconfined takes anyone's"
+            ),
         }
     }
     let owner = User(login_name(rustix::process::geteuid().as_raw()));
@@ -200,7 +235,8 @@ async fn announce(agent: Arc<Agent>, has_seeds: bool, readiness: watch::Sender<R
     let started = Instant::now();
     loop {
         sleep(Duration::from_millis(5)).await;
-        let (linked, linking) = agent.node.inspect(|node| (!node.neighbours().is_empty(), node.is_linking())).await;
+        let (linked, linking) =
+            agent.node.inspect(|node| (!node.neighbours().is_empty(), node.is_linking())).await;
         let patience = Duration::from_millis(if linked { 100 } else { 1000 });
         if (!linking && (linked || !has_seeds)) || started.elapsed() > patience {
             break;
@@ -222,7 +258,9 @@ async fn keep_clearing(agent: Arc<Agent>, retention: Retention) {
     loop {
         let in_use = agent.node.inspect(manifests_in_use).await;
         let results = agent.results.clone();
-        if let Err(error) = blocking(move || results.clear(retention, in_use, SystemTime::now())).await {
+        if let Err(error) =
+            blocking(move || results.clear(retention, in_use, SystemTime::now())).await
+        {
             tracing::warn!(%error, "cannot clear old files");
         }
         sleep(Duration::from_secs(600)).await;
@@ -239,7 +277,8 @@ fn manifests_in_use(node: &Node) -> Vec<(User, Digest)> {
 }
 
 fn stop_signal() -> std::io::Result<impl Future<Output = ()>> {
-    let (mut terminate, mut interrupt) = (signal(SignalKind::terminate())?, signal(SignalKind::interrupt())?);
+    let (mut terminate, mut interrupt) =
+        (signal(SignalKind::terminate())?, signal(SignalKind::interrupt())?);
     Ok(async move {
         tokio::select! {
             _ = terminate.recv() => {}
@@ -254,5 +293,8 @@ fn raise_file_limit() {
     use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
     let Rlimit { current, maximum } = getrlimit(Resource::Nofile);
     let wanted = maximum.unwrap_or(u64::MAX).min(65_536);
-    let _ = setrlimit(Resource::Nofile, Rlimit { current: current.map(|now| now.max(wanted)), maximum });
+    let _ = setrlimit(
+        Resource::Nofile,
+        Rlimit { current: current.map(|now| now.max(wanted)), maximum },
+    );
 }

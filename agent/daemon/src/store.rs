@@ -74,18 +74,32 @@ impl Store {
         for write in writes {
             match write {
                 Write::Job(id, job) => put_job(&transaction, *id, job.as_deref())?,
-                Write::Contract(id, contract) => put(&transaction, Shelf::Contracts, &id.to_string(), contract.as_ref())?,
-                Write::Peer(id, peer) => {
-                    put(&transaction, Shelf::Peers, &id.to_string(), peer.as_ref().map(|peer| (id, peer)).as_ref())?;
+                Write::Contract(id, contract) => {
+                    put(&transaction, Shelf::Contracts, &id.to_string(), contract.as_ref())?
                 }
-                Write::Draining(draining) => put(&transaction, Shelf::Settings, "draining", Some(draining))?,
+                Write::Peer(id, peer) => {
+                    put(
+                        &transaction,
+                        Shelf::Peers,
+                        &id.to_string(),
+                        peer.as_ref().map(|peer| (id, peer)).as_ref(),
+                    )?;
+                }
+                Write::Draining(draining) => {
+                    put(&transaction, Shelf::Settings, "draining", Some(draining))?
+                }
             }
         }
         transaction.commit()
     }
 
     /// `None` deletes.
-    pub(crate) fn put(&self, shelf: Shelf, key: &str, value: Option<&impl Serialize>) -> rusqlite::Result<()> {
+    pub(crate) fn put(
+        &self,
+        shelf: Shelf,
+        key: &str,
+        value: Option<&impl Serialize>,
+    ) -> rusqlite::Result<()> {
         put(&lock(&self.writer), shelf, key, value)
     }
 
@@ -96,13 +110,19 @@ impl Store {
     /// In the order in which they were put.
     pub(crate) fn all<T: DeserializeOwned>(&self, shelf: Shelf) -> rusqlite::Result<Vec<T>> {
         let connection = lock(&self.reader);
-        let mut query = connection.prepare_cached("SELECT body FROM items WHERE shelf = ? ORDER BY rowid")?;
+        let mut query =
+            connection.prepare_cached("SELECT body FROM items WHERE shelf = ? ORDER BY rowid")?;
         query.query_map([shelf.name()], body)?.collect()
     }
 
-    pub(crate) fn get<T: DeserializeOwned>(&self, shelf: Shelf, key: &str) -> rusqlite::Result<Option<T>> {
+    pub(crate) fn get<T: DeserializeOwned>(
+        &self,
+        shelf: Shelf,
+        key: &str,
+    ) -> rusqlite::Result<Option<T>> {
         let connection = lock(&self.reader);
-        let mut query = connection.prepare_cached("SELECT body FROM items WHERE shelf = ? AND key = ?")?;
+        let mut query =
+            connection.prepare_cached("SELECT body FROM items WHERE shelf = ? AND key = ?")?;
         query.query_row([shelf.name(), key], body).optional()
     }
 
@@ -132,13 +152,18 @@ impl Store {
         if verdict != "ok" {
             return Err(Unusable::Damaged(verdict));
         }
-        writer.execute_batch("PRAGMA journal_mode = WAL; PRAGMA synchronous = FULL; PRAGMA cache_size = -512")?;
+        writer.execute_batch(
+            "PRAGMA journal_mode = WAL; PRAGMA synchronous = FULL; PRAGMA cache_size = -512",
+        )?;
         let open = "SELECT body FROM jobs WHERE open ORDER BY submitted";
         let jobs = writer.prepare(open)?.query_map([], body)?.collect::<Result<_, _>>()?;
 
-        let store = Self { writer: Mutex::new(writer), reader: Mutex::new(Connection::open(path)?) };
+        let store =
+            Self { writer: Mutex::new(writer), reader: Mutex::new(Connection::open(path)?) };
         let stored = Stored {
-            epoch: store.get(Shelf::Settings, "epoch")?.ok_or(Unusable::Damaged("it has no epoch".into()))?,
+            epoch: store
+                .get(Shelf::Settings, "epoch")?
+                .ok_or(Unusable::Damaged("it has no epoch".into()))?,
             jobs,
             contracts: store.all(Shelf::Contracts)?,
             peers: store.all(Shelf::Peers)?,
@@ -162,7 +187,10 @@ impl Shelf {
 
 impl From<rusqlite::Error> for Unusable {
     fn from(error: rusqlite::Error) -> Self {
-        let corrupt = matches!(error.sqlite_error_code(), Some(ErrorCode::DatabaseCorrupt | ErrorCode::NotADatabase));
+        let corrupt = matches!(
+            error.sqlite_error_code(),
+            Some(ErrorCode::DatabaseCorrupt | ErrorCode::NotADatabase)
+        );
         match corrupt || matches!(error, rusqlite::Error::FromSqlConversionFailure(..)) {
             true => Self::Damaged(error.to_string()),
             false => Self::Failed(error),
@@ -186,7 +214,9 @@ fn create(path: &Path) -> Result<(), Error> {
 fn set_aside(path: &Path) -> io::Result<PathBuf> {
     let aside = path.with_extension(format!("damaged-{}", unix_now().as_secs()));
     for suffix in ["-wal", "-shm", ""] {
-        let with_suffix = |path: &Path| PathBuf::from_iter([[path.as_os_str(), suffix.as_ref()].join("".as_ref())]);
+        let with_suffix = |path: &Path| {
+            PathBuf::from_iter([[path.as_os_str(), suffix.as_ref()].join("".as_ref())])
+        };
         if with_suffix(path).exists() {
             fs::rename(with_suffix(path), with_suffix(&aside))?;
         }
@@ -195,26 +225,46 @@ fn set_aside(path: &Path) -> io::Result<PathBuf> {
 }
 
 fn put_job(connection: &Connection, id: JobId, job: Option<&Job>) -> rusqlite::Result<()> {
-    let Some(job) = job else { return connection.execute("DELETE FROM jobs WHERE id = ?", [id.to_string()]).map(drop) };
+    let Some(job) = job else {
+        return connection.execute("DELETE FROM jobs WHERE id = ?", [id.to_string()]).map(drop);
+    };
     let submitted = job.submitted.since(Time::ZERO).as_micros() as i64;
     let mut statement = connection.prepare_cached(
         "INSERT INTO jobs VALUES (?1, ?2, ?3, ?4, ?5) ON CONFLICT DO UPDATE SET open = ?4, body = ?5",
     )?;
-    statement.execute(params![id.to_string(), job.spec.user.0, submitted, job.is_open(), frame::to_cbor(job)]).map(drop)
+    statement
+        .execute(params![
+            id.to_string(),
+            job.spec.user.0,
+            submitted,
+            job.is_open(),
+            frame::to_cbor(job)
+        ])
+        .map(drop)
 }
 
-fn put(connection: &Connection, shelf: Shelf, key: &str, value: Option<&impl Serialize>) -> rusqlite::Result<()> {
+fn put(
+    connection: &Connection,
+    shelf: Shelf,
+    key: &str,
+    value: Option<&impl Serialize>,
+) -> rusqlite::Result<()> {
     let changed = match value.map(frame::to_cbor) {
         Some(body) => connection
-            .prepare_cached("INSERT INTO items VALUES (?1, ?2, ?3) ON CONFLICT DO UPDATE SET body = ?3")?
+            .prepare_cached(
+                "INSERT INTO items VALUES (?1, ?2, ?3) ON CONFLICT DO UPDATE SET body = ?3",
+            )?
             .execute(params![shelf.name(), key, body]),
-        None => connection.prepare_cached("DELETE FROM items WHERE shelf = ? AND key = ?")?.execute([shelf.name(), key]),
+        None => connection
+            .prepare_cached("DELETE FROM items WHERE shelf = ? AND key = ?")?
+            .execute([shelf.name(), key]),
     };
     changed.map(drop)
 }
 
 fn body<T: DeserializeOwned>(row: &Row<'_>) -> rusqlite::Result<T> {
-    let unreadable = |error: io::Error| rusqlite::Error::FromSqlConversionFailure(0, Type::Blob, error.into());
+    let unreadable =
+        |error: io::Error| rusqlite::Error::FromSqlConversionFailure(0, Type::Blob, error.into());
     frame::from_cbor(&row.get::<_, Vec<u8>>(0)?).map_err(unreadable)
 }
 
@@ -228,8 +278,11 @@ mod tests {
 
     #[test]
     fn a_damaged_store_is_set_aside_and_its_successor_has_another_epoch() {
-        let damages: [fn(&mut Vec<u8>); 3] =
-            [Vec::clear, |bytes| bytes.truncate(bytes.len() / 2), |bytes| bytes[4096..8192].fill(0)];
+        let damages: [fn(&mut Vec<u8>); 3] = [
+            Vec::clear,
+            |bytes| bytes.truncate(bytes.len() / 2),
+            |bytes| bytes[4096..8192].fill(0),
+        ];
         for damage in damages {
             let folder = tempfile::tempdir().unwrap();
             let path = folder.path().join("store.sqlite");
@@ -243,7 +296,8 @@ mod tests {
             damage(&mut bytes);
             fs::write(&path, bytes).unwrap();
             assert_ne!(Store::open(&path).unwrap().1.epoch, first.epoch);
-            let names = fs::read_dir(folder.path()).unwrap().map(|entry| entry.unwrap().file_name());
+            let names =
+                fs::read_dir(folder.path()).unwrap().map(|entry| entry.unwrap().file_name());
             assert!(names.into_iter().any(|name| name.to_string_lossy().contains("damaged")));
         }
     }

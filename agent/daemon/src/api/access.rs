@@ -21,10 +21,15 @@ use crate::{
 
 /// Invite a node
 #[utoipa::path(post, path = "/v1/invitations", request_body = InvitationRequest, responses((status = 201, body = Invited)))]
-pub(super) async fn invite(caller: Caller, Document(request): Document<InvitationRequest>) -> Result<(StatusCode, Json<Invited>)> {
+pub(super) async fn invite(
+    caller: Caller,
+    Document(request): Document<InvitationRequest>,
+) -> Result<(StatusCode, Json<Invited>)> {
     must_speak_for_the_pool(&caller)?;
     if request.user.is_some() && request.role != Role::Client {
-        return Err(Failure::invalid("only a client's invitation names a user: members vouch for their own"));
+        return Err(Failure::invalid(
+            "only a client's invitation names a user: members vouch for their own",
+        ));
     }
     let user = request.user.map(checked_name).transpose()?;
     let lifetime = duration("expires", Some(request.expires))?.unwrap_or_default();
@@ -35,14 +40,26 @@ pub(super) async fn invite(caller: Caller, Document(request): Document<Invitatio
         false => {
             // With two neighbours' addresses, the token works while this node is off.
             let others = agent.node.inspect(|node| {
-                let members = node.neighbours().into_iter().filter(|n| n.card.role != Role::Client && !n.suspect);
-                members.filter_map(|n| crate::net::decode(node.addresses_of(n.id).first()?)).take(2).collect::<Vec<_>>()
+                let members = node
+                    .neighbours()
+                    .into_iter()
+                    .filter(|n| n.card.role != Role::Client && !n.suspect);
+                members
+                    .filter_map(|n| crate::net::decode(node.addresses_of(n.id).first()?))
+                    .take(2)
+                    .collect::<Vec<_>>()
             });
             let others = others.await;
             agent.gate.state().addresses.iter().copied().take(4).chain(others).collect()
         }
     };
-    let token = agent.gate.signatory(&agent.certificate).invite(new_key(), request.role, user, expires_at, addresses);
+    let token = agent.gate.signatory(&agent.certificate).invite(
+        new_key(),
+        request.role,
+        user,
+        expires_at,
+        addresses,
+    );
     let invitation = token.invitation.id().to_string();
     tracing::info!(invitation, role = %request.role, "made an invitation");
     Ok((StatusCode::CREATED, Json(Invited { token: token.reveal(), invitation, expires_at })))
@@ -52,7 +69,10 @@ pub(super) async fn invite(caller: Caller, Document(request): Document<Invitatio
 ///
 /// Revoking a node also closes its invitation to new joins.
 #[utoipa::path(post, path = "/v1/revocations", request_body = RevocationRequest, responses((status = 200, body = Revoked)))]
-pub(super) async fn revoke(caller: Caller, Document(request): Document<RevocationRequest>) -> Result<Json<Revoked>> {
+pub(super) async fn revoke(
+    caller: Caller,
+    Document(request): Document<RevocationRequest>,
+) -> Result<Json<Revoked>> {
     must_speak_for_the_pool(&caller)?;
     let agent = caller.agent;
     let known = census(&agent).await?;
@@ -61,7 +81,9 @@ pub(super) async fn revoke(caller: Caller, Document(request): Document<Revocatio
         return Err(Failure::conflict("a node cannot revoke itself; do it from another admin's"));
     }
     revocation.spare(known.iter().map(|sighting| &sighting.lineage));
-    let name = |id: &NodeId| known.iter().find(|s| s.id == *id).map_or(id.to_string(), |s| s.name.to_string());
+    let name = |id: &NodeId| {
+        known.iter().find(|s| s.id == *id).map_or(id.to_string(), |s| s.name.to_string())
+    };
     let revoked = Revoked {
         nodes: revocation.nodes.iter().map(name).collect(),
         invitations: revocation.invitations.iter().map(ToString::to_string).collect(),
@@ -74,9 +96,14 @@ pub(super) async fn revoke(caller: Caller, Document(request): Document<Revocatio
 
 /// Make a bearer token for the API over TCP
 #[utoipa::path(post, path = "/v1/tokens", request_body = TokenRequest, responses((status = 201, body = ApiToken)))]
-pub(super) async fn create_token(caller: Caller, Document(request): Document<TokenRequest>) -> Result<(StatusCode, Json<ApiToken>)> {
+pub(super) async fn create_token(
+    caller: Caller,
+    Document(request): Document<TokenRequest>,
+) -> Result<(StatusCode, Json<ApiToken>)> {
     if caller.by_token {
-        return Err(Failure::forbidden("a token cannot make another, or revoking it would end nothing"));
+        return Err(Failure::forbidden(
+            "a token cannot make another, or revoking it would end nothing",
+        ));
     }
     let user = request.user.map_or(Ok(caller.user.0.clone()), checked_name)?;
     if user != caller.user.0 {
@@ -98,9 +125,14 @@ pub(super) async fn list_tokens(caller: Caller) -> Result<Json<Vec<ApiToken>>> {
 
 /// Revoke a token
 #[utoipa::path(delete, path = "/v1/tokens/{id}", params(("id" = String, Path)), responses((status = 200, body = ApiToken)))]
-pub(super) async fn revoke_token(caller: Caller, InPath(id): InPath<String>) -> Result<Json<ApiToken>> {
+pub(super) async fn revoke_token(
+    caller: Caller,
+    InPath(id): InPath<String>,
+) -> Result<Json<ApiToken>> {
     let found = tokens(&caller).await?.into_iter().find(|(_, token)| token.id == id);
-    let (key, token) = found.ok_or_else(|| Failure::not_found("you have no such token; `sord token list` lists them"))?;
+    let (key, token) = found.ok_or_else(|| {
+        Failure::not_found("you have no such token; `sord token list` lists them")
+    })?;
     blocking(move || caller.agent.store.put(Shelf::Tokens, &key, None::<&()>)).await?;
     Ok(Json(token))
 }
@@ -117,11 +149,15 @@ fn revocation_of(request: &RevocationRequest, known: &[Sighting]) -> Result<Revo
     let mut revocation = Revocation::default();
     if let Ok(invitation) = target.parse::<InvitationId>() {
         revocation.invitations.insert(invitation);
-        let members = known.iter().filter(|node| request.members && node.lineage.invitation == invitation);
+        let members =
+            known.iter().filter(|node| request.members && node.lineage.invitation == invitation);
         revocation.nodes.extend(members.map(|node| node.id));
         return Ok(revocation);
     }
-    let is_called = |node: &&Sighting| node.name.as_str() == target || (target.len() >= 8 && node.id.to_string().starts_with(target));
+    let is_called = |node: &&Sighting| {
+        node.name.as_str() == target
+            || (target.len() >= 8 && node.id.to_string().starts_with(target))
+    };
     match (known.iter().filter(is_called).collect::<Vec<_>>(), target.parse::<NodeId>()) {
         (found, Ok(id)) if found.is_empty() => _ = revocation.nodes.insert(id),
         (found, _) => {
@@ -138,11 +174,15 @@ fn must_speak_for_the_pool(caller: &Caller) -> Result<()> {
     let agent = &caller.agent;
     agent.gate.is_admin(&agent.certificate).then_some(()).ok_or_else(|| {
         let role = agent.certificate.standing().role;
-        Failure::forbidden(format_args!("this node is a {role}; only the founder and admins invite and revoke"))
+        Failure::forbidden(format_args!(
+            "this node is a {role}; only the founder and admins invite and revoke"
+        ))
     })
 }
 
 fn checked_name(name: String) -> Result<String> {
-    let fits = (1..=64).contains(&name.len()) && !name.contains(|c: char| c.is_control() || c.is_whitespace());
-    fits.then_some(name).ok_or_else(|| Failure::invalid("a user's name is 1 to 64 bytes, with no spaces"))
+    let fits = (1..=64).contains(&name.len())
+        && !name.contains(|c: char| c.is_control() || c.is_whitespace());
+    fits.then_some(name)
+        .ok_or_else(|| Failure::invalid("a user's name is 1 to 64 bytes, with no spaces"))
 }

@@ -63,15 +63,20 @@ impl Api {
     pub(super) fn agent_now(&self) -> Result<Arc<Agent>> {
         match &*self.readiness.borrow() {
             Readiness::Ready(agent) => Ok(agent.clone()),
-            Readiness::Starting(why) => {
-                Err(Failure::new(StatusCode::SERVICE_UNAVAILABLE, format_args!("the agent is not ready: {why}")))
-            }
+            Readiness::Starting(why) => Err(Failure::new(
+                StatusCode::SERVICE_UNAVAILABLE,
+                format_args!("the agent is not ready: {why}"),
+            )),
         }
     }
 
     async fn agent(&self) -> Result<Arc<Agent>> {
         let mut readiness = self.readiness.clone();
-        let _ = tokio::time::timeout(PATIENCE, readiness.wait_for(|state| matches!(state, Readiness::Ready(_)))).await;
+        let _ = tokio::time::timeout(
+            PATIENCE,
+            readiness.wait_for(|state| matches!(state, Readiness::Ready(_))),
+        )
+        .await;
         self.agent_now()
     }
 
@@ -92,17 +97,27 @@ impl FromRequestParts<Api> for Caller {
     async fn from_request_parts(parts: &mut Parts, api: &Api) -> Result<Self> {
         if let Some(&ConnectInfo(LocalUser(Some(uid)))) = parts.extensions.get() {
             let is_admin = uid == 0 || uid == rustix::process::geteuid().as_raw();
-            return Ok(Self { agent: api.agent().await?, user: User(api.name_of(uid).await), is_admin, by_token: false });
+            return Ok(Self {
+                agent: api.agent().await?,
+                user: User(api.name_of(uid).await),
+                is_admin,
+                by_token: false,
+            });
         }
         let unauthorised = |why| Failure::new(StatusCode::UNAUTHORIZED, why);
-        let header = parts.headers.get(AUTHORIZATION).and_then(|header| header.to_str().ok()?.split_once(' '));
-        let (_, token) = header
-            .filter(|(scheme, _)| scheme.eq_ignore_ascii_case("bearer"))
-            .ok_or_else(|| unauthorised("this needs a bearer token, which `sord token create` makes"))?;
+        let header = parts
+            .headers
+            .get(AUTHORIZATION)
+            .and_then(|header| header.to_str().ok()?.split_once(' '));
+        let (_, token) =
+            header.filter(|(scheme, _)| scheme.eq_ignore_ascii_case("bearer")).ok_or_else(
+                || unauthorised("this needs a bearer token, which `sord token create` makes"),
+            )?;
         let (agent, key) = (api.agent().await?, token_key(token.trim()));
         let store = agent.store.clone();
         let known = blocking(move || store.get::<(String, ApiToken)>(Shelf::Tokens, &key)).await?;
-        let (_, known) = known.ok_or_else(|| unauthorised("this token is unknown here, or was revoked"))?;
+        let (_, known) =
+            known.ok_or_else(|| unauthorised("this token is unknown here, or was revoked"))?;
         Ok(Self { agent, user: User(known.user), is_admin: false, by_token: true })
     }
 }
@@ -113,7 +128,9 @@ impl Caller {
     }
 
     pub(super) fn must_be_admin(&self) -> Result<()> {
-        self.is_admin.then_some(()).ok_or_else(|| Failure::forbidden("only root or the agent's owner may do this"))
+        self.is_admin
+            .then_some(())
+            .ok_or_else(|| Failure::forbidden("only root or the agent's owner may do this"))
     }
 
     /// Another user's job is as absent as one that never was.
@@ -123,7 +140,10 @@ impl Caller {
             Err(_) => None,
         };
         job.ok_or_else(|| {
-            Failure::not_found(format_args!("you have no job `{}` on this node; `sord jobs` lists them", id.escape_debug()))
+            Failure::not_found(format_args!(
+                "you have no job `{}` on this node; `sord jobs` lists them",
+                id.escape_debug()
+            ))
         })
     }
 }

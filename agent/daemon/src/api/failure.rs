@@ -48,7 +48,9 @@ impl Failure {
 /// Any reply but the one that was hoped for.
 impl From<Reply> for Failure {
     fn from(reply: Reply) -> Self {
-        let Reply::Refused(refusal) = reply else { return Self::internal("the node answered another question") };
+        let Reply::Refused(refusal) = reply else {
+            return Self::internal("the node answered another question");
+        };
         let error = refusal.to_string();
         let (status, answers) = match refusal {
             Refusal::Invalid(_) => (StatusCode::BAD_REQUEST, None),
@@ -72,7 +74,9 @@ impl From<FileError> for Failure {
 impl From<io::Error> for Failure {
     fn from(error: io::Error) -> Self {
         match error.kind() {
-            io::ErrorKind::StorageFull => Self::new(StatusCode::INSUFFICIENT_STORAGE, "the agent's disk is full"),
+            io::ErrorKind::StorageFull => {
+                Self::new(StatusCode::INSUFFICIENT_STORAGE, "the agent's disk is full")
+            }
             _ => Self::internal(error),
         }
     }
@@ -86,7 +90,8 @@ impl From<rusqlite::Error> for Failure {
 
 impl IntoResponse for Failure {
     fn into_response(self) -> Response {
-        let challenge = (self.0 == StatusCode::UNAUTHORIZED).then_some([("www-authenticate", "Bearer")]);
+        let challenge =
+            (self.0 == StatusCode::UNAUTHORIZED).then_some([("www-authenticate", "Bearer")]);
         (self.0, challenge, Json(self.1)).into_response()
     }
 }
@@ -100,7 +105,8 @@ impl<T: DeserializeOwned, S: Send + Sync> FromRequest<S> for Document<T> {
     async fn from_request(request: Request, state: &S) -> Result<Self> {
         let bytes = axum::body::Bytes::from_request(request, state).await;
         let bytes = bytes.map_err(|error| Failure::new(error.status(), error.body_text()))?;
-        let parsed = Json::from_bytes(&bytes).map_err(|error| Failure::invalid(error.body_text()))?;
+        let parsed =
+            Json::from_bytes(&bytes).map_err(|error| Failure::invalid(error.body_text()))?;
         Ok(Self(parsed.0))
     }
 }

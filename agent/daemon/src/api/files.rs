@@ -25,7 +25,10 @@ use crate::{handle::blocking, transfer::write_bundle};
 ///
 /// It takes BLAKE3 digests, and gives those that the caller has not sent before.
 #[utoipa::path(post, path = "/v1/files/missing", request_body = Vec<String>, responses((status = 200, body = Vec<String>)))]
-pub(super) async fn missing(caller: Caller, Document(digests): Document<Vec<Digest>>) -> Json<Vec<Digest>> {
+pub(super) async fn missing(
+    caller: Caller,
+    Document(digests): Document<Vec<Digest>>,
+) -> Json<Vec<Digest>> {
     let cache = caller.agent.pool.cache(&caller.user);
     Json(blocking(move || cache.missing(digests)).await)
 }
@@ -33,9 +36,16 @@ pub(super) async fn missing(caller: Caller, Document(digests): Document<Vec<Dige
 /// Upload one file under its BLAKE3 digest
 #[utoipa::path(put, path = "/v1/files/{digest}", params(("digest" = String, Path)),
     request_body(content_type = "application/octet-stream"), responses((status = 204)))]
-pub(super) async fn upload(caller: Caller, InPath(digest): InPath<Digest>, headers: HeaderMap, body: Body) -> Result<StatusCode> {
-    let size = headers.get(header::CONTENT_LENGTH).and_then(|size| size.to_str().ok()?.parse().ok());
-    let size = size.ok_or_else(|| Failure::new(StatusCode::LENGTH_REQUIRED, "this needs a Content-Length"))?;
+pub(super) async fn upload(
+    caller: Caller,
+    InPath(digest): InPath<Digest>,
+    headers: HeaderMap,
+    body: Body,
+) -> Result<StatusCode> {
+    let size =
+        headers.get(header::CONTENT_LENGTH).and_then(|size| size.to_str().ok()?.parse().ok());
+    let size = size
+        .ok_or_else(|| Failure::new(StatusCode::LENGTH_REQUIRED, "this needs a Content-Length"))?;
     let (cache, mut reader) = (caller.agent.pool.cache(&caller.user), reader(body));
     blocking(move || cache.receive_one(&mut reader, digest, size)).await?;
     Ok(StatusCode::NO_CONTENT)
@@ -57,23 +67,38 @@ pub(super) async fn upload_bundle(caller: Caller, body: Body) -> Result<StatusCo
 
 /// List the files that a job left
 #[utoipa::path(get, path = "/v1/jobs/{id}/files", params(("id" = String, Path)), responses((status = 200, body = Vec<EntrySchema>)))]
-pub(super) async fn list_files(caller: Caller, InPath(id): InPath<String>) -> Result<Json<Manifest>> {
+pub(super) async fn list_files(
+    caller: Caller,
+    InPath(id): InPath<String>,
+) -> Result<Json<Manifest>> {
     Ok(Json(outputs(&caller, &id, &[]).await?.1))
 }
 
 /// Download one of a job's files
 #[utoipa::path(get, path = "/v1/jobs/{id}/files/{digest}", params(("id" = String, Path), ("digest" = String, Path)),
     responses((status = 200, content_type = "application/octet-stream")))]
-pub(super) async fn download(caller: Caller, InPath((id, digest)): InPath<(String, Digest)>) -> Result<Response> {
+pub(super) async fn download(
+    caller: Caller,
+    InPath((id, digest)): InPath<(String, Digest)>,
+) -> Result<Response> {
     let (cache, _) = outputs(&caller, &id, &[digest]).await?;
-    let mut file = tokio::io::BufReader::with_capacity(bundle::BUFFER, tokio::fs::File::open(cache.path(digest)).await?);
-    Ok(bytes_from(|mut sink| async move { tokio::io::copy_buf(&mut file, &mut sink).await.map(drop) }))
+    let mut file = tokio::io::BufReader::with_capacity(
+        bundle::BUFFER,
+        tokio::fs::File::open(cache.path(digest)).await?,
+    );
+    Ok(bytes_from(
+        |mut sink| async move { tokio::io::copy_buf(&mut file, &mut sink).await.map(drop) },
+    ))
 }
 
 /// Download some of a job's files as a bundle, in the order asked
 #[utoipa::path(post, path = "/v1/jobs/{id}/bundle", params(("id" = String, Path)), request_body = Vec<String>,
     responses((status = 200, content_type = "application/octet-stream")))]
-pub(super) async fn download_bundle(caller: Caller, InPath(id): InPath<String>, Document(digests): Document<Vec<Digest>>) -> Result<Response> {
+pub(super) async fn download_bundle(
+    caller: Caller,
+    InPath(id): InPath<String>,
+    Document(digests): Document<Vec<Digest>>,
+) -> Result<Response> {
     let (cache, _) = outputs(&caller, &id, &digests).await?;
     Ok(bytes_from(|sink| write_bundle(cache, digests, sink)))
 }
@@ -94,7 +119,10 @@ pub(super) async fn collected(caller: Caller, InPath(id): InPath<String>) -> Res
 async fn outputs(caller: &Caller, id: &str, wanted: &[Digest]) -> Result<(Cache, Manifest)> {
     let job = caller.job(id).await?;
     if job.conclusion().is_none() {
-        return Err(Failure::conflict(format_args!("the job is {}; `sord wait {id}` waits for its end", job.state())));
+        return Err(Failure::conflict(format_args!(
+            "the job is {}; `sord wait {id}` waits for its end",
+            job.state()
+        )));
     }
     let cache = caller.agent.pool.cache(&job.spec.user);
     let manifest = match job.outcome().and_then(|outcome| outcome.outputs) {

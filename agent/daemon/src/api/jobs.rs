@@ -16,7 +16,10 @@ use crate::{agent::Agent, handle::blocking};
 
 /// Ask who can run a job, and on what odds
 #[utoipa::path(post, path = "/v1/bids", request_body = JobRequest, responses((status = 200, body = Bids)))]
-pub(super) async fn bid(caller: Caller, Document(request): Document<JobRequest>) -> Result<Json<Bids>> {
+pub(super) async fn bid(
+    caller: Caller,
+    Document(request): Document<JobRequest>,
+) -> Result<Json<Bids>> {
     let ask = request.ask(caller.user)?;
     let _timer = caller.agent.metrics.query_seconds.start_timer();
     match caller.agent.node.request(Request::Bid(ask)).await {
@@ -32,12 +35,18 @@ pub(super) async fn bid(caller: Caller, Document(request): Document<JobRequest>)
     (status = 201, body = Job),
     (status = 409, body = Problem, description = "No node can take it. `answers` has each one's reason."),
 ))]
-pub(super) async fn submit(caller: Caller, Document(request): Document<JobRequest>) -> Result<(StatusCode, Json<Job>)> {
+pub(super) async fn submit(
+    caller: Caller,
+    Document(request): Document<JobRequest>,
+) -> Result<(StatusCode, Json<Job>)> {
     let Caller { agent, user, .. } = caller;
     let (cache, ask) = (agent.pool.cache(&user), request.ask(user)?);
     let (inputs, request) = match request.inputs.entries() {
         [] => (None, request),
-        _ => blocking(move || request.save_inputs(&cache).map(|inputs| (Some(inputs), request))).await?,
+        _ => {
+            blocking(move || request.save_inputs(&cache).map(|inputs| (Some(inputs), request)))
+                .await?
+        }
     };
     let deadline = ask.deadline;
     let spec = Arc::new(request.spec(ask, inputs)?);
@@ -61,12 +70,16 @@ pub(super) struct Listing {
 ///
 /// An admin gets everyone's.
 #[utoipa::path(get, path = "/v1/jobs", params(Listing), responses((status = 200, body = Vec<Job>)))]
-pub(super) async fn list(caller: Caller, InQuery(listing): InQuery<Listing>) -> Result<Json<Vec<Job>>> {
+pub(super) async fn list(
+    caller: Caller,
+    InQuery(listing): InQuery<Listing>,
+) -> Result<Json<Vec<Job>>> {
     let Caller { agent, user, is_admin, .. } = caller;
     let (clock, only) = (agent.clock, (!is_admin).then_some(user));
     let mine = only.clone();
     let open = agent.node.inspect(move |node| {
-        let jobs = node.jobs().filter(|job| mine.as_ref().is_none_or(|user| job.spec.user == *user));
+        let jobs =
+            node.jobs().filter(|job| mine.as_ref().is_none_or(|user| job.spec.user == *user));
         jobs.map(|job| Job::new(job, node.holdup(job.id), clock)).collect::<Vec<_>>()
     });
     let mut jobs = open.await;
@@ -91,11 +104,21 @@ pub(super) struct Waiting {
 
 /// Show a job, or wait for it
 #[utoipa::path(get, path = "/v1/jobs/{id}", params(("id" = String, Path), Waiting), responses((status = 200, body = Job)))]
-pub(super) async fn show(caller: Caller, InPath(id): InPath<String>, InQuery(waiting): InQuery<Waiting>) -> Result<Json<Job>> {
+pub(super) async fn show(
+    caller: Caller,
+    InPath(id): InPath<String>,
+    InQuery(waiting): InQuery<Waiting>,
+) -> Result<Json<Job>> {
     let id = caller.job(&id).await?.id;
     if let Some(seconds) = waiting.wait {
-        let moved_on = |job: &sord_protocol::Job| waiting.state.as_ref().is_some_and(|was| job.state().to_string() != *was);
-        let _ = tokio::time::timeout(Duration::from_secs(seconds.into()), caller.agent.job_when(id, moved_on)).await;
+        let moved_on = |job: &sord_protocol::Job| {
+            waiting.state.as_ref().is_some_and(|was| job.state().to_string() != *was)
+        };
+        let _ = tokio::time::timeout(
+            Duration::from_secs(seconds.into()),
+            caller.agent.job_when(id, moved_on),
+        )
+        .await;
     }
     view(&caller.agent, id).await
 }
@@ -112,7 +135,8 @@ pub(super) async fn cancel(caller: Caller, InPath(id): InPath<String>) -> Result
 
 async fn view(agent: &Agent, id: JobId) -> Result<Json<Job>> {
     let clock = agent.clock;
-    let open = agent.node.inspect(move |node| Some(Job::new(node.job(id)?, node.holdup(id), clock))).await;
+    let open =
+        agent.node.inspect(move |node| Some(Job::new(node.job(id)?, node.holdup(id), clock))).await;
     let view = match open {
         Some(view) => Some(view),
         None => agent.job(id).await?.map(|job| Job::new(&job, None, clock)),

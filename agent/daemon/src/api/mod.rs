@@ -73,7 +73,10 @@ pub(crate) async fn listen(
     if state.is_service() {
         state.open_to_users().at(&socket)?;
     }
-    tokio::spawn(axum::serve(listener, router.into_make_service_with_connect_info::<LocalUser>()).into_future());
+    tokio::spawn(
+        axum::serve(listener, router.into_make_service_with_connect_info::<LocalUser>())
+            .into_future(),
+    );
     Ok(bound)
 }
 
@@ -84,8 +87,12 @@ fn router() -> Router<Api> {
         .route("/openapi.json", get(async || Json(description())))
         .route("/healthz", get(async |State(api): State<Api>| api.agent_now().map(|_| "ok\n")))
         .route("/metrics", get(scrape))
-        .fallback(async || Failure::not_found("there is nothing at this path; /openapi.json lists what there is"))
-        .method_not_allowed_fallback(async || Failure::new(StatusCode::METHOD_NOT_ALLOWED, "this path takes another method"))
+        .fallback(async || {
+            Failure::not_found("there is nothing at this path; /openapi.json lists what there is")
+        })
+        .method_not_allowed_fallback(async || {
+            Failure::new(StatusCode::METHOD_NOT_ALLOWED, "this path takes another method")
+        })
         .layer(DefaultBodyLimit::max(LARGEST_DOCUMENT))
 }
 
@@ -120,9 +127,14 @@ fn description() -> openapi::OpenApi {
     let bearer = SecurityScheme::Http(Http::new(HttpAuthScheme::Bearer));
     description.components.get_or_insert_default().add_security_scheme("token", bearer);
     let problem = ContentBuilder::new().schema(Some(Ref::from_schema_name("Problem"))).build();
-    let failure = ResponseBuilder::new().description("It failed.").content("application/json", problem).build();
+    let failure = ResponseBuilder::new()
+        .description("It failed.")
+        .content("application/json", problem)
+        .build();
     for item in description.paths.paths.values_mut() {
-        for operation in [&mut item.get, &mut item.post, &mut item.put, &mut item.delete].into_iter().flatten() {
+        for operation in
+            [&mut item.get, &mut item.post, &mut item.put, &mut item.delete].into_iter().flatten()
+        {
             operation.responses.responses.insert("default".into(), failure.clone().into());
         }
     }
@@ -131,6 +143,10 @@ fn description() -> openapi::OpenApi {
 
 async fn scrape(State(api): State<Api>) -> Result<impl IntoResponse> {
     let agent = api.agent_now()?;
-    let text = agent.node.inspect(metrics::snapshot).await.and_then(|present| agent.metrics.render(&present));
+    let text = agent
+        .node
+        .inspect(metrics::snapshot)
+        .await
+        .and_then(|present| agent.metrics.render(&present));
     Ok(([(header::CONTENT_TYPE, prometheus::TEXT_FORMAT)], text.map_err(Failure::internal)?))
 }

@@ -18,7 +18,8 @@ use crate::agent::Agent;
 #[utoipa::path(get, path = "/v1/status", responses((status = 200, body = Status)))]
 pub(super) async fn status(caller: Caller) -> Json<Status> {
     let agent = caller.agent;
-    let read = agent.node.inspect(|node| (node.profile().clone(), node.state().load, node.neighbours()));
+    let read =
+        agent.node.inspect(|node| (node.profile().clone(), node.state().load, node.neighbours()));
     let (profile, load, links) = read.await;
     let facts = &profile.facts;
     let shares = links.iter().flat_map(|link| &link.card.facts.shares).chain(&facts.shares);
@@ -57,9 +58,14 @@ pub(super) struct Named {
 
 /// Show a node's computer profile
 #[utoipa::path(get, path = "/v1/profile", params(Named), responses((status = 200, body = Profile)))]
-pub(super) async fn profile(caller: Caller, InQuery(named): InQuery<Named>) -> Result<Json<Profile>> {
+pub(super) async fn profile(
+    caller: Caller,
+    InQuery(named): InQuery<Named>,
+) -> Result<Json<Profile>> {
     let Some(name) = named.node else {
-        return Ok(Json(caller.agent.node.inspect(|node| Profile::new(node.profile(), node.state())).await));
+        return Ok(Json(
+            caller.agent.node.inspect(|node| Profile::new(node.profile(), node.state())).await,
+        ));
     };
     match caller.agent.node.request(Request::Profile(name.chars().take(64).collect())).await {
         Reply::Profiles(found) => {
@@ -74,7 +80,10 @@ pub(super) async fn profile(caller: Caller, InQuery(named): InQuery<Named>) -> R
 ///
 /// Jobs that the node has already go on.
 #[utoipa::path(put, path = "/v1/drain", request_body = Drain, responses((status = 200, body = Status)))]
-pub(super) async fn drain(caller: Caller, Document(drain): Document<Drain>) -> Result<Json<Status>> {
+pub(super) async fn drain(
+    caller: Caller,
+    Document(drain): Document<Drain>,
+) -> Result<Json<Status>> {
     caller.must_be_admin()?;
     caller.agent.node.request(Request::Drain(drain.draining)).await;
     Ok(status(caller).await)
@@ -95,9 +104,12 @@ pub(super) fn the_one<T>(mut found: Vec<T>, name: &str) -> Result<T> {
     let name = name.escape_debug();
     match (found.pop(), found.len()) {
         (Some(one), 0) => Ok(one),
-        (None, _) => Err(Failure::not_found(format_args!("no node answers to `{name}`; `sord nodes` lists them"))),
-        (_, others) => {
-            Err(Failure::conflict(format_args!("{} nodes are called `{name}`; use an id from `sord nodes`", others + 1)))
-        }
+        (None, _) => Err(Failure::not_found(format_args!(
+            "no node answers to `{name}`; `sord nodes` lists them"
+        ))),
+        (_, others) => Err(Failure::conflict(format_args!(
+            "{} nodes are called `{name}`; use an id from `sord nodes`",
+            others + 1
+        ))),
     }
 }

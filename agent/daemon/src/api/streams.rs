@@ -47,14 +47,22 @@ pub(super) async fn logs(
 ) -> Result<Response> {
     let job = caller.job(&id).await?;
     if job.state() == JobState::Unreachable && !reading.follow {
-        return Err(Failure::new(StatusCode::SERVICE_UNAVAILABLE, "the job's output is on its node, which is not answering"));
+        return Err(Failure::new(
+            StatusCode::SERVICE_UNAVAILABLE,
+            "the job's output is on its node, which is not answering",
+        ));
     }
-    if job.outcome().is_some_and(|outcome| outcome.logs != [0, 0]) && !caller.agent.results.is_kept(job.id) {
+    if job.outcome().is_some_and(|outcome| outcome.logs != [0, 0])
+        && !caller.agent.results.is_kept(job.id)
+    {
         return Err(cleared());
     }
-    let attempt = AttemptId { job: job.id, number: reading.attempt.unwrap_or(job.attempts().max(1)) };
+    let attempt =
+        AttemptId { job: job.id, number: reading.attempt.unwrap_or(job.attempts().max(1)) };
     let from = (reading.offset, reading.follow);
-    Ok(bytes_from(|sink| async move { transfer::relay_log(&caller.agent, attempt, stream, from, sink).await }))
+    Ok(bytes_from(|sink| async move {
+        transfer::relay_log(&caller.agent, attempt, stream, from, sink).await
+    }))
 }
 
 #[derive(Deserialize, IntoParams)]
@@ -84,7 +92,8 @@ pub(super) async fn feed(
     let too_large = |_| Failure::new(StatusCode::PAYLOAD_TOO_LARGE, "feed at most 1 MiB at a time");
     let bytes = axum::body::to_bytes(body, 1 << 20).await.map_err(too_large)?;
     let attempt = AttemptId { job: job.id, number: feeding.attempt.unwrap_or(1) };
-    let open = transfer::feed(&caller.agent, attempt, feeding.offset, bytes.into(), feeding.last).await?;
+    let open =
+        transfer::feed(&caller.agent, attempt, feeding.offset, bytes.into(), feeding.last).await?;
     Ok(Json(Fed { open }))
 }
 
@@ -95,9 +104,18 @@ where
     F: Future<Output = io::Result<()>> + Send + 'static,
 {
     let (sink, source) = tokio::io::duplex(bundle::BUFFER);
-    let failure = stream::once(write(sink)).filter_map(|result| async { result.err().map(Err::<Bytes, _>) });
-    let body = Body::from_stream(stream::select(failure, ReaderStream::with_capacity(source, 64 << 10)));
-    ([(header::CONTENT_TYPE, "application/octet-stream"), (header::X_CONTENT_TYPE_OPTIONS, "nosniff")], body).into_response()
+    let failure =
+        stream::once(write(sink)).filter_map(|result| async { result.err().map(Err::<Bytes, _>) });
+    let body =
+        Body::from_stream(stream::select(failure, ReaderStream::with_capacity(source, 64 << 10)));
+    (
+        [
+            (header::CONTENT_TYPE, "application/octet-stream"),
+            (header::X_CONTENT_TYPE_OPTIONS, "nosniff"),
+        ],
+        body,
+    )
+        .into_response()
 }
 
 pub(super) fn cleared() -> Failure {

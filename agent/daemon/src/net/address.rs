@@ -23,7 +23,10 @@ pub(super) fn peer_id(node: NodeId) -> Option<PeerId> {
 /// A node listens on one port, for QUIC and for TCP.
 pub(super) fn transports(socket: SocketAddr) -> [Multiaddr; 2] {
     let ip = Multiaddr::from(socket.ip());
-    [ip.clone().with(Protocol::Udp(socket.port())).with(Protocol::QuicV1), ip.with(Protocol::Tcp(socket.port()))]
+    [
+        ip.clone().with(Protocol::Udp(socket.port())).with(Protocol::QuicV1),
+        ip.with(Protocol::Tcp(socket.port())),
+    ]
 }
 
 pub(super) fn socket_of(address: &Multiaddr) -> Option<SocketAddr> {
@@ -58,7 +61,11 @@ pub(crate) fn claim(wanted: SocketAddr, last_port: Option<u16>) -> io::Result<So
         TcpListener::bind(udp.local_addr()?)?.local_addr()
     };
     match wanted.port() {
-        0 => last_port.into_iter().chain([0; 8]).find_map(|port| try_port(port).ok()).map_or_else(|| try_port(0), Ok),
+        0 => last_port
+            .into_iter()
+            .chain([0; 8])
+            .find_map(|port| try_port(port).ok())
+            .map_or_else(|| try_port(0), Ok),
         port => try_port(port),
     }
 }

@@ -13,17 +13,25 @@ pub(crate) trait Duplex: AsyncRead + AsyncWrite + Send + Unpin {}
 
 impl<T: AsyncRead + AsyncWrite + Send + Unpin> Duplex for T {}
 
-pub(crate) async fn send(stream: &mut (impl AsyncWrite + Unpin), value: &impl Serialize) -> io::Result<()> {
+pub(crate) async fn send(
+    stream: &mut (impl AsyncWrite + Unpin),
+    value: &impl Serialize,
+) -> io::Result<()> {
     stream.write_all(&frame::encode(value)).await?;
     stream.flush().await
 }
 
-pub(crate) async fn receive<T: DeserializeOwned>(stream: &mut (impl AsyncRead + Unpin)) -> io::Result<T> {
+pub(crate) async fn receive<T: DeserializeOwned>(
+    stream: &mut (impl AsyncRead + Unpin),
+) -> io::Result<T> {
     frame::from_cbor(&receive_bytes(stream, frame::LARGEST).await?)
 }
 
 /// Memory is taken as the bytes come, not as the header claims.
-pub(crate) async fn receive_bytes(stream: &mut (impl AsyncRead + Unpin), largest: usize) -> io::Result<Vec<u8>> {
+pub(crate) async fn receive_bytes(
+    stream: &mut (impl AsyncRead + Unpin),
+    largest: usize,
+) -> io::Result<Vec<u8>> {
     let length = frame::length(stream.read_u32().await?.to_be_bytes(), largest)?;
     let mut body = Vec::with_capacity(length.min(16 << 10));
     match stream.take(length as u64).read_to_end(&mut body).await? == length {

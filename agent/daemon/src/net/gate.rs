@@ -21,7 +21,10 @@ use libp2p::{
 };
 use serde::{Deserialize, Serialize, de::DeserializeOwned};
 use sord_runner::frame;
-use sord_trust::{Application, Certificate, NodeId, Notice, Rejection, Role, SecretKey, Signatory, Standing, Trust};
+use sord_trust::{
+    Application, Certificate, NodeId, Notice, Rejection, Role, SecretKey, Signatory, Standing,
+    Trust,
+};
 use tokio::{io::AsyncReadExt, sync::Notify};
 use tokio_util::compat::FuturesAsyncReadCompatExt;
 
@@ -51,7 +54,11 @@ struct Hello {
 
 #[derive(Serialize, Deserialize)]
 enum Answer {
-    Welcome { certificate: Certificate, granted: Option<Certificate>, about: About },
+    Welcome {
+        certificate: Certificate,
+        granted: Option<Certificate>,
+        about: About,
+    },
     /// The dialler's last word, if it is content.
     Confirm(About),
     /// With the revocations, if they are the reason, so that it need not be taken on trust.
@@ -99,10 +106,27 @@ pub(crate) struct GateState {
 }
 
 impl Gate {
-    pub(crate) fn new(key: SecretKey, authority: Option<SecretKey>, trust: Trust, credentials: Credentials) -> Self {
-        let state =
-            GateState { trust, credentials, addresses: Vec::new(), passes: HashMap::new(), news: Vec::new(), refusal: None };
-        Self { key, authority, run: u64::from_le_bytes(random()), state: Mutex::new(state), stirred: Notify::new() }
+    pub(crate) fn new(
+        key: SecretKey,
+        authority: Option<SecretKey>,
+        trust: Trust,
+        credentials: Credentials,
+    ) -> Self {
+        let state = GateState {
+            trust,
+            credentials,
+            addresses: Vec::new(),
+            passes: HashMap::new(),
+            news: Vec::new(),
+            refusal: None,
+        };
+        Self {
+            key,
+            authority,
+            run: u64::from_le_bytes(random()),
+            state: Mutex::new(state),
+            stirred: Notify::new(),
+        }
     }
 
     pub(crate) fn state(&self) -> MutexGuard<'_, GateState> {
@@ -110,7 +134,9 @@ impl Gate {
     }
 
     pub(crate) fn signatory<'a>(&'a self, certificate: &'a Certificate) -> Signatory<'a> {
-        self.authority.as_ref().map_or(Signatory::Node(&self.key, certificate), Signatory::Authority)
+        self.authority
+            .as_ref()
+            .map_or(Signatory::Node(&self.key, certificate), Signatory::Authority)
     }
 
     pub(crate) fn is_admin(&self, certificate: &Certificate) -> bool {
@@ -139,7 +165,8 @@ impl Gate {
         endpoint: ConnectedPoint,
     ) -> io::Result<(PeerId, StreamMuxerBox)> {
         let node = node_id(peer).filter(|node| *node != NodeId::of(&self.key));
-        let node = node.ok_or_else(|| io::Error::other("it has this node's own key, or no ed25519 key"))?;
+        let node =
+            node.ok_or_else(|| io::Error::other("it has this node's own key, or no ed25519 key"))?;
         let exchange = async {
             let stream = poll_fn(|cx| match endpoint.is_dialer() {
                 true => Pin::new(&mut muxer).poll_outbound(cx),
@@ -175,28 +202,43 @@ impl Gate {
         self.learn(&about.notices);
         let verdict = self.state().accept(&certificate, peer, granted, NodeId::of(&self.key));
         match verdict {
-            Ok(standing) => framing::send(stream, &Answer::Confirm(self.about())).await.map(|()| (standing, about)),
+            Ok(standing) => framing::send(stream, &Answer::Confirm(self.about()))
+                .await
+                .map(|()| (standing, about)),
             Err(rejection) => Err(self.turn_away(stream, peer, rejection).await),
         }
     }
 
-    async fn answer(&self, stream: &mut impl Duplex, peer: NodeId) -> io::Result<(Standing, About)> {
+    async fn answer(
+        &self,
+        stream: &mut impl Duplex,
+        peer: NodeId,
+    ) -> io::Result<(Standing, About)> {
         let hello: Hello = read_at_most(stream, LARGEST_HELLO).await?;
         let (own, trust) = {
             let state = self.state();
             (state.credentials.clone(), state.trust.clone())
         };
         let (certificate, verdict) = match (own, hello.credentials) {
-            _ if hello.wire != WIRE => return Err(last_word(stream, unable(format!("it speaks version {WIRE}"))).await),
-            (Credentials::Application(_), _) => return Err(last_word(stream, unable("it has not joined yet")).await),
+            _ if hello.wire != WIRE => {
+                return Err(last_word(stream, unable(format!("it speaks version {WIRE}"))).await);
+            }
+            (Credentials::Application(_), _) => {
+                return Err(last_word(stream, unable("it has not joined yet")).await);
+            }
             (Credentials::Certificate(own), Credentials::Certificate(theirs)) => {
                 (own, trust.verify(&theirs, peer).map(|standing| (standing, None)))
             }
-            (Credentials::Certificate(own), _) if own.standing().role == Role::Client && self.authority.is_none() => {
-                return Err(last_word(stream, unable("it is a client, and only members admit")).await);
+            (Credentials::Certificate(own), _)
+                if own.standing().role == Role::Client && self.authority.is_none() =>
+            {
+                return Err(
+                    last_word(stream, unable("it is a client, and only members admit")).await
+                );
             }
             (Credentials::Certificate(own), Credentials::Application(application)) => {
-                let granted = trust.admit(application, peer, self.signatory(&own), unix_now().as_secs());
+                let granted =
+                    trust.admit(application, peer, self.signatory(&own), unix_now().as_secs());
                 (own, granted.map(|granted| (granted.standing(), Some(granted))))
             }
         };
@@ -207,7 +249,8 @@ impl Gate {
         if granted.is_some() {
             tracing::info!(node = %format_args!("{peer:.8}"), role = %standing.role, "admitted a node");
         }
-        framing::send(stream, &Answer::Welcome { certificate, granted, about: self.about() }).await?;
+        framing::send(stream, &Answer::Welcome { certificate, granted, about: self.about() })
+            .await?;
         match framing::receive(stream).await? {
             Answer::Confirm(about) => {
                 self.learn(&about.notices);
@@ -219,10 +262,19 @@ impl Gate {
 
     fn about(&self) -> About {
         let state = self.state();
-        About { addresses: state.addresses.clone(), run: self.run, notices: state.trust.notices().to_vec() }
+        About {
+            addresses: state.addresses.clone(),
+            run: self.run,
+            notices: state.trust.notices().to_vec(),
+        }
     }
 
-    async fn turn_away(&self, stream: &mut impl Duplex, peer: NodeId, rejection: Rejection) -> io::Error {
+    async fn turn_away(
+        &self,
+        stream: &mut impl Duplex,
+        peer: NodeId,
+        rejection: Rejection,
+    ) -> io::Error {
         if rejection != Rejection::OtherPool {
             tracing::warn!(node = %format_args!("{peer:.8}"), %rejection, "turned a node away");
         }
@@ -282,7 +334,10 @@ async fn last_word(stream: &mut impl Duplex, answer: Answer) -> io::Error {
     answer.into()
 }
 
-async fn read_at_most<T: DeserializeOwned>(stream: &mut impl Duplex, largest: usize) -> io::Result<T> {
+async fn read_at_most<T: DeserializeOwned>(
+    stream: &mut impl Duplex,
+    largest: usize,
+) -> io::Result<T> {
     frame::from_cbor(&framing::receive_bytes(stream, largest).await?)
 }
 
@@ -292,7 +347,9 @@ fn reachable(mut advertised: Vec<SocketAddr>, endpoint: &ConnectedPoint) -> Vec<
     if let (false, Some(listening)) = (endpoint.is_dialer(), advertised.first()) {
         seen.set_port(listening.port());
     }
-    advertised.retain(|address| *address != seen && (seen.ip().is_loopback() || !address.ip().is_loopback()));
+    advertised.retain(|address| {
+        *address != seen && (seen.ip().is_loopback() || !address.ip().is_loopback())
+    });
     advertised.truncate(8);
     advertised.insert(0, seen);
     advertised

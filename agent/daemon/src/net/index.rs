@@ -4,7 +4,10 @@ use std::collections::HashMap;
 
 use libp2p::{
     PeerId,
-    kad::{self, GetProvidersOk, QueryId, QueryResult, RecordKey, store::MemoryStore, store::RecordStore},
+    kad::{
+        self, GetProvidersOk, QueryId, QueryResult, RecordKey, store::MemoryStore,
+        store::RecordStore,
+    },
 };
 use sord_protocol::{Contact, LookupId};
 
@@ -40,9 +43,16 @@ impl Index {
     }
 
     /// The first providers that a lookup finds, or none once it has failed.
-    pub(super) fn found(&mut self, kademlia: &mut Kademlia, id: QueryId, result: QueryResult) -> Option<(LookupId, Vec<Contact>)> {
+    pub(super) fn found(
+        &mut self,
+        kademlia: &mut Kademlia,
+        id: QueryId,
+        result: QueryResult,
+    ) -> Option<(LookupId, Vec<Contact>)> {
         let contacts = match result {
-            QueryResult::GetProviders(Ok(GetProvidersOk::FoundProviders { providers, .. })) if providers.is_empty() => {
+            QueryResult::GetProviders(Ok(GetProvidersOk::FoundProviders { providers, .. }))
+                if providers.is_empty() =>
+            {
                 return None;
             }
             QueryResult::GetProviders(Ok(GetProvidersOk::FoundProviders { key, providers })) => {
@@ -65,7 +75,9 @@ impl Index {
 
 /// For a record from elsewhere, Kademlia itself supplies the addresses when the node is dialled.
 fn contact(kademlia: &mut Kademlia, key: &RecordKey, peer: PeerId) -> Option<Contact> {
-    let records = kademlia.store_mut().providers(key).into_iter().filter(|record| record.provider == peer);
-    let addresses = records.flat_map(|record| record.addresses).filter_map(|address| socket_of(&address));
+    let records =
+        kademlia.store_mut().providers(key).into_iter().filter(|record| record.provider == peer);
+    let addresses =
+        records.flat_map(|record| record.addresses).filter_map(|address| socket_of(&address));
     Some(Contact { id: node_id(peer)?, addresses: addresses.map(encode).collect() })
 }

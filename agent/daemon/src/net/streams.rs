@@ -9,8 +9,8 @@ use libp2p::{
     Multiaddr, PeerId, Stream, StreamProtocol,
     core::{Endpoint, transport::PortUse, upgrade::ReadyUpgrade},
     swarm::{
-        ConnectionDenied, ConnectionHandler, ConnectionHandlerEvent, ConnectionId, FromSwarm, NetworkBehaviour,
-        NotifyHandler, SubstreamProtocol, ToSwarm, handler::ConnectionEvent,
+        ConnectionDenied, ConnectionHandler, ConnectionHandlerEvent, ConnectionId, FromSwarm,
+        NetworkBehaviour, NotifyHandler, SubstreamProtocol, ToSwarm, handler::ConnectionEvent,
     },
 };
 use tokio::sync::oneshot;
@@ -36,7 +36,11 @@ pub(super) struct Handler {
 
 impl Streams {
     pub(super) fn open(&mut self, peer_id: PeerId, connection: ConnectionId, opener: Opener) {
-        self.events.push_back(ToSwarm::NotifyHandler { peer_id, handler: NotifyHandler::One(connection), event: opener });
+        self.events.push_back(ToSwarm::NotifyHandler {
+            peer_id,
+            handler: NotifyHandler::One(connection),
+            event: opener,
+        });
     }
 }
 
@@ -93,17 +97,25 @@ impl ConnectionHandler for Handler {
         self.events.push_back(ConnectionHandlerEvent::OutboundSubstreamRequest { protocol });
     }
 
-    fn on_connection_event(&mut self, event: ConnectionEvent<'_, Self::InboundProtocol, Self::OutboundProtocol, (), Opener>) {
+    fn on_connection_event(
+        &mut self,
+        event: ConnectionEvent<'_, Self::InboundProtocol, Self::OutboundProtocol, (), Opener>,
+    ) {
         match event {
             ConnectionEvent::FullyNegotiatedInbound(inbound) => {
                 self.events.push_back(ConnectionHandlerEvent::NotifyBehaviour(inbound.protocol));
             }
-            ConnectionEvent::FullyNegotiatedOutbound(outbound) => _ = outbound.info.send(Box::new(outbound.protocol.compat())),
+            ConnectionEvent::FullyNegotiatedOutbound(outbound) => {
+                _ = outbound.info.send(Box::new(outbound.protocol.compat()))
+            }
             _ => {}
         }
     }
 
-    fn poll(&mut self, _: &mut Context<'_>) -> Poll<ConnectionHandlerEvent<Self::OutboundProtocol, Opener, Stream>> {
+    fn poll(
+        &mut self,
+        _: &mut Context<'_>,
+    ) -> Poll<ConnectionHandlerEvent<Self::OutboundProtocol, Opener, Stream>> {
         self.events.pop_front().map_or(Poll::Pending, Poll::Ready)
     }
 }

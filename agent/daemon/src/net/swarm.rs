@@ -5,7 +5,9 @@ use std::{io, num::NonZeroUsize, sync::Arc, time::Duration};
 use libp2p::{
     StreamProtocol, Swarm, Transport, connection_limits,
     core::{ConnectedPoint, muxing::StreamMuxerBox, upgrade::Version},
-    gossipsub, identity::Keypair, kad, mdns, noise, quic,
+    gossipsub,
+    identity::Keypair,
+    kad, mdns, noise, quic,
     swarm::{self, NetworkBehaviour, behaviour::toggle::Toggle},
     tcp, yamux,
 };
@@ -29,7 +31,11 @@ pub(super) fn topic() -> gossipsub::IdentTopic {
     gossipsub::IdentTopic::new("sord/1/notices")
 }
 
-pub(super) fn build(key: &SecretKey, gate: Arc<Gate>, multicast: bool) -> io::Result<Swarm<Behaviour>> {
+pub(super) fn build(
+    key: &SecretKey,
+    gate: Arc<Gate>,
+    multicast: bool,
+) -> io::Result<Swarm<Behaviour>> {
     let keypair = Keypair::ed25519_from_bytes(key.seed()).map_err(io::Error::other)?;
     let peer = keypair.public().to_peer_id();
     let tcp = tcp::tokio::Transport::new(tcp::Config::new().nodelay(true))
@@ -44,14 +50,17 @@ pub(super) fn build(key: &SecretKey, gate: Arc<Gate>, multicast: bool) -> io::Re
         .multiplex(yamux::Config::default())
         .timeout(Duration::from_secs(5))
         .boxed();
-    let quic = quic::tokio::Transport::new(quic_config(&keypair)).map(|(peer, muxer), _| (peer, StreamMuxerBox::new(muxer)));
+    let quic = quic::tokio::Transport::new(quic_config(&keypair))
+        .map(|(peer, muxer), _| (peer, StreamMuxerBox::new(muxer)));
     let transport = quic
         .boxed()
         .or_transport(tcp)
         .and_then(move |either, endpoint| gate.check(either.into_inner(), endpoint))
         .boxed();
 
-    let mdns = multicast.then(|| mdns::tokio::Behaviour::new(mdns::Config::default(), peer)).transpose()?;
+    let mdns = multicast
+        .then(|| mdns::tokio::Behaviour::new(mdns::Config::default(), peer))
+        .transpose()?;
     let limits = connection_limits::ConnectionLimits::default()
         .with_max_pending_incoming(Some(256))
         .with_max_established_per_peer(Some(8))
@@ -59,7 +68,11 @@ pub(super) fn build(key: &SecretKey, gate: Arc<Gate>, multicast: bool) -> io::Re
     let behaviour = Behaviour {
         limits: connection_limits::Behaviour::new(limits),
         streams: Streams::default(),
-        index: kad::Behaviour::with_config(peer, kad::store::MemoryStore::new(peer), index_config()),
+        index: kad::Behaviour::with_config(
+            peer,
+            kad::store::MemoryStore::new(peer),
+            index_config(),
+        ),
         notices: notices()?,
         mdns: mdns.into(),
     };
@@ -112,7 +125,8 @@ fn notices() -> io::Result<gossipsub::Behaviour> {
         .heartbeat_interval(Duration::from_secs(5))
         .build()
         .map_err(io::Error::other)?;
-    let mut notices = gossipsub::Behaviour::new(gossipsub::MessageAuthenticity::Anonymous, config).map_err(io::Error::other)?;
+    let mut notices = gossipsub::Behaviour::new(gossipsub::MessageAuthenticity::Anonymous, config)
+        .map_err(io::Error::other)?;
     notices.subscribe(&topic()).map_err(io::Error::other)?;
     Ok(notices)
 }

@@ -34,7 +34,8 @@ pub(crate) enum Membership {
 impl Identity {
     pub(crate) fn founder(authority: &AuthorityKey) -> Self {
         let key = new_key();
-        let certificate = Certificate::of_founder(&authority.0, NodeId::of(&key), unix_now().as_secs());
+        let certificate =
+            Certificate::of_founder(&authority.0, NodeId::of(&key), unix_now().as_secs());
         Self { key, membership: Membership::Admitted(certificate), seeds: Vec::new() }
     }
 
@@ -48,7 +49,9 @@ impl Identity {
 
     pub(crate) fn load(path: &Path) -> Result<Self, Error> {
         let bytes = fs::read(path).at(path)?;
-        unseal(&bytes).and_then(|body| frame::from_cbor(body).ok()).ok_or_else(|| Error::Damaged(path.into()))
+        unseal(&bytes)
+            .and_then(|body| frame::from_cbor(body).ok())
+            .ok_or_else(|| Error::Damaged(path.into()))
     }
 
     pub(crate) fn save(&self, path: &Path) -> Result<(), Error> {
@@ -88,7 +91,8 @@ impl FromStr for AuthorityKey {
 
     fn from_str(text: &str) -> Result<Self, Error> {
         let text: String = text.trim_start_matches('\u{feff}').split_whitespace().collect();
-        let bytes = text.strip_prefix(Self::PREFIX).and_then(|hex| HEXLOWER.decode(hex.as_bytes()).ok());
+        let bytes =
+            text.strip_prefix(Self::PREFIX).and_then(|hex| HEXLOWER.decode(hex.as_bytes()).ok());
         let seed = bytes.as_deref().and_then(unseal).and_then(|seed| seed.try_into().ok());
         seed.map(SecretKey::from_seed).map(Self).ok_or(Error::NotAnAuthorityKey)
     }

@@ -76,9 +76,16 @@ impl StateFolder {
             Membership::Admitted(certificate) => Some(certificate.standing()),
             _ => None,
         });
-        if let Some(standing) = standing.filter(|standing| standing.role == role || pool.authority().exists()) {
+        if let Some(standing) =
+            standing.filter(|standing| standing.role == role || pool.authority().exists())
+        {
             self.enter(id, switch)?;
-            return Ok(Joined { pool: id, node: standing.node, role: standing.role, already: true });
+            return Ok(Joined {
+                pool: id,
+                node: standing.node,
+                role: standing.role,
+                already: true,
+            });
         }
         Trust::new(id).check_token(token, unix_now().as_secs()).map_err(Error::Rejected)?;
         self.may_enter(id, switch)?;
@@ -87,7 +94,8 @@ impl StateFolder {
         let key = usable.map_or_else(new_key, |known| known.key);
         let (node, seeds) = (NodeId::of(&key), token.addresses.clone());
         self.create(&pool)?;
-        Identity { key, membership: Membership::Invited(Box::new(token.clone())), seeds }.save(&pool.identity())?;
+        Identity { key, membership: Membership::Invited(Box::new(token.clone())), seeds }
+            .save(&pool.identity())?;
         self.enter(id, switch)?;
         Ok(Joined { pool: id, node, role, already: false })
     }
@@ -104,7 +112,8 @@ impl StateFolder {
         let pool = self.pool(authority.pool());
         self.create(&pool)?;
         replace(&pool.authority(), (authority.reveal() + "\n").as_bytes())?;
-        let admitted = Identity::load(&pool.identity()).is_ok_and(|i| matches!(i.membership, Membership::Admitted(_)));
+        let admitted = Identity::load(&pool.identity())
+            .is_ok_and(|i| matches!(i.membership, Membership::Admitted(_)));
         if !admitted {
             Identity::founder(authority).save(&pool.identity())?;
         }
@@ -141,7 +150,9 @@ impl StateFolder {
     fn check_format(&self) -> Result<(), Error> {
         let file = self.path.join("format");
         match fs::read(&file) {
-            Err(error) if error.kind() == io::ErrorKind::NotFound => replace(&file, format!("{FORMAT}\n").as_bytes()),
+            Err(error) if error.kind() == io::ErrorKind::NotFound => {
+                replace(&file, format!("{FORMAT}\n").as_bytes())
+            }
             bytes => match String::from_utf8_lossy(&bytes.at(&file)?).trim().parse::<u32>() {
                 Ok(FORMAT) => Ok(()),
                 Ok(newer) if newer > FORMAT => Err(Error::Newer(self.path.clone())),
@@ -156,7 +167,9 @@ impl StateFolder {
 
     fn create(&self, pool: &PoolFolder) -> Result<(), Error> {
         let folders = [(pool.attempts(), 0o711), (pool.results(), 0o700), (pool.caches(), 0o700)];
-        folders.iter().try_for_each(|(path, mode)| fs::DirBuilder::new().recursive(true).mode(*mode).create(path).at(path))
+        folders.iter().try_for_each(|(path, mode)| {
+            fs::DirBuilder::new().recursive(true).mode(*mode).create(path).at(path)
+        })
     }
 
     fn enter(&self, id: PoolId, switch: bool) -> Result<(), Error> {

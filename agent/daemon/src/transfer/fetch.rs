@@ -24,14 +24,26 @@ use crate::{
 const DIGESTS_PER_REQUEST: usize = 50_000;
 const RECONNECT: Duration = Duration::from_millis(500);
 
-pub(crate) async fn fetch_inputs(agent: &Agent, keeper: NodeId, attempt: AttemptId, spec: &JobSpec) -> Result<(), FileError> {
+pub(crate) async fn fetch_inputs(
+    agent: &Agent,
+    keeper: NodeId,
+    attempt: AttemptId,
+    spec: &JobSpec,
+) -> Result<(), FileError> {
     let Some(manifest) = spec.task.inputs else { return Ok(()) };
-    let source = Source { agent, node: keeper, request: &|digests| Opening::Inputs { attempt, digests } };
+    let source =
+        Source { agent, node: keeper, request: &|digests| Opening::Inputs { attempt, digests } };
     source.fetch_manifest(&agent.pool.cache(&spec.user), manifest).await
 }
 
 /// Brings an attempt's logs and files to this node's disk.
-pub(crate) async fn collect(agent: &Agent, attempt: AttemptId, node: NodeId, user: User, outcome: &Outcome) -> io::Result<()> {
+pub(crate) async fn collect(
+    agent: &Agent,
+    attempt: AttemptId,
+    node: NodeId,
+    user: User,
+    outcome: &Outcome,
+) -> io::Result<()> {
     if outcome.outputs.is_none() && outcome.logs == [0, 0] {
         return Ok(());
     }
@@ -39,11 +51,17 @@ pub(crate) async fn collect(agent: &Agent, attempt: AttemptId, node: NodeId, use
     let results = agent.results.clone();
     blocking(move || results.create(job, outputs.map(|outputs| (&user, outputs)))).await?;
     if let Some(manifest) = outputs {
-        let source = Source { agent, node, request: &|digests| Opening::Outputs { attempt, digests } };
+        let source =
+            Source { agent, node, request: &|digests| Opening::Outputs { attempt, digests } };
         source.fetch_manifest(&cache, manifest).await.map_err(io::Error::other)?;
     }
-    for (stream, length) in Stream::BOTH.into_iter().zip(outcome.logs).filter(|(_, length)| *length > 0) {
-        let log = agent.node.open(node, &Opening::Log { attempt, stream, offset: 0, follow: false }).await?;
+    for (stream, length) in
+        Stream::BOTH.into_iter().zip(outcome.logs).filter(|(_, length)| *length > 0)
+    {
+        let log = agent
+            .node
+            .open(node, &Opening::Log { attempt, stream, offset: 0, follow: false })
+            .await?;
         let mut log = BufReader::with_capacity(bundle::BUFFER, SyncIoBridge::new(log.take(length)));
         let path = agent.results.log(job, stream);
         let save = move || {
@@ -78,14 +96,20 @@ pub(crate) async fn relay_log(
             if job.outcome().is_some_and(|outcome| outcome.logs[stream as usize] > offset) {
                 let mut file = File::open(agent.results.log(job.id, stream)).await?;
                 file.seek(SeekFrom::Start(offset)).await?;
-                tokio::io::copy_buf(&mut tokio::io::BufReader::with_capacity(bundle::BUFFER, file), &mut sink).await?;
+                tokio::io::copy_buf(
+                    &mut tokio::io::BufReader::with_capacity(bundle::BUFFER, file),
+                    &mut sink,
+                )
+                .await?;
             }
             break;
         }
         let Some(node) = node_running(&job, attempt) else { break };
         let opening = Opening::Log { attempt, stream, offset, follow };
         let live = async {
-            let copied = async { copy_counting(agent.node.open(node, &opening).await?, &mut sink, &mut offset).await };
+            let copied = async {
+                copy_counting(agent.node.open(node, &opening).await?, &mut sink, &mut offset).await
+            };
             let copied = copied.await;
             if follow {
                 tokio::time::sleep(RECONNECT).await;
@@ -101,29 +125,44 @@ pub(crate) async fn relay_log(
 }
 
 /// Says whether the attempt still reads its input.
-pub(crate) async fn feed(agent: &Agent, attempt: AttemptId, offset: u64, bytes: Vec<u8>, last: bool) -> io::Result<bool> {
+pub(crate) async fn feed(
+    agent: &Agent,
+    attempt: AttemptId,
+    offset: u64,
+    bytes: Vec<u8>,
+    last: bool,
+) -> io::Result<bool> {
     let superseded = |job: &Job| job.attempts() > attempt.number;
     let has_begun = |job: &Job| superseded(job) || node_running(job, attempt).is_some();
     let opening = Opening::Feed { attempt, offset, bytes, last };
     loop {
         let job = agent.job_when(attempt.job, has_begun).await.map_err(io::Error::other)?;
-        let running = job.filter(|job| job.conclusion().is_none()).and_then(|job| node_running(&job, attempt));
+        let running = job
+            .filter(|job| job.conclusion().is_none())
+            .and_then(|job| node_running(&job, attempt));
         let Some(node) = running else { return Ok(false) };
         let fed = async { framing::receive(&mut agent.node.open(node, &opening).await?).await };
         match fed.await {
             Ok(open) => return Ok(open),
-            Err(_) => _ = tokio::time::timeout(RECONNECT, agent.job_when(attempt.job, superseded)).await,
+            Err(_) => {
+                _ = tokio::time::timeout(RECONNECT, agent.job_when(attempt.job, superseded)).await
+            }
         }
     }
 }
 
 fn node_running(job: &Job, attempt: AttemptId) -> Option<NodeId> {
-    let placement = job.placement().filter(|placed| placed.attempt() == attempt && placed.started.is_some())?;
+    let placement =
+        job.placement().filter(|placed| placed.attempt() == attempt && placed.started.is_some())?;
     Some(placement.contact.id)
 }
 
 /// `offset` is exact wherever the future is dropped.
-async fn copy_counting(source: framing::Channel, sink: &mut (impl AsyncWrite + Unpin), offset: &mut u64) -> io::Result<()> {
+async fn copy_counting(
+    source: framing::Channel,
+    sink: &mut (impl AsyncWrite + Unpin),
+    offset: &mut u64,
+) -> io::Result<()> {
     let mut source = tokio::io::BufReader::with_capacity(64 << 10, source);
     loop {
         let bytes = source.fill_buf().await?;
@@ -160,7 +199,10 @@ impl Source<'_> {
             return Ok(());
         }
         let opened = self.agent.node.open(self.node, &(self.request)(missing.clone())).await;
-        let mut reader = BufReader::with_capacity(bundle::BUFFER, SyncIoBridge::new(opened.map_err(FileError::Transfer)?));
+        let mut reader = BufReader::with_capacity(
+            bundle::BUFFER,
+            SyncIoBridge::new(opened.map_err(FileError::Transfer)?),
+        );
         blocking(move || {
             cache.receive(&mut reader)?;
             match cache.missing(missing).is_empty() {

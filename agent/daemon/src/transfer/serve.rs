@@ -30,19 +30,22 @@ pub(crate) async fn serve(agent: Arc<Agent>, peer: NodeId, mut channel: Channel)
         match framing::receive(&mut channel).await? {
             Opening::Messages => return messages(&agent, peer, &mut channel).await,
             Opening::Inputs { attempt, digests } => {
-                let (user, manifest) = inputs_for(&agent, peer, attempt).await.ok_or_else(not_yours)?;
+                let (user, manifest) =
+                    inputs_for(&agent, peer, attempt).await.ok_or_else(not_yours)?;
                 return files(agent.pool.cache(&user), manifest, digests, channel).await;
             }
             Opening::Outputs { attempt, digests } => {
                 let contract = contract_with(&agent, peer, attempt).await?;
-                let manifest = contract.outcome().and_then(|outcome| outcome.outputs).ok_or_else(not_yours)?;
+                let manifest =
+                    contract.outcome().and_then(|outcome| outcome.outputs).ok_or_else(not_yours)?;
                 return files(agent.pool.cache(&contract.user), manifest, digests, channel).await;
             }
             Opening::Log { attempt, stream, offset, follow } => {
                 log(&agent, peer, (attempt, stream), offset, follow, &mut channel).await?;
             }
             Opening::Feed { attempt, offset, bytes, last } => {
-                let open = feed(&agent, peer, attempt, Instruction::Feed { offset, bytes, last }).await?;
+                let open =
+                    feed(&agent, peer, attempt, Instruction::Feed { offset, bytes, last }).await?;
                 framing::send(&mut channel, &open).await?;
             }
         }
@@ -77,14 +80,22 @@ async fn messages(agent: &Agent, from: NodeId, channel: &mut Channel) -> io::Res
         agent.metrics.received.inc_by(bytes.len() as u64 + 4);
         match frame::from_cbor(&bytes) {
             Ok(message) => agent.node.input(Input::Message { from, message }).await,
-            Err(error) => tracing::debug!(node = ?from, %error, "skipped a message that is not understood"),
+            Err(error) => {
+                tracing::debug!(node = ?from, %error, "skipped a message that is not understood")
+            }
         }
     }
 }
 
-async fn files(cache: Cache, manifest: Digest, digests: Vec<Digest>, channel: Channel) -> io::Result<()> {
+async fn files(
+    cache: Cache,
+    manifest: Digest,
+    digests: Vec<Digest>,
+    channel: Channel,
+) -> io::Result<()> {
     let reader = cache.clone();
-    let listed = blocking(move || reader.manifest(manifest)).await.map_err(io::Error::other)?.digests();
+    let listed =
+        blocking(move || reader.manifest(manifest)).await.map_err(io::Error::other)?.digests();
     match digests.iter().find(|digest| **digest != manifest && !listed.contains(digest)) {
         Some(unlisted) => Err(io::Error::other(FileError::Missing(*unlisted))),
         None => write_bundle(cache, digests, channel).await,
@@ -106,7 +117,9 @@ async fn log(
         if path.metadata().is_ok_and(|log| log.len() > offset) {
             let mut file = File::open(&path).await?;
             file.seek(SeekFrom::Start(offset)).await?;
-            offset += tokio::io::copy_buf(&mut BufReader::with_capacity(bundle::BUFFER, file), channel).await?;
+            offset +=
+                tokio::io::copy_buf(&mut BufReader::with_capacity(bundle::BUFFER, file), channel)
+                    .await?;
             pause = POLL[0];
         }
         if ended || !follow {
@@ -121,7 +134,12 @@ async fn log(
 }
 
 /// Waits until the attempt has taken the bytes, which is what holds a fast sender back.
-async fn feed(agent: &Agent, peer: NodeId, attempt: AttemptId, instruction: Instruction) -> io::Result<bool> {
+async fn feed(
+    agent: &Agent,
+    peer: NodeId,
+    attempt: AttemptId,
+    instruction: Instruction,
+) -> io::Result<bool> {
     while contract_with(agent, peer, attempt).await?.outcome().is_none() {
         let fed = async {
             let supervisor = agent.runner.folder(attempt).connect()?;

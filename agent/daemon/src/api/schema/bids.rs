@@ -50,7 +50,8 @@ pub struct Declined {
 impl From<Tally> for Bids {
     fn from(tally: Tally) -> Self {
         let earliest_finish = tally.earliest().map(seconds);
-        let mut all = Self { asked: tally.asked, bids: Vec::new(), declined: Vec::new(), earliest_finish };
+        let mut all =
+            Self { asked: tally.asked, bids: Vec::new(), declined: Vec::new(), earliest_finish };
         for Answer { contact, name, verdict } in tally.answers {
             let (node, node_id) = (name.to_string(), contact.id.to_string());
             match verdict {

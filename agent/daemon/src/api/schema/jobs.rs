@@ -105,8 +105,10 @@ pub struct Fed {
 impl Job {
     pub(crate) fn new(job: &sord_protocol::Job, holdup: Option<&str>, clock: Clock) -> Self {
         let (placement, outcome) = (job.placement(), job.outcome());
-        let bid = placement.map(|placed| placed.agreement.acceptance.bid).filter(|bid| bid.promised);
-        let details: Vec<String> = job.detail(clock.now()).into_iter().chain(holdup.map(str::to_owned)).collect();
+        let bid =
+            placement.map(|placed| placed.agreement.acceptance.bid).filter(|bid| bid.promised);
+        let details: Vec<String> =
+            job.detail(clock.now()).into_iter().chain(holdup.map(str::to_owned)).collect();
         Self {
             id: job.id.to_string(),
             name: job.spec.name.clone(),
@@ -124,12 +126,19 @@ impl Job {
             deadline_at: job.due.map(|due| clock.to_unix(due)),
             deadline_met: job.deadline_met(),
             promise: bid.and_then(|bid| {
-                let finish = |pick: fn(sord_protocol::Finish) -> _| bid.finish.map(pick).map(seconds);
-                Some(Promise { confidence: bid.confidence?.get(), finish_p50: finish(|f| f.p50), finish_p90: finish(|f| f.p90) })
+                let finish =
+                    |pick: fn(sord_protocol::Finish) -> _| bid.finish.map(pick).map(seconds);
+                Some(Promise {
+                    confidence: bid.confidence?.get(),
+                    finish_p50: finish(|f| f.p50),
+                    finish_p90: finish(|f| f.p90),
+                })
             }),
             cpu_seconds: outcome.map(|outcome| seconds(outcome.usage.cpu)),
             active_seconds: outcome.map(|outcome| seconds(outcome.usage.active)),
-            peak_memory: outcome.map(|outcome| outcome.usage.peak_memory.0).filter(|peak| *peak > 0),
+            peak_memory: outcome
+                .map(|outcome| outcome.usage.peak_memory.0)
+                .filter(|peak| *peak > 0),
             log_sizes: outcome.map(|outcome| outcome.logs),
             has_files: outcome.is_some_and(|outcome| outcome.outputs.is_some()),
         }

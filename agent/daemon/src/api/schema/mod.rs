@@ -11,8 +11,8 @@ pub use self::{
     bids::{Bid, Bids, Declined},
     jobs::{Fed, Job, JobRequest, Promise},
     pool::{
-        ApiToken, Drain, InvitationRequest, Invited, Neighbour, NodeSummary, Profile, RevocationRequest, Revoked,
-        Status, TokenRequest,
+        ApiToken, Drain, InvitationRequest, Invited, Neighbour, NodeSummary, Profile,
+        RevocationRequest, Revoked, Status, TokenRequest,
     },
 };
 

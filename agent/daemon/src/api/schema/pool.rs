@@ -157,8 +157,12 @@ impl From<Sighting> for NodeSummary {
     fn from(sighting: Sighting) -> Self {
         let (state, jobs) = match sighting.presence {
             Presence::Present(State { load, .. }) if load.draining => ("draining", Some(load.jobs)),
-            Presence::Present(State { load, volatile, .. }) if volatile.on_battery => ("battery", Some(load.jobs)),
-            Presence::Present(State { load, .. }) => (if load.jobs == 0 { "idle" } else { "busy" }, Some(load.jobs)),
+            Presence::Present(State { load, volatile, .. }) if volatile.on_battery => {
+                ("battery", Some(load.jobs))
+            }
+            Presence::Present(State { load, .. }) => {
+                (if load.jobs == 0 { "idle" } else { "busy" }, Some(load.jobs))
+            }
             Presence::Suspect => ("suspect", None),
             Presence::Absent => ("unreachable", None),
         };
