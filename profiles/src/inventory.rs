@@ -22,6 +22,9 @@ pub const SYSTEM_FOLDERS: [&str; 11] = [
     "/sys",
 ];
 
+/// Where a job finds its own folder, on every node.
+pub const JOB_FOLDER: &str = "/job";
+
 /// A job's `PATH`.
 pub const PROGRAM_FOLDERS: [&str; 6] =
     ["/usr/local/sbin", "/usr/local/bin", "/usr/sbin", "/usr/bin", "/sbin", "/bin"];

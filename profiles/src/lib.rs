@@ -16,7 +16,9 @@ pub use computer::{
     ComputerProfile, Enforcement, Facts, Gpu, Label, LabelError, Limited, NodeName, Share, Volatile,
 };
 pub use estimate::{Basis, Estimate, Remaining};
-pub use inventory::{Installed, Inventory, Item, PROGRAM_FOLDERS, SYSTEM_FOLDERS, Sketch};
+pub use inventory::{
+    Installed, Inventory, Item, JOB_FOLDER, PROGRAM_FOLDERS, SYSTEM_FOLDERS, Sketch,
+};
 pub use requirement::{Requirement, RequirementError};
 pub use text::Text;
 pub use units::{

@@ -1,1 +1,64 @@
-fn main() {}
+//! The `sord` binary: the agent, and the commands that talk to it.
+//!
+//! Every command but `agent`, `join` and `authority` is a client of the HTTP API on the agent's
+//! socket. It is this process, never the agent, that reads a user's inputs and writes their outputs.
+
+mod args;
+mod client;
+mod console;
+mod demo;
+mod exit;
+mod flag_file;
+mod job;
+mod node;
+mod state;
+mod table;
+
+use std::process::ExitCode;
+
+use crate::{
+    args::{Cli, Command},
+    client::Client,
+    console::Console,
+    exit::Exit,
+};
+
+fn main() -> ExitCode {
+    // A supervisor forks, so this comes before anything that could start a thread.
+    if std::env::args_os().nth(1).is_some_and(|word| word == sord_runner::SUBCOMMAND) {
+        return sord_runner::supervise().map_or(ExitCode::FAILURE, |()| ExitCode::SUCCESS);
+    }
+    let cli = Cli::from_process();
+    let console = Console { json: cli.json };
+    let stands_for_a_job = matches!(cli.command, Command::Run(_));
+    let exit = dispatch(cli, console);
+    exit.unwrap_or_else(|error| exit::report(&error, console, stands_for_a_job)).into()
+}
+
+fn dispatch(Cli { state, command, .. }: Cli, console: Console) -> anyhow::Result<Exit> {
+    let client = || state::of_running_agent(state.clone()).map(Client::new);
+    let own_folder = || state::of_own_agent(state.clone());
+    match command {
+        Command::Agent(flags) => node::agent::run(own_folder()?, *flags),
+        Command::Join(flags) => node::membership::join(&own_folder()?, &flags, console),
+        Command::Authority(action) => node::membership::authority(&own_folder()?, action, console),
+        Command::Invite(flags) => node::access::invite(&client()?, flags, console),
+        Command::Revoke(flags) => node::access::revoke(&client()?, flags, console),
+        Command::Token(action) => node::access::token(&client()?, action, console),
+        Command::Status { wait } => node::pool::status(&client()?, wait, console),
+        Command::Nodes => node::pool::nodes(&client()?, console),
+        Command::Drain => node::pool::drain(&client()?, true, console),
+        Command::Undrain => node::pool::drain(&client()?, false, console),
+        Command::Profile { node } => node::profile::show(&client()?, node, console),
+        Command::Bid(flags) => job::bids::ask(&client()?, *flags, console),
+        Command::Run(flags) => job::run::run(&client()?, *flags, console),
+        Command::Submit(flags) => job::submission::submit(&client()?, *flags, console),
+        Command::Jobs { all } => job::view::list(&client()?, all, console),
+        Command::Show { job } => job::view::show(&client()?, &job, console),
+        Command::Logs { job, follow } => job::logs::print(&client()?, &job, follow, console),
+        Command::Wait { jobs } => job::ending::wait(&client()?, &jobs, console),
+        Command::Cancel { jobs } => job::ending::cancel(&client()?, &jobs, console),
+        Command::Fetch { job, folder } => job::outputs::fetch(&client()?, &job, &folder, console),
+        Command::Demo { nodes } => demo::run(nodes, console),
+    }
+}

@@ -19,6 +19,7 @@ use crate::{
     sensing::JobMeter,
     state::PoolFolder,
     store::Store,
+    transfer::Gauges,
 };
 
 #[derive(Debug)]
@@ -34,6 +35,7 @@ pub(crate) struct Agent {
     pub(crate) runner: Runner,
     pub(crate) results: Results,
     pub(crate) metrics: Metrics,
+    pub(crate) gauges: Gauges,
     pub(crate) meter: Arc<Mutex<JobMeter>>,
     pub(crate) changes: broadcast::Sender<JobId>,
 }

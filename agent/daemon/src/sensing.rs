@@ -56,7 +56,7 @@ impl JobMeter {
     fn total(&self) -> Duration {
         let so_far =
             |meter: &Meter| meter.cpu + meter.at.elapsed().min(WHILE_BUSY).mul_f64(meter.cores);
-        self.ended + self.running.values().map(so_far).sum()
+        self.ended + self.running.values().map(so_far).sum::<Duration>()
     }
 }
 

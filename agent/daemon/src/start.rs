@@ -34,6 +34,7 @@ use crate::{
     sensing::Senses,
     state::{Identity, Membership, PoolFolder, random},
     store::{Shelf, Store},
+    transfer::Gauges,
 };
 
 #[derive(Debug, Clone)]
@@ -121,6 +122,7 @@ async fn serve(mut settings: Settings, state: &StateFolder) -> Result<(), Error>
         store: Arc::new(store),
         runner,
         metrics: Metrics::new().expect("the metrics' names are valid"),
+        gauges: Gauges::default(),
         meter: Arc::default(),
         changes: broadcast::channel(1024).0,
     });

@@ -1,7 +1,7 @@
 //! Gathering the files that an attempt made.
 
 use std::{
-    fs::{self, Metadata},
+    fs::Metadata,
     os::unix::fs::MetadataExt,
     path::{Component, Path, PathBuf},
 };
@@ -62,15 +62,10 @@ pub(crate) fn harvest(folder: &Folder, task: &Task, cache: &Cache) -> Result<Har
     Ok(Harvest { outputs: Some(cache.save(&manifest)?), missing })
 }
 
-/// Sockets, pipes and devices are not results.
 fn describe(path: &Path, metadata: &Metadata) -> Result<Option<Kind>, FileError> {
-    Ok(if metadata.is_file() {
+    Kind::of(path, metadata, || {
         make_readable(path, metadata.mode(), 0o400).at(path)?;
-        Some(Kind::file(hash_file(path)?, metadata))
-    } else if metadata.is_symlink() {
-        Some(Kind::Link { target: fs::read_link(path).at(path)?.as_path().into() })
-    } else {
-        metadata.is_dir().then_some(Kind::Folder)
+        hash_file(path)
     })
 }
 

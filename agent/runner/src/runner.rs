@@ -19,7 +19,7 @@ use std::{
 };
 
 use sord_host::{Account, clock};
-use sord_profiles::{Enforcement, Facts, PROGRAM_FOLDERS, Text};
+use sord_profiles::{Enforcement, Facts, JOB_FOLDER, PROGRAM_FOLDERS, Text};
 use sord_protocol::{AttemptId, Ending, JobSpec, Outcome, Pace, Report};
 
 use crate::{
@@ -234,7 +234,7 @@ impl Runner {
         Launch {
             command: Vec::new(),
             env: Vec::new(),
-            chdir: if namespaces.is_some() { confine::WORK.into() } else { folder.work() },
+            chdir: if namespaces.is_some() { JOB_FOLDER.into() } else { folder.work() },
             stdin: false,
             memory: None,
             time_limit: None,

@@ -22,7 +22,7 @@ struct Cached {
 }
 
 impl MarksCache {
-    const FILE: &str = "marks.json";
+    pub const FILE: &str = "marks.json";
     /// Above this share of the processors, others were in the caches and on the sibling threads.
     const BUSY: f64 = 0.2;
 

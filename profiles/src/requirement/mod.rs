@@ -2,11 +2,11 @@
 
 mod check;
 
-use std::{cmp::Ordering, fmt, str::FromStr};
+use std::{cmp::Ordering, fmt, path::Path, str::FromStr};
 
 use serde::{Deserialize, Serialize};
 
-use crate::{Bytes, UnitError, computer::is_name};
+use crate::{Bytes, JOB_FOLDER, PROGRAM_FOLDERS, SYSTEM_FOLDERS, UnitError, computer::is_name};
 
 /// A condition such as `memory>=16GiB` or `site=paris`.
 ///
@@ -40,6 +40,21 @@ impl Requirement {
     /// `key=value`.
     pub fn equals(key: &str, value: &str) -> Result<Self, RequirementError> {
         format!("{key}={value}").parse()
+    }
+
+    /// What a node must have for a job to find `program` there, if that can be told beforehand.
+    pub fn to_run(program: &str) -> Option<Self> {
+        let path = Path::new(program);
+        let is_listed =
+            PROGRAM_FOLDERS.iter().any(|folder| path.parent() == Some(Path::new(folder)));
+        let is_seen = SYSTEM_FOLDERS.iter().chain(&[JOB_FOLDER]).any(|seen| path.starts_with(seen));
+        if is_listed || !program.contains('/') {
+            Self::equals("program", program).ok()
+        } else if path.is_absolute() && !is_seen {
+            Self::equals("share", program).ok()
+        } else {
+            None
+        }
     }
 
     /// The `key=value` of a label that a node must have, under which the pool indexes that node.

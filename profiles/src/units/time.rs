@@ -82,6 +82,11 @@ fn moment(text: &str, now: &ZonedDateTime) -> Result<Option<Timestamp>, UnitErro
             }
         };
     }
+    if let (8, Ok(time)) = (text.len(), text.parse::<civil::Time>()) {
+        let (hour, minute) = (time.hour(), time.minute());
+        let hint = format!("write {text:.5} for the time of day, or {hour}h{minute}m from now");
+        return Err(UnitError::ambiguous(text, hint));
+    }
     match text.parse::<civil::DateTime>() {
         Ok(time) if text.contains(':') => local(time).map(Some),
         Ok(_) => Err(UnitError::ambiguous(text, format!("add the time, as in '{text} 17:00'"))),
@@ -175,6 +180,7 @@ mod tests {
         for (text, hint) in [
             ("17:00", "'tomorrow 17:00'"),
             ("1:30", "01:30"),
+            ("19:00:00", "write 19:00 for the time of day, or 19h0m"),
             ("2030-05-03", "add the time"),
             ("2020-01-01T00:00:00Z", "in the future"),
             ("soon", "not a deadline"),

@@ -10,7 +10,7 @@ use axum::{
 };
 use futures::TryStreamExt;
 use sord_protocol::Digest;
-use sord_runner::{Cache, Manifest, bundle};
+use sord_runner::{Cache, FileError, Manifest, bundle};
 use tokio_util::io::{StreamReader, SyncIoBridge};
 
 use super::{
@@ -72,6 +72,23 @@ pub(super) async fn list_files(
     InPath(id): InPath<String>,
 ) -> Result<Json<Manifest>> {
     Ok(Json(outputs(&caller, &id, &[]).await?.1))
+}
+
+/// List the files that were sent with a job
+#[utoipa::path(get, path = "/v1/jobs/{id}/inputs", params(("id" = String, Path)), responses((status = 200, body = Vec<EntrySchema>)))]
+pub(super) async fn list_inputs(
+    caller: Caller,
+    InPath(id): InPath<String>,
+) -> Result<Json<Manifest>> {
+    let spec = caller.job(&id).await?.spec;
+    let Some(digest) = spec.task.inputs else { return Ok(Json::default()) };
+    let cache = caller.agent.pool.cache(&spec.user);
+    match blocking(move || cache.manifest(digest)).await {
+        Err(FileError::Missing(_)) => {
+            Err(Failure::new(StatusCode::GONE, "the job's inputs have been cleared"))
+        }
+        manifest => Ok(Json(manifest?)),
+    }
 }
 
 /// Download one of a job's files

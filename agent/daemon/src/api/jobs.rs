@@ -1,6 +1,6 @@
 //! Bids, and a job from its submission to its end.
 
-use std::{sync::Arc, time::Duration};
+use std::sync::Arc;
 
 use axum::{Json, http::StatusCode};
 use serde::Deserialize;
@@ -11,6 +11,7 @@ use super::{
     caller::Caller,
     failure::{Document, Failure, InPath, InQuery, Result},
     schema::{Bids, Job, JobRequest, Problem},
+    submission::duration,
 };
 use crate::{agent::Agent, handle::blocking};
 
@@ -97,7 +98,7 @@ pub(super) async fn list(
 #[into_params(parameter_in = Query)]
 pub(super) struct Waiting {
     /// Wait up to this many seconds for the job to end.
-    wait: Option<u32>,
+    wait: Option<f64>,
     /// While waiting, also answer as soon as the state is not this one.
     state: Option<String>,
 }
@@ -110,15 +111,11 @@ pub(super) async fn show(
     InQuery(waiting): InQuery<Waiting>,
 ) -> Result<Json<Job>> {
     let id = caller.job(&id).await?.id;
-    if let Some(seconds) = waiting.wait {
+    if let Some(patience) = duration("wait", waiting.wait.filter(|wait| *wait != 0.0))? {
         let moved_on = |job: &sord_protocol::Job| {
             waiting.state.as_ref().is_some_and(|was| job.state().to_string() != *was)
         };
-        let _ = tokio::time::timeout(
-            Duration::from_secs(seconds.into()),
-            caller.agent.job_when(id, moved_on),
-        )
-        .await;
+        let _ = tokio::time::timeout(patience, caller.agent.job_when(id, moved_on)).await;
     }
     view(&caller.agent, id).await
 }
@@ -141,5 +138,6 @@ async fn view(agent: &Agent, id: JobId) -> Result<Json<Job>> {
         Some(view) => Some(view),
         None => agent.job(id).await?.map(|job| Job::new(&job, None, clock)),
     };
-    view.map(Json).ok_or_else(|| Failure::not_found("the job is gone"))
+    let view = view.ok_or_else(|| Failure::not_found("the job is gone"))?;
+    Ok(Json(Job { transfer: agent.gauges.read(id), ..view }))
 }

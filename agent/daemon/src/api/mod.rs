@@ -107,6 +107,7 @@ fn routes() -> OpenApiRouter<Api> {
         .routes(routes!(files::missing))
         .routes(routes!(files::upload))
         .routes(routes!(files::upload_bundle))
+        .routes(routes!(files::list_inputs))
         .routes(routes!(files::list_files))
         .routes(routes!(files::download))
         .routes(routes!(files::download_bundle))

@@ -1,10 +1,8 @@
 //! From a job as it is requested to the terms in which the protocol deals.
 
-use std::{path::Path, time::Duration};
+use std::time::Duration;
 
-use sord_profiles::{
-    Confidence, Cores, Estimate, PROGRAM_FOLDERS, Requirement, SYSTEM_FOLDERS, Text,
-};
+use sord_profiles::{Confidence, Cores, Estimate, Requirement, Text};
 use sord_protocol::{Ask, Digest, JobSpec, Needs, Task, User};
 use sord_runner::{Cache, FileError, Kind};
 
@@ -15,17 +13,12 @@ use super::{
 
 impl JobRequest {
     pub(super) fn ask(&self, user: User) -> Result<Ask> {
-        let implied =
-            [("node", self.node.as_deref()), ("share", self.chdir.as_deref()), self.program()];
         let mut require = self.require.clone();
-        for (key, value) in implied {
-            require.extend(
-                value
-                    .map(|value| Requirement::equals(key, value))
-                    .transpose()
-                    .map_err(Failure::invalid)?,
-            );
+        for (key, value) in [("node", &self.node), ("share", &self.chdir)] {
+            let implied = value.as_deref().map(|value| Requirement::equals(key, value));
+            require.extend(implied.transpose().map_err(Failure::invalid)?);
         }
+        require.extend(self.program().and_then(Requirement::to_run));
         require.sort();
         require.dedup();
         let needs = Needs {
@@ -81,22 +74,10 @@ impl JobRequest {
         Ok(cache.save(&self.inputs)?)
     }
 
-    /// What a node must have for the command's program to be found there.
-    fn program(&self) -> (&'static str, Option<&str>) {
-        let program = self.command.first().and_then(|program| str::from_utf8(&program.0).ok());
-        let Some(program) = program.filter(|program| !program.is_empty()) else {
-            return ("program", None);
-        };
-        let path = Path::new(program);
-        let is_listed =
-            PROGRAM_FOLDERS.iter().any(|folder| path.parent() == Some(Path::new(folder)));
-        let is_unseen = path.is_absolute()
-            && !SYSTEM_FOLDERS.iter().chain(&["/job"]).any(|f| path.starts_with(f));
-        match program.contains('/') {
-            false => ("program", Some(program).filter(|_| !self.env.contains_key("PATH"))),
-            true if is_listed => ("program", Some(program)),
-            true => ("share", Some(program).filter(|_| is_unseen)),
-        }
+    /// The command's program, unless it is to be sought on a `PATH` of the job's own.
+    fn program(&self) -> Option<&str> {
+        let program = str::from_utf8(&self.command.first()?.0).ok()?;
+        (program.contains('/') || !self.env.contains_key("PATH")).then_some(program)
     }
 }
 

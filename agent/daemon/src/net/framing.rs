@@ -1,6 +1,6 @@
 //! [`frame`]s on asynchronous streams.
 
-use std::io;
+use std::{fmt, io};
 
 use serde::{Serialize, de::DeserializeOwned};
 use sord_runner::frame;
@@ -12,6 +12,12 @@ pub(crate) type Channel = Box<dyn Duplex>;
 pub(crate) trait Duplex: AsyncRead + AsyncWrite + Send + Unpin {}
 
 impl<T: AsyncRead + AsyncWrite + Send + Unpin> Duplex for T {}
+
+impl fmt::Debug for dyn Duplex {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str("Channel")
+    }
+}
 
 pub(crate) async fn send(
     stream: &mut (impl AsyncWrite + Unpin),

@@ -51,6 +51,11 @@ impl StateFolder {
         folder.join("agent.sock")
     }
 
+    /// Whether `folder` is some agent's, and so holds keys.
+    pub fn is_at(folder: &Path) -> bool {
+        folder.join("format").is_file() && folder.join("pools").is_dir()
+    }
+
     /// Creates the folder if need be. Everything that this process writes from here on is private.
     pub fn lock(path: &Path) -> Result<Self, Error> {
         rustix::process::umask(rustix::fs::Mode::from_raw_mode(0o066));

@@ -5,14 +5,14 @@ use std::{
     time::Duration,
 };
 
-use sord_protocol::{AttemptId, Digest, Job, JobSpec, Outcome, User};
-use sord_runner::{Cache, FileError, Stream, bundle};
+use sord_protocol::{AttemptId, Digest, Job, JobId, JobSpec, Outcome, User};
+use sord_runner::{Cache, FileError, Manifest, Stream, bundle};
 use sord_trust::NodeId;
 use tokio::{
     fs::File,
     io::{AsyncBufReadExt, AsyncReadExt, AsyncSeekExt, AsyncWrite, AsyncWriteExt},
 };
-use tokio_util::io::SyncIoBridge;
+use tokio_util::io::{InspectReader, SyncIoBridge};
 
 use crate::{
     agent::Agent,
@@ -31,8 +31,12 @@ pub(crate) async fn fetch_inputs(
     spec: &JobSpec,
 ) -> Result<(), FileError> {
     let Some(manifest) = spec.task.inputs else { return Ok(()) };
-    let source =
-        Source { agent, node: keeper, request: &|digests| Opening::Inputs { attempt, digests } };
+    let source = Source {
+        agent,
+        job: attempt.job,
+        node: keeper,
+        request: &|digests| Opening::Inputs { attempt, digests },
+    };
     source.fetch_manifest(&agent.pool.cache(&spec.user), manifest).await
 }
 
@@ -52,7 +56,7 @@ pub(crate) async fn collect(
     blocking(move || results.create(job, outputs.map(|outputs| (&user, outputs)))).await?;
     if let Some(manifest) = outputs {
         let source =
-            Source { agent, node, request: &|digests| Opening::Outputs { attempt, digests } };
+            Source { agent, job, node, request: &|digests| Opening::Outputs { attempt, digests } };
         source.fetch_manifest(&cache, manifest).await.map_err(io::Error::other)?;
     }
     for (stream, length) in
@@ -177,31 +181,38 @@ async fn copy_counting(
 
 struct Source<'a> {
     agent: &'a Agent,
+    job: JobId,
     node: NodeId,
     request: &'a (dyn Fn(Vec<Digest>) -> Opening + Sync),
 }
 
 impl Source<'_> {
-    async fn fetch_manifest(&self, cache: &Cache, manifest: Digest) -> Result<(), FileError> {
-        self.fetch_missing(cache, vec![manifest]).await?;
+    async fn fetch_manifest(&self, cache: &Cache, list: Digest) -> Result<(), FileError> {
+        self.fetch_missing(cache, &Manifest::default(), vec![list]).await?;
         let reader = cache.clone();
-        let digests = Vec::from_iter(blocking(move || reader.manifest(manifest)).await?.digests());
-        for digests in digests.chunks(DIGESTS_PER_REQUEST) {
-            self.fetch_missing(cache, digests.to_vec()).await?;
+        let manifest = blocking(move || reader.manifest(list)).await?;
+        for digests in Vec::from_iter(manifest.digests()).chunks(DIGESTS_PER_REQUEST) {
+            self.fetch_missing(cache, &manifest, digests.to_vec()).await?;
         }
         Ok(())
     }
 
-    async fn fetch_missing(&self, cache: &Cache, digests: Vec<Digest>) -> Result<(), FileError> {
+    async fn fetch_missing(
+        &self,
+        cache: &Cache,
+        manifest: &Manifest,
+        digests: Vec<Digest>,
+    ) -> Result<(), FileError> {
         let (asked, cache) = (cache.clone(), cache.clone());
         let missing = blocking(move || asked.missing(digests)).await;
         if missing.is_empty() {
             return Ok(());
         }
+        let gauge = self.agent.gauges.open(self.job, manifest, &missing);
         let opened = self.agent.node.open(self.node, &(self.request)(missing.clone())).await;
         let mut reader = BufReader::with_capacity(
             bundle::BUFFER,
-            SyncIoBridge::new(opened.map_err(FileError::Transfer)?),
+            SyncIoBridge::new(InspectReader::new(opened.map_err(FileError::Transfer)?, gauge)),
         );
         blocking(move || {
             cache.receive(&mut reader)?;

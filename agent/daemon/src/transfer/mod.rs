@@ -2,9 +2,11 @@
 //! Each goes on a stream of its own, so none can hold up a heartbeat.
 
 mod fetch;
+mod gauge;
 mod serve;
 
 pub(crate) use self::{
     fetch::{collect, feed, fetch_inputs, relay_log},
+    gauge::Gauges,
     serve::{serve, write_bundle},
 };

@@ -14,7 +14,7 @@ use tokio::{
     io::{AsyncReadExt, AsyncSeekExt, AsyncWrite, AsyncWriteExt, BufReader},
     net::UnixStream,
 };
-use tokio_util::io::SyncIoBridge;
+use tokio_util::io::{InspectWriter, SyncIoBridge};
 
 use crate::{
     agent::Agent,
@@ -32,13 +32,13 @@ pub(crate) async fn serve(agent: Arc<Agent>, peer: NodeId, mut channel: Channel)
             Opening::Inputs { attempt, digests } => {
                 let (user, manifest) =
                     inputs_for(&agent, peer, attempt).await.ok_or_else(not_yours)?;
-                return files(agent.pool.cache(&user), manifest, digests, channel).await;
+                return files(&agent, (attempt, &user), manifest, digests, channel).await;
             }
             Opening::Outputs { attempt, digests } => {
                 let contract = contract_with(&agent, peer, attempt).await?;
                 let manifest =
                     contract.outcome().and_then(|outcome| outcome.outputs).ok_or_else(not_yours)?;
-                return files(agent.pool.cache(&contract.user), manifest, digests, channel).await;
+                return files(&agent, (attempt, &contract.user), manifest, digests, channel).await;
             }
             Opening::Log { attempt, stream, offset, follow } => {
                 log(&agent, peer, (attempt, stream), offset, follow, &mut channel).await?;
@@ -88,18 +88,21 @@ async fn messages(agent: &Agent, from: NodeId, channel: &mut Channel) -> io::Res
 }
 
 async fn files(
-    cache: Cache,
-    manifest: Digest,
+    agent: &Agent,
+    (attempt, user): (AttemptId, &User),
+    list: Digest,
     digests: Vec<Digest>,
     channel: Channel,
 ) -> io::Result<()> {
+    let cache = agent.pool.cache(user);
     let reader = cache.clone();
-    let listed =
-        blocking(move || reader.manifest(manifest)).await.map_err(io::Error::other)?.digests();
-    match digests.iter().find(|digest| **digest != manifest && !listed.contains(digest)) {
-        Some(unlisted) => Err(io::Error::other(FileError::Missing(*unlisted))),
-        None => write_bundle(cache, digests, channel).await,
+    let manifest = blocking(move || reader.manifest(list)).await.map_err(io::Error::other)?;
+    let listed = manifest.digests();
+    if let Some(unlisted) = digests.iter().find(|d| **d != list && !listed.contains(d)) {
+        return Err(io::Error::other(FileError::Missing(*unlisted)));
     }
+    let gauge = agent.gauges.open(attempt.job, &manifest, &digests);
+    write_bundle(cache, digests, InspectWriter::new(channel, gauge)).await
 }
 
 async fn log(

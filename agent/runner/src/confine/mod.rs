@@ -21,8 +21,6 @@ pub(crate) use self::{
     sys::reap,
 };
 
-/// Where a job finds its folder, on every node.
-pub(crate) const WORK: &str = "/job";
 pub(crate) const HOME: &str = "/var/home";
 
 #[derive(Debug, Clone, Serialize, Deserialize)]

@@ -12,9 +12,9 @@ use rustix::mount::{
     MountFlags, MountPropagationFlags, UnmountFlags, mount, mount_bind, mount_bind_recursive,
     mount_change, unmount,
 };
-use sord_profiles::SYSTEM_FOLDERS;
+use sord_profiles::{JOB_FOLDER, SYSTEM_FOLDERS};
 
-use super::{HOME, Namespaces, Step, WORK, sys};
+use super::{HOME, Namespaces, Step, sys};
 use crate::Folder;
 
 const DEVICES: [&str; 6] = ["null", "zero", "full", "random", "urandom", "tty"];
@@ -44,7 +44,9 @@ pub(super) fn enter(folder: &Folder, namespaces: &Namespaces) -> io::Result<()> 
     }
     root.devices(namespaces)?;
     root.mount("proc", "/proc", MountFlags::NODEV | MountFlags::NOEXEC, "")?;
-    for (source, target) in [(folder.work(), WORK), (folder.home(), HOME), (folder.tmp(), "/tmp")] {
+    for (source, target) in
+        [(folder.work(), JOB_FOLDER), (folder.home(), HOME), (folder.tmp(), "/tmp")]
+    {
         root.bind(&source, Path::new(target), false)?;
     }
     symlink("../tmp", root.at("/var/tmp"))?;

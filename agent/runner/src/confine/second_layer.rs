@@ -7,9 +7,9 @@ use landlock::{
     ABI, Access, AccessFs, CompatLevel, Compatible, Ruleset, RulesetAttr, RulesetCreatedAttr,
     RulesetError, Scope, path_beneath_rules,
 };
-use sord_profiles::{SYSTEM_FOLDERS, Share};
+use sord_profiles::{JOB_FOLDER, SYSTEM_FOLDERS, Share};
 
-use super::{HOME, WORK};
+use super::HOME;
 
 const ABI_USED: ABI = ABI::V6;
 
@@ -28,7 +28,7 @@ pub(super) fn restrict(shares: &[Share]) -> io::Result<()> {
         .map(Path::new)
         .chain(shared(false));
     let writable =
-        [WORK, HOME, "/tmp", "/dev", "/proc"].map(Path::new).into_iter().chain(shared(true));
+        [JOB_FOLDER, HOME, "/tmp", "/dev", "/proc"].map(Path::new).into_iter().chain(shared(true));
     let restrict = || -> Result<_, RulesetError> {
         Ruleset::default()
             .handle_access(AccessFs::from_all(ABI_USED))?

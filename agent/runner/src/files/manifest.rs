@@ -1,6 +1,6 @@
 use std::{
     collections::{BTreeMap, BTreeSet},
-    fs::Metadata,
+    fs::{self, Metadata},
     os::unix::fs::MetadataExt,
     path::{Component, Path},
 };
@@ -9,7 +9,7 @@ use serde::{Deserialize, Serialize};
 use sord_profiles::{Bytes, Text};
 use sord_protocol::Digest;
 
-use super::FileError;
+use super::{At, FileError};
 
 /// A list of files that is safe to lay out: none of its paths can lead outside the folder.
 ///
@@ -44,7 +44,29 @@ pub enum Kind {
 }
 
 impl Kind {
-    pub fn file(digest: Digest, metadata: &Metadata) -> Self {
+    /// What is at `path`, unless that is a socket, a pipe or a device. Only a file is `hash`ed.
+    pub fn of(
+        path: &Path,
+        metadata: &Metadata,
+        hash: impl FnOnce() -> Result<Digest, FileError>,
+    ) -> Result<Option<Self>, FileError> {
+        Ok(if metadata.is_file() {
+            Some(Self::file(hash()?, metadata))
+        } else if metadata.is_symlink() {
+            Some(Self::Link { target: fs::read_link(path).at(path)?.as_path().into() })
+        } else {
+            metadata.is_dir().then_some(Self::Folder)
+        })
+    }
+
+    pub fn size(&self) -> Bytes {
+        match self {
+            Self::File { size, .. } => Bytes(*size),
+            _ => Bytes::ZERO,
+        }
+    }
+
+    pub(crate) fn file(digest: Digest, metadata: &Metadata) -> Self {
         let modified = Some((metadata.mtime(), metadata.mtime_nsec() as u32));
         Self::File { digest, size: metadata.len(), mode: metadata.mode() & 0o777, modified }
     }
@@ -91,11 +113,7 @@ impl Manifest {
     }
 
     pub fn size(&self) -> Bytes {
-        let size = |entry: &Entry| match entry.kind {
-            Kind::File { size, .. } => Bytes(size),
-            _ => Bytes::ZERO,
-        };
-        self.0.iter().map(size).sum()
+        self.0.iter().map(|entry| entry.kind.size()).sum()
     }
 }
 

@@ -61,6 +61,13 @@ pub struct Job {
     pub user: String,
     #[schema(value_type = Vec<TextSchema>)]
     pub command: Vec<Text>,
+    pub cores: f64,
+    pub memory: Option<u64>,
+    pub gpus: u32,
+    /// Those that were named, and those that its command implies.
+    pub require: Vec<String>,
+    #[schema(value_type = Vec<TextSchema>)]
+    pub outputs: Vec<Text>,
     /// `queued`, `running`, `paused` or `unreachable`; in the end `succeeded`, `failed`,
     /// `cancelled` or `lost`.
     pub state: String,
@@ -86,6 +93,15 @@ pub struct Job {
     pub log_sizes: Option<[u64; 2]>,
     /// Whether it left files to fetch.
     pub has_files: bool,
+    /// Present while its files are on their way to or from its node.
+    pub transfer: Option<Transfer>,
+}
+
+/// In bytes. Files that the other side has already are not counted.
+#[derive(Debug, Clone, Copy, Serialize, Deserialize, ToSchema)]
+pub struct Transfer {
+    pub done: u64,
+    pub total: u64,
 }
 
 /// What the node stated when it took the job.
@@ -114,6 +130,11 @@ impl Job {
             name: job.spec.name.clone(),
             user: job.spec.user.0.clone(),
             command: job.spec.task.command.clone(),
+            cores: job.spec.needs.cores.get(),
+            memory: job.spec.needs.memory.map(|memory| memory.0),
+            gpus: job.spec.needs.gpus,
+            require: job.spec.needs.require.iter().map(ToString::to_string).collect(),
+            outputs: job.spec.task.outputs.clone(),
             state: job.state().to_string(),
             detail: (!details.is_empty()).then(|| details.join("; ")),
             node: placement.map(|placed| placed.name.to_string()),
@@ -141,6 +162,7 @@ impl Job {
                 .filter(|peak| *peak > 0),
             log_sizes: outcome.map(|outcome| outcome.logs),
             has_files: outcome.is_some_and(|outcome| outcome.outputs.is_some()),
+            transfer: None,
         }
     }
 

@@ -9,7 +9,7 @@ use utoipa::ToSchema;
 
 pub use self::{
     bids::{Bid, Bids, Declined},
-    jobs::{Fed, Job, JobRequest, Promise},
+    jobs::{Fed, Job, JobRequest, Promise, Transfer},
     pool::{
         ApiToken, Drain, InvitationRequest, Invited, Neighbour, NodeSummary, Profile,
         RevocationRequest, Revoked, Status, TokenRequest,

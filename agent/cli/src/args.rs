@@ -1,0 +1,163 @@
+//! The command line's grammar.
+
+use std::{ffi::OsString, path::PathBuf, time::Duration};
+
+use clap::{CommandFactory, FromArgMatches, Parser, Subcommand, error::ErrorKind};
+use sord_profiles::parse_duration;
+
+use crate::{
+    flag_file::FlagFile,
+    job::flags::JobFlags,
+    node::{
+        access::{InviteFlags, RevokeFlags, TokenAction},
+        agent::AgentFlags,
+        membership::{AuthorityAction, JoinFlags},
+    },
+};
+
+/// Pools Linux machines with no server, and runs jobs on them under deadlines
+#[derive(Debug, Parser)]
+#[command(name = "sord", version, args_override_self = true, max_term_width = 100)]
+#[command(after_help = "New here? `sord demo` shows a pool at work.")]
+pub(crate) struct Cli {
+    /// The agent's folder [default: ~/.local/state/sord, then /var/lib/sord]
+    #[arg(long, global = true, env = "SORD_STATE", value_name = "DIR", display_order = 900)]
+    pub(crate) state: Option<PathBuf>,
+    /// Print one JSON document
+    #[arg(long, global = true, display_order = 901)]
+    pub(crate) json: bool,
+    #[command(subcommand)]
+    pub(crate) command: Command,
+}
+
+#[derive(Debug, Subcommand)]
+pub(crate) enum Command {
+    /// Start a throwaway pool on this machine, and run real jobs on it
+    Demo {
+        /// How many agents to start
+        #[arg(long, default_value_t = 4, value_parser = clap::value_parser!(u32).range(2..=64))]
+        nodes: u32,
+    },
+    /// Ask who can run a job, and on what odds
+    Bid(Box<JobFlags>),
+    /// Run a job, with its output, files and exit code as if it ran here
+    Run(Box<JobFlags>),
+    /// Submit a job, and print its id
+    Submit(Box<JobFlags>),
+    /// List your jobs
+    Jobs {
+        /// Also the finished ones beyond the latest 1000
+        #[arg(long)]
+        all: bool,
+    },
+    /// Show a job, and why it waits or failed
+    Show { job: String },
+    /// Print a job's standard output and standard error
+    Logs {
+        job: String,
+        /// Go on until the job ends
+        #[arg(short, long)]
+        follow: bool,
+    },
+    /// Wait for jobs to end, and exit with the first code that is not 0
+    Wait {
+        #[arg(required = true)]
+        jobs: Vec<String>,
+    },
+    /// Stop jobs
+    Cancel {
+        #[arg(required = true)]
+        jobs: Vec<String>,
+    },
+    /// Bring back the files that a job left
+    Fetch {
+        job: String,
+        #[arg(default_value = ".", value_name = "DIR")]
+        folder: PathBuf,
+    },
+    /// Found a pool, or rejoin the one in the state folder
+    Agent(Box<AgentFlags>),
+    /// Print a token with which other machines can join
+    Invite(InviteFlags),
+    /// Store an invitation; then start `sord agent`
+    Join(JoinFlags),
+    /// Put a node out of the pool, or close an invitation
+    Revoke(RevokeFlags),
+    /// Back up or restore the pool's authority key
+    #[command(subcommand)]
+    Authority(AuthorityAction),
+    /// Manage bearer tokens for the API over TCP
+    #[command(subcommand)]
+    Token(TokenAction),
+    /// Show this node; exit with 0 once it is ready
+    Status {
+        /// Give an agent that is starting this long
+        #[arg(long, value_name = "DURATION", value_parser = parse_duration)]
+        wait: Option<Duration>,
+    },
+    /// List the whole pool
+    Nodes,
+    /// Show what a node is and has
+    Profile {
+        /// A name or id [default: this node]
+        node: Option<String>,
+    },
+    /// Let this node finish its jobs, and take no more
+    Drain,
+    /// Let this node take jobs again
+    Undrain,
+}
+
+impl Cli {
+    /// Reads the process's arguments, and the file of flags that they may name. Flags on the command
+    /// line come after the file's, so they replace single values and add to lists.
+    pub(crate) fn from_process() -> Self {
+        let mut words: Vec<OsString> = std::env::args_os().collect();
+        let matches = Self::command().get_matches_from(&words);
+        let mut cli = Self::from_arg_matches(&matches).unwrap_or_else(|error| error.exit());
+        let (Some(path), Some(name)) = (cli.take_flag_file(&mut words), matches.subcommand_name())
+        else {
+            return cli;
+        };
+        let file = FlagFile::read(&path, &Self::command(), name).unwrap_or_else(|error| {
+            clap::Error::raw(ErrorKind::InvalidValue, format!("{error:#}\n")).exit()
+        });
+        let is_subcommand = |at: &usize| words[*at] == name && words[at - 1] != "--state";
+        let after = (1..words.len()).find(is_subcommand).map_or(words.len(), |at| at + 1);
+        words.splice(after..after, file.flags.into_iter().map(OsString::from));
+
+        let mut cli = Self::parse_from(words);
+        if let Some(job) = cli.job().filter(|job| job.command.is_empty()) {
+            job.command = file.command.into_iter().map(OsString::from).collect();
+        }
+        cli
+    }
+
+    /// A job's file stands where its command would, and is taken out of `words`.
+    fn take_flag_file(&mut self, words: &mut Vec<OsString>) -> Option<PathBuf> {
+        if let Command::Agent(agent) = &self.command {
+            return agent.config.clone();
+        }
+        let command = &self.job()?.command;
+        let at = words.len() - command.len();
+        let is_file = command.first()?.as_encoded_bytes().ends_with(b".toml");
+        (is_file && words[at - 1] != "--").then(|| words.remove(at).into())
+    }
+
+    fn job(&mut self) -> Option<&mut JobFlags> {
+        match &mut self.command {
+            Command::Bid(job) | Command::Run(job) | Command::Submit(job) => Some(job),
+            _ => None,
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_grammar_is_consistent() {
+        Cli::command().debug_assert();
+    }
+}

@@ -1,0 +1,177 @@
+//! A command's flags as a TOML file. Each key is turned into its flag, so the two cannot disagree.
+
+use std::{error::Error, fs::File, io::Read, path::Path};
+
+use anyhow::{Context, Result, anyhow, bail, ensure};
+use clap::{Arg, ArgAction, Command};
+use sord_profiles::Bytes;
+use toml::de::{DeTable, DeValue};
+
+/// Room for a job's megabyte of arguments, with their quotes.
+const LARGEST: Bytes = Bytes::mib(2);
+
+#[derive(Debug, Default, PartialEq)]
+pub(crate) struct FlagFile {
+    /// Each as `--name=value`.
+    pub(crate) flags: Vec<String>,
+    pub(crate) command: Vec<String>,
+}
+
+/// One subcommand of the whole command line.
+struct Grammar<'a> {
+    cli: Command,
+    name: &'a str,
+}
+
+impl FlagFile {
+    pub(crate) fn read(path: &Path, cli: &Command, subcommand: &str) -> Result<Self> {
+        let read = || {
+            let mut text = String::new();
+            File::open(path)?.take(LARGEST.0 + 1).read_to_string(&mut text)?;
+            ensure!(text.len() as u64 <= LARGEST.0, "it is over the limit of {LARGEST}");
+            Self::parse(&text, cli, subcommand)
+        };
+        read().with_context(|| path.display().to_string())
+    }
+
+    fn parse(text: &str, cli: &Command, name: &str) -> Result<Self> {
+        let mut grammar = Grammar { cli: cli.clone(), name };
+        grammar.cli.build();
+        let mut file = Self::default();
+        for (key, value) in DeTable::parse(text)?.get_ref() {
+            let line = || text[..key.span().start].matches('\n').count() + 1;
+            let (name, value) = (key.get_ref(), value.get_ref());
+            file.add(&grammar, name, value)
+                .with_context(|| format!("line {}: `{}`", line(), name.escape_debug()))?;
+        }
+        Ok(file)
+    }
+
+    fn add(&mut self, grammar: &Grammar<'_>, key: &str, value: &DeValue<'_>) -> Result<()> {
+        let arg = grammar.arg(key)?;
+        let Some(long) = arg.get_long() else {
+            ensure!(
+                value.is_array(),
+                r#"write it as a list, such as ["python3", "fit.py"] or ["sh", "-c", "a | b"]"#
+            );
+            self.command = values(value)?;
+            return Ok(());
+        };
+        let flags = match (arg.get_action(), value) {
+            (ArgAction::SetTrue, DeValue::Boolean(set)) => {
+                Vec::from_iter(set.then(|| format!("--{long}")))
+            }
+            (ArgAction::SetTrue, _) => bail!("it takes true or false"),
+            (ArgAction::Append, _) => {
+                values(value)?.iter().map(|value| format!("--{long}={value}")).collect()
+            }
+            _ => vec![format!("--{long}={}", scalar(value)?)],
+        };
+        grammar.check(&flags)?;
+        self.flags.extend(flags);
+        Ok(())
+    }
+}
+
+impl Grammar<'_> {
+    fn arg(&self, key: &str) -> Result<&Arg> {
+        let key = key.replace('_', "-");
+        let all = self.cli.find_subcommand(self.name).into_iter().flat_map(Command::get_arguments);
+        let args = all.filter(|arg| !["help", "config", "json"].contains(&name_of(arg)));
+        let args: Vec<&Arg> = args.collect();
+        let is_called = |arg: &Arg| {
+            name_of(arg) == key || arg.get_all_aliases().is_some_and(|all| all.contains(&&*key))
+        };
+        args.iter().copied().find(|arg| is_called(arg)).ok_or_else(|| {
+            let names: Vec<&str> = args.iter().map(|arg| name_of(arg)).collect();
+            anyhow!("there is no such key; the keys are {}", names.join(", "))
+        })
+    }
+
+    fn check(&self, flags: &[String]) -> Result<()> {
+        let words = ["sord", self.name].into_iter().chain(flags.iter().map(String::as_str));
+        let Err(error) = self.cli.clone().try_get_matches_from(words) else { return Ok(()) };
+        Err(anyhow!(error.source().map_or(error.kind().to_string(), ToString::to_string)))
+    }
+}
+
+fn name_of(arg: &Arg) -> &str {
+    arg.get_long().unwrap_or(arg.get_id().as_str())
+}
+
+/// A list gives its items, and a table gives each of its entries as `KEY=VALUE`.
+fn values(value: &DeValue<'_>) -> Result<Vec<String>> {
+    match value {
+        DeValue::Array(items) => items.iter().map(|item| scalar(item.get_ref())).collect(),
+        DeValue::Table(entries) => (entries.iter())
+            .map(|(key, value)| Ok(format!("{}={}", key.get_ref(), scalar(value.get_ref())?)))
+            .collect(),
+        single => Ok(vec![scalar(single)?]),
+    }
+}
+
+/// A number stays as it was written, so that 3.10 is not turned into 3.1.
+fn scalar(value: &DeValue<'_>) -> Result<String> {
+    Ok(match value {
+        DeValue::String(text) => text.to_string(),
+        DeValue::Integer(number) => number.to_string(),
+        DeValue::Float(number) => number.as_str().to_owned(),
+        DeValue::Boolean(truth) => truth.to_string(),
+        DeValue::Datetime(moment) => moment.to_string(),
+        DeValue::Array(_) => bail!("a list stands where one value should"),
+        DeValue::Table(_) => bail!("a table stands where one value should"),
+    })
+}
+
+#[cfg(test)]
+mod tests {
+    use clap::CommandFactory;
+    use proptest::{prelude::*, test_runner::RngSeed};
+
+    use super::*;
+    use crate::args::Cli;
+
+    fn job(text: &str) -> Result<FlagFile, String> {
+        FlagFile::parse(text, &Cli::command(), "submit").map_err(|error| format!("{error:#}"))
+    }
+
+    #[test]
+    fn keys_become_flags_however_the_file_was_saved() {
+        let text = "command = ['fit', 3.10]\ncores = 2\ninputs = ['a', '-b']\ntime_limit = '1h'\n\
+                    [env]\nMODE = 'x=y'\n";
+        let flags = ["--cores=2", "--env=MODE=x=y", "--input=a", "--input=-b", "--time-limit=1h"];
+        for text in [text.to_owned(), format!("\u{feff}{}", text.replace('\n', "\r\n"))] {
+            let file = job(&text).unwrap();
+            assert_eq!(file.flags, flags);
+            assert_eq!(file.command, ["fit", "3.10"]);
+        }
+    }
+
+    #[test]
+    fn a_fault_is_named_with_its_line() {
+        for (text, message) in [
+            ("cores = 1\nruntime = 90", "line 2: `runtime`: `90` is ambiguous"),
+            ("\n\ncpus = 1", "line 3: `cpus`: there is no such key; the keys are deadline,"),
+            ("command = 'make all'", "write it as a list"),
+            ("memory = ['1G', '2G']", "a list stands where one value should"),
+            ("name = fit", "line 1"),
+        ] {
+            let error = job(text).unwrap_err();
+            assert!(error.contains(message), "{error}");
+        }
+    }
+
+    proptest! {
+        #![proptest_config(ProptestConfig {
+            rng_seed: RngSeed::Fixed(1),
+            failure_persistence: None,
+            ..ProptestConfig::with_cases(100)
+        })]
+
+        #[test]
+        fn a_value_never_becomes_another_flag(value in "[-= a-z\"\\\\#\n]{1,20}") {
+            let file = job(&format!("name = {value:?}")).unwrap();
+            prop_assert_eq!(file.flags, [format!("--name={value}")]);
+        }
+    }
+}

@@ -1,0 +1,89 @@
+//! `sord bid`, and the reasons for a refusal.
+
+use anyhow::Result;
+use sord_daemon::schema::{Bids, Declined, JobRequest};
+use sord_profiles::{Confidence, Cores};
+
+use super::{draft::Draft, flags::JobFlags};
+use crate::{
+    client::Client,
+    console::{Console, count, moment, span, unix_now},
+    exit::Exit,
+    table::{Table, or_dash},
+};
+
+pub(crate) fn ask(client: &Client, flags: JobFlags, console: Console) -> Result<Exit> {
+    let mut draft = Draft::new(client, flags)?;
+    let request = draft.now()?;
+    let answers: Bids = client.post("bids", request)?;
+    console.print(&answers, || {
+        let asked = format!("Asked {} for {}.\n", count(answers.asked, "node"), terms(request));
+        let parts = [asked, offers(&answers), reasons(&answers)];
+        parts.into_iter().filter(|part| !part.is_empty()).collect::<Vec<_>>().join("\n")
+    })?;
+    Ok(if answers.bids.is_empty() { Exit::FAILED } else { Exit::DONE })
+}
+
+/// Each reason for declining, once, with the nodes that gave it.
+pub(crate) fn reasons(answers: &Bids) -> String {
+    const NAMED: usize = 3;
+    let mut groups: Vec<Vec<&Declined>> = Vec::new();
+    for declined in &answers.declined {
+        match groups.iter_mut().find(|group| group[0].detail == declined.detail) {
+            Some(group) => group.push(declined),
+            None => groups.push(vec![declined]),
+        }
+    }
+    let rows = groups.iter().map(|group| {
+        let names: Vec<&str> = group.iter().take(NAMED).map(|declined| &*declined.node).collect();
+        let others = group.len() - names.len();
+        let others = if others > 0 { format!(" and {others} more") } else { String::new() };
+        [names.join(", ") + &others, group[0].reason.clone(), group[0].detail.clone()]
+    });
+    let table = Table::new(["DECLINED", "REASON", "DETAIL"], rows);
+    match answers.earliest_finish.filter(|_| answers.bids.is_empty()) {
+        _ if groups.is_empty() && answers.bids.is_empty() => "No member could be reached.\n".into(),
+        _ if groups.is_empty() => String::new(),
+        None => table.to_string(),
+        Some(earliest) => format!(
+            "{table}The earliest finish that a node would promise is in {}, at {}.\n",
+            span(earliest),
+            moment(unix_now() + earliest)
+        ),
+    }
+}
+
+/// The request as it was understood.
+fn terms(request: &JobRequest) -> String {
+    let confidence = request.confidence.unwrap_or(Confidence::DEFAULT);
+    let due = |left| {
+        format!("due in {} (at {}), {confidence} sure", span(left), moment(unix_now() + left))
+    };
+    let terms = [
+        Some(count(request.cores.unwrap_or(Cores::ONE), "core")),
+        request.memory.map(|memory| format!("{memory} of memory")),
+        (request.gpus > 0).then(|| count(request.gpus, "GPU")),
+        request.runtime.map(|runtime| format!("{} of run time", span(runtime))),
+        request.deadline.map(due),
+    ];
+    terms.into_iter().flatten().collect::<Vec<_>>().join(", ")
+}
+
+fn offers(answers: &Bids) -> String {
+    if answers.bids.is_empty() {
+        return String::new();
+    }
+    let header = ["BIDDER", "CONFIDENCE", "FINISH", "90% WITHIN", "MARKS", "UNSUBSCRIBED", "BASIS"];
+    let rows = answers.bids.iter().map(|bid| {
+        [
+            bid.node.clone(),
+            or_dash(bid.confidence.map(Confidence::of)),
+            or_dash(bid.finish_p50.map(span)),
+            or_dash(bid.finish_p90.map(span)),
+            bid.marks.to_string(),
+            format!("{:.0} core-s", bid.unsubscribed),
+            bid.basis.clone(),
+        ]
+    });
+    Table::new(header, rows).to_string()
+}

@@ -1,0 +1,77 @@
+//! From a job's flags and the folder that it is started in, to a request and the files to send.
+
+use std::{
+    env,
+    path::{self, Path, PathBuf},
+    time::{Duration, Instant},
+};
+
+use anyhow::{Context, Result, bail};
+use sord_daemon::schema::{JobRequest, Status};
+use sord_profiles::Text;
+
+use super::{flags::JobFlags, inputs::Inputs, program::Surroundings};
+use crate::{client::Client, exit::Refusal};
+
+#[derive(Debug)]
+pub(super) struct Draft {
+    pub(super) request: JobRequest,
+    pub(super) inputs: Inputs,
+    deadline: Option<Instant>,
+}
+
+impl Draft {
+    pub(super) fn new(client: &Client, flags: JobFlags) -> Result<Self> {
+        let seconds = |duration: Option<Duration>| duration.as_ref().map(Duration::as_secs_f64);
+        let here = env::current_dir().context("cannot find the current folder")?;
+        let shares = match flags.command.is_empty() {
+            true => Vec::new(),
+            false => {
+                client.get::<Status>("status")?.shares.into_iter().map(PathBuf::from).collect()
+            }
+        };
+        let is_shared = shares.iter().any(|share| here.starts_with(share));
+        let chdir =
+            flags.chdir.map(path::absolute).transpose()?.or(is_shared.then(|| here.clone()));
+        let inputs = match chdir {
+            Some(_) => Inputs::default(),
+            None => Inputs::find(&here, &flags.command, &flags.input)?,
+        };
+        let relative = |path: &Path| Text::from(path.strip_prefix(&here).unwrap_or(path));
+        let mut request = JobRequest {
+            command: flags.command.into_iter().map(Text::from).collect(),
+            name: flags.name,
+            confidence: flags.confidence,
+            runtime: seconds(flags.runtime),
+            cores: flags.cores,
+            memory: flags.memory,
+            gpus: flags.gpus,
+            time_limit: seconds(flags.time_limit),
+            retries: flags.retries,
+            lost_after: seconds(flags.lost_after),
+            require: flags.require,
+            env: flags.env.into_iter().collect(),
+            chdir: chdir.as_deref().map(utf8).transpose()?,
+            inputs: inputs.outline()?,
+            outputs: flags.output.iter().map(|path| relative(path)).collect(),
+            ..JobRequest::default()
+        };
+        let folder = chdir.as_deref().unwrap_or(&here);
+        Surroundings { folder, shares: &shares, inputs: &inputs }.provide_for(&mut request)?;
+        Ok(Self { request, inputs, deadline: flags.deadline })
+    }
+
+    /// The request, with what is now left of its deadline.
+    pub(super) fn now(&mut self) -> Result<&JobRequest> {
+        let left = self.deadline.map(|due| due.saturating_duration_since(Instant::now()));
+        if left.is_some_and(|left| left.is_zero()) {
+            bail!(Refusal("the deadline passed before the job could be submitted".into()));
+        }
+        self.request.deadline = left.as_ref().map(Duration::as_secs_f64);
+        Ok(&self.request)
+    }
+}
+
+fn utf8(path: &Path) -> Result<String> {
+    path.to_str().map(str::to_owned).context("a shared folder's path must be UTF-8")
+}

@@ -1,0 +1,87 @@
+//! What a user can say of a job.
+
+use std::{
+    env,
+    ffi::OsString,
+    os::unix::ffi::OsStringExt,
+    path::PathBuf,
+    time::{Duration, Instant},
+};
+
+use anyhow::{Context, Result, ensure};
+use clap::{
+    Args,
+    builder::{OsStringValueParser, TypedValueParser},
+};
+use sord_profiles::{Bytes, Confidence, Cores, Requirement, Text, parse_deadline, parse_duration};
+
+use crate::console;
+
+#[derive(Debug, Args)]
+pub(crate) struct JobFlags {
+    /// When it must have ended: 10m, 17:00 or an RFC 3339 time
+    #[arg(long, value_name = "WHEN", value_parser = deadline)]
+    pub(super) deadline: Option<Instant>,
+    /// The least chance of meeting the deadline that will do. 0 takes the best bid [default: 0.9]
+    #[arg(long, value_name = "P")]
+    pub(super) confidence: Option<Confidence>,
+    /// The expected wall time on idle reference cores. It never ends a job
+    #[arg(long, value_name = "DURATION", value_parser = parse_duration)]
+    pub(super) runtime: Option<Duration>,
+    /// A guaranteed share, not a cap [default: 1]
+    #[arg(long, value_name = "N", allow_negative_numbers = true)]
+    pub(super) cores: Option<Cores>,
+    /// A reservation, and a limit
+    #[arg(long, value_name = "SIZE")]
+    pub(super) memory: Option<Bytes>,
+    /// How many GPUs it gets to itself
+    #[arg(long, value_name = "N", default_value_t = 0)]
+    pub(super) gpus: u32,
+    /// Stop it after this long, not counting pauses
+    #[arg(long, value_name = "DURATION", value_parser = parse_duration)]
+    pub(super) time_limit: Option<Duration>,
+    /// How often it may be run again if its node fails
+    #[arg(long, value_name = "N", default_value_t = 0)]
+    pub(super) retries: u32,
+    /// How long its node may be silent [default: 1h]
+    #[arg(long, value_name = "DURATION", value_parser = parse_duration)]
+    pub(super) lost_after: Option<Duration>,
+    /// What to call it in lists
+    #[arg(long)]
+    pub(super) name: Option<String>,
+    /// Such as memory>=16GiB, program=python3, node!=lab-3 or site=paris. Repeatable
+    #[arg(long, alias = "requires", value_name = "EXPR")]
+    pub(super) require: Vec<Requirement>,
+    /// A file or folder to send, besides the files that the command names. Repeatable
+    #[arg(long, alias = "inputs", value_name = "PATH")]
+    pub(super) input: Vec<PathBuf>,
+    /// A file or folder to bring back. Repeatable [default: all that is new or changed]
+    #[arg(long, alias = "outputs", value_name = "PATH")]
+    pub(super) output: Vec<PathBuf>,
+    /// A variable to set. With no value, it is copied from here. Repeatable
+    #[arg(long, value_name = "KEY[=VALUE]", value_parser = OsStringValueParser::new().try_map(variable))]
+    pub(super) env: Vec<(String, Text)>,
+    /// A folder that nodes share, to run in
+    #[arg(long, value_name = "SHARED_PATH", conflicts_with = "input")]
+    pub(super) chdir: Option<PathBuf>,
+    /// The program and its arguments, which no shell reads; or a TOML file of these flags
+    #[arg(trailing_var_arg = true, value_name = "COMMAND|FILE.toml")]
+    pub(crate) command: Vec<OsString>,
+}
+
+/// It counts from now, so the time that an upload takes is not added to it.
+fn deadline(text: &str) -> Result<Instant> {
+    Ok(Instant::now() + parse_deadline(text, &console::now())?)
+}
+
+fn variable(text: OsString) -> Result<(String, Text)> {
+    let bytes = text.into_vec();
+    let mut parts = bytes.splitn(2, |byte| *byte == b'=');
+    let name = str::from_utf8(parts.next().unwrap_or_default())?;
+    ensure!(!name.is_empty(), "write KEY=VALUE, or KEY to copy a variable");
+    let value = match parts.next() {
+        Some(value) => Text(value.into()),
+        None => env::var_os(name).with_context(|| format!("{name} is not set here"))?.into(),
+    };
+    Ok((name.into(), value))
+}

@@ -1,0 +1,271 @@
+//! The files that go with a job: choosing them, and uploading those that the agent lacks.
+
+use std::{
+    collections::{BTreeMap, btree_map},
+    ffi::{OsStr, OsString},
+    fs::Metadata,
+    io::{self, Read},
+    os::unix::ffi::OsStrExt,
+    path::{Component, Path, PathBuf},
+};
+
+use anyhow::{Context, Result, anyhow, bail};
+use ignore::WalkBuilder;
+use sord_daemon::StateFolder;
+use sord_profiles::Text;
+use sord_protocol::Digest;
+use sord_runner::{Entry, FileError, Kind, Manifest, bundle, hash_file};
+use ureq::{SendBody, http::Method};
+
+use crate::{
+    client::Client,
+    console::progress,
+    exit::{Misuse, Refusal},
+};
+
+/// Each by its path in the job's folder.
+#[derive(Debug, Default)]
+pub(super) struct Inputs(BTreeMap<PathBuf, Source>);
+
+#[derive(Debug)]
+struct Source {
+    path: PathBuf,
+    metadata: Metadata,
+}
+
+impl Inputs {
+    /// The files that `command` names by relative path, and all that is `named` with `--input`.
+    pub(super) fn find(here: &Path, command: &[OsString], named: &[PathBuf]) -> Result<Self> {
+        let mut inputs = Self::default();
+        for path in named {
+            let misuse = |error| Misuse(format!("--input {}: {error:#}", path.display()));
+            inputs.add_named(here, path).map_err(misuse)?;
+        }
+        // A bare program is sought on the PATH, not here.
+        let is_bare = command.first().is_some_and(|program| !program.as_bytes().contains(&b'/'));
+        for word in command.iter().skip(is_bare.into()) {
+            for path in [Some(word.as_os_str()), value_of(word)].into_iter().flatten() {
+                inputs.add_mentioned(here, Path::new(path))?;
+            }
+        }
+        inputs.drop_links_above_files();
+        Ok(inputs)
+    }
+
+    pub(super) fn has_file_called(&self, name: &str) -> bool {
+        self.0.keys().any(|path| path.file_name() == Some(name.as_ref()))
+    }
+
+    /// The manifest without its hashes, which is enough to ask for bids.
+    pub(super) fn outline(&self) -> Result<Manifest> {
+        self.manifest(|_| Ok(Digest([0; 32])))
+    }
+
+    pub(super) fn upload(&self, client: &Client) -> Result<Manifest> {
+        let reading = progress("reading", self.0.values().map(Source::size).sum());
+        let mut by_digest = BTreeMap::new();
+        let manifest = self.manifest(|source| {
+            let digest = hash_file(&source.path)?;
+            by_digest.insert(digest, source);
+            reading.inc(source.size());
+            Ok(digest)
+        })?;
+        drop(reading);
+        if by_digest.is_empty() {
+            return Ok(manifest);
+        }
+
+        let missing: Vec<Digest> = client.post("files/missing", &manifest.digests())?;
+        let missing: Vec<_> = missing.iter().filter_map(|d| by_digest.get_key_value(d)).collect();
+        if !missing.is_empty() {
+            let sending =
+                progress("sending", missing.iter().map(|(_, source)| source.size()).sum());
+            let parts = missing.iter().map(|(digest, source)| bundle::part(**digest, &source.path));
+            let mut body = sending.wrap_read(Joined { parts, current: None });
+            client.open(Method::POST, "files", SendBody::from_reader(&mut body))?;
+        }
+        Ok(manifest)
+    }
+
+    fn manifest<'a>(
+        &'a self,
+        mut digest: impl FnMut(&'a Source) -> Result<Digest, FileError>,
+    ) -> Result<Manifest> {
+        let mut entries = Vec::new();
+        for (name, source) in &self.0 {
+            let kind = Kind::of(&source.path, &source.metadata, || digest(source))?;
+            entries.extend(kind.map(|kind| Entry { path: name.as_path().into(), kind }));
+        }
+        Ok(Manifest::try_from(entries)?)
+    }
+
+    fn add_mentioned(&mut self, here: &Path, path: &Path) -> Result<()> {
+        let metadata = path.is_relative().then(|| here.join(path).metadata().ok()).flatten();
+        let Some(metadata) = metadata.filter(Metadata::is_file) else { return Ok(()) };
+        let Some(name) = inside(path) else {
+            let (name, path) = (Path::new(path.file_name().unwrap_or_default()), Text::from(path));
+            bail!(Refusal(format!(
+                "the job would not find `{path}`, which is outside this folder; start it from a \
+                 folder that holds the file, or add `--input {path}` and call it `{}`",
+                Text::from(name)
+            )));
+        };
+        self.add(name, Source { path: here.join(path), metadata })
+    }
+
+    /// What is outside the current folder arrives under its own name.
+    fn add_named(&mut self, here: &Path, path: &Path) -> Result<()> {
+        let real = here.join(path).canonicalize()?;
+        let own_name = || Some(path.file_name().or(real.file_name())?.into());
+        let name = inside(path.strip_prefix(here).unwrap_or(path)).or_else(own_name);
+        let name = name.context("the whole machine cannot be sent")?;
+        if !real.is_dir() && !real.is_file() {
+            bail!("it is neither a file nor a folder");
+        }
+        for found in walk(&real) {
+            let found = found?;
+            let metadata = found.metadata()?;
+            let name: PathBuf = name.iter().chain(found.path().strip_prefix(&real)?).collect();
+            if !name.as_os_str().is_empty() {
+                self.add(name, Source { path: found.into_path(), metadata })?;
+            }
+        }
+        Ok(())
+    }
+
+    /// A file that is named wins over the link by which a folder's listing knows it.
+    fn add(&mut self, name: PathBuf, source: Source) -> Result<()> {
+        if self.0.len() >= Manifest::MOST_ENTRIES {
+            bail!(FileError::TooMany);
+        }
+        let mut held = match self.0.entry(name) {
+            btree_map::Entry::Vacant(place) => return Ok(_ = place.insert(source)),
+            btree_map::Entry::Occupied(held) => held,
+        };
+        let real = |source: &Source| source.path.canonicalize().ok();
+        let both_folders = held.get().metadata.is_dir() && source.metadata.is_dir();
+        if !both_folders && real(held.get()) != real(&source) {
+            return Err(anyhow!(Misuse(format!(
+                "two inputs would be called `{}`",
+                held.key().display()
+            ))));
+        }
+        if held.get().metadata.is_symlink() {
+            held.insert(source);
+        }
+        Ok(())
+    }
+
+    fn drop_links_above_files(&mut self) {
+        let pairs = self.0.iter().zip(self.0.keys().skip(1));
+        let above = pairs.filter(|((name, source), next)| {
+            source.metadata.is_symlink() && next.starts_with(name)
+        });
+        for link in above.map(|((name, _), _)| name.clone()).collect::<Vec<_>>() {
+            self.0.remove(&link);
+        }
+    }
+}
+
+impl Source {
+    fn size(&self) -> u64 {
+        if self.metadata.is_file() { self.metadata.len() } else { 0 }
+    }
+}
+
+/// Leaves out hidden and git-ignored files, and any agent's keys.
+fn walk(root: &Path) -> ignore::Walk {
+    let in_repository = root.ancestors().any(|folder| folder.join(".git").exists());
+    WalkBuilder::new(root)
+        .ignore(false)
+        .parents(in_repository)
+        .require_git(in_repository)
+        .filter_entry(|found| {
+            !(found.file_type().is_some_and(|kind| kind.is_dir())
+                && StateFolder::is_at(found.path()))
+        })
+        .build()
+}
+
+/// The `data.csv` of `--table=data.csv`.
+fn value_of(word: &OsStr) -> Option<&OsStr> {
+    word.as_bytes().splitn(2, |byte| *byte == b'=').nth(1).map(OsStr::from_bytes)
+}
+
+/// The plain form of a relative path that stays in its folder.
+pub(super) fn inside(path: &Path) -> Option<PathBuf> {
+    let parts = path.components().filter(|part| *part != Component::CurDir);
+    parts.map(|part| matches!(part, Component::Normal(_)).then_some(part)).collect()
+}
+
+/// Reads one part after another, opening each only when its turn comes.
+struct Joined<I, R> {
+    parts: I,
+    current: Option<R>,
+}
+
+impl<I: Iterator<Item = Result<R, FileError>>, R: Read> Read for Joined<I, R> {
+    fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
+        let mut filled = 0;
+        while filled < buffer.len() {
+            match self.current.as_mut().map_or(Ok(0), |part| part.read(&mut buffer[filled..]))? {
+                0 => self.current = self.parts.next().transpose().map_err(io::Error::other)?,
+                length => filled += length,
+            }
+            if self.current.is_none() {
+                break;
+            }
+        }
+        Ok(filled)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::fs;
+
+    use super::*;
+
+    fn sent(command: &str, named: &[&str]) -> Result<Vec<String>> {
+        let top = tempfile::tempdir().unwrap();
+        let here = top.path().join("work");
+        let files =
+            "make fit.py data/a.csv data/big.log .env state/format state/pools/key ../up.txt";
+        for file in files.split(' ').map(|file| here.join(file)) {
+            fs::create_dir_all(file.parent().unwrap()).unwrap();
+            fs::write(file, "").unwrap();
+        }
+        fs::write(here.join(".gitignore"), "*.log\n").unwrap();
+        std::os::unix::fs::symlink("data", here.join("link")).unwrap();
+        let command: Vec<OsString> = command.split(' ').map(Into::into).collect();
+        let inputs =
+            Inputs::find(&here, &command, &named.iter().map(Into::into).collect::<Vec<_>>())?;
+        Ok(inputs.outline()?.entries().iter().map(|entry| entry.path.to_string()).collect())
+    }
+
+    #[test]
+    fn only_the_files_that_a_command_names_are_sent() {
+        let sent = sent("make ./fit.py --table=data/a.csv data . /etc/passwd absent", &[]);
+        assert_eq!(sent.unwrap(), ["data/a.csv", "fit.py"]);
+    }
+
+    #[test]
+    fn a_folder_goes_without_hidden_files_ignored_files_or_keys() {
+        assert_eq!(sent("true", &["."]).unwrap(), ["data", "data/a.csv", "fit.py", "link", "make"]);
+    }
+
+    #[test]
+    fn what_is_named_goes_wherever_it_is() {
+        let sent = sent("cat .env link/big.log", &[".", "../up.txt"]).unwrap();
+        for name in [".env", "link/big.log", "up.txt"] {
+            assert!(sent.contains(&name.into()), "{sent:?}");
+        }
+    }
+
+    #[test]
+    fn a_file_that_the_job_could_not_find_is_refused_with_the_remedy() {
+        let error = sent("cat ../up.txt", &[]).unwrap_err().to_string();
+        assert!(error.contains("`--input ../up.txt` and call it `up.txt`"), "{error}");
+        assert!(sent("true", &["absent"]).unwrap_err().is::<Misuse>());
+    }
+}

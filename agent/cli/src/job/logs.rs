@@ -1,0 +1,130 @@
+//! A job's output, byte for byte.
+
+use std::{
+    fs::File,
+    io::{self, BufRead, Write},
+    os::fd::AsFd,
+    thread,
+};
+
+use anyhow::{Result, bail};
+use serde_json::json;
+use sord_daemon::schema::Job;
+use sord_profiles::Text;
+use sord_runner::Stream;
+use ureq::http::Method;
+
+use super::{ending, look_up, outputs};
+use crate::{
+    client::{self, CallError, Client, persist},
+    console::Console,
+    exit::{Exit, output_error},
+};
+
+pub(crate) fn print(client: &Client, id: &str, follow: bool, console: Console) -> Result<Exit> {
+    let job = look_up(client, id)?;
+    let copy = |stream, sink: &mut dyn Write| {
+        let mut log = Log::new(client, &job, stream, sink);
+        if follow { log.follow(console) } else { log.read(false)?.map_err(output_error) }
+    };
+    if console.json {
+        let [stdout, stderr] = both(|stream| {
+            let mut text = Text::default();
+            copy(stream, &mut text.0).map(|()| text)
+        })?;
+        console.print(&json!({ "stdout": stdout, "stderr": stderr }), String::new)?;
+    } else if follow {
+        both(|stream| copy(stream, &mut own(stream)?))?;
+    } else {
+        Stream::BOTH.into_iter().try_for_each(|stream| copy(stream, &mut own(stream)?))?;
+    }
+    let job = if follow { look_up(client, id)? } else { job };
+    if job.has_ended() && !job.has_files {
+        outputs::mark_collected(client, &job)?;
+    }
+    Ok(Exit::DONE)
+}
+
+/// Copies both streams to this process's own until the job ends. If nobody reads them any more, the
+/// job is cancelled, as a closed pipe would end it here.
+pub(super) fn follow_or_cancel(client: &Client, job: &Job, console: Console) -> Result<()> {
+    let follow = |stream| {
+        // With --json, standard output is kept for the document.
+        let mut sink = own(if console.json { Stream::Stderr } else { stream })?;
+        let followed = Log::new(client, job, stream, &mut sink).follow(console);
+        if followed.as_ref().is_err_and(|error| error.is::<crate::exit::Unheard>()) {
+            ending::request_cancel(client, &job.id)?;
+        }
+        followed
+    };
+    both(follow).map(drop)
+}
+
+struct Log<'a> {
+    client: &'a Client,
+    id: &'a str,
+    stream: Stream,
+    attempt: u32,
+    offset: u64,
+    sink: &'a mut dyn Write,
+}
+
+impl<'a> Log<'a> {
+    fn new(client: &'a Client, job: &'a Job, stream: Stream, sink: &'a mut dyn Write) -> Self {
+        Self { client, id: &job.id, stream, attempt: job.attempts.max(1), offset: 0, sink }
+    }
+
+    fn follow(&mut self, console: Console) -> Result<()> {
+        loop {
+            let before = self.offset;
+            persist(Client::RESTART, || self.read(true))?.map_err(output_error)?;
+            let job = persist(Client::RESTART, || look_up(self.client, self.id))?;
+            let size = job.log_sizes.map_or(0, |sizes| sizes[self.stream as usize]);
+            if job.attempts > self.attempt {
+                (self.attempt, self.offset) = (job.attempts, 0);
+                if self.stream == Stream::Stderr {
+                    console.warn(format_args!(
+                        "job {} starts again, as attempt {}",
+                        job.id, job.attempts
+                    ));
+                }
+            } else if job.has_ended() && self.offset >= size {
+                return Ok(());
+            } else if job.has_ended() && self.offset == before {
+                bail!("the agent holds less of the job's {} than there was", self.stream.name());
+            }
+        }
+    }
+
+    /// The inner error is the sink's.
+    fn read(&mut self, follow: bool) -> client::Result<io::Result<()>> {
+        let Self { id, attempt, offset, .. } = *self;
+        let query = format!("follow={follow}&attempt={attempt}&offset={offset}");
+        let path = format!("jobs/{id}/logs/{}?{query}", self.stream.name());
+        let mut body = self.client.open(Method::GET, &path, ())?;
+        loop {
+            let bytes = body.fill_buf().map_err(CallError::Broken)?;
+            let length = bytes.len();
+            match self.sink.write_all(bytes) {
+                Ok(()) if length > 0 => body.consume(length),
+                end => return Ok(end),
+            }
+            self.offset += length as u64;
+        }
+    }
+}
+
+fn both<T: Send>(copy: impl Fn(Stream) -> Result<T> + Sync) -> Result<[T; 2]> {
+    thread::scope(|scope| {
+        let stderr = scope.spawn(|| copy(Stream::Stderr));
+        Ok([copy(Stream::Stdout)?, stderr.join().expect("copying does not panic")?])
+    })
+}
+
+/// This process's own stream, with no buffer to hold a part of a line back.
+fn own(stream: Stream) -> io::Result<File> {
+    match stream {
+        Stream::Stdout => io::stdout().as_fd().try_clone_to_owned().map(File::from),
+        Stream::Stderr => io::stderr().as_fd().try_clone_to_owned().map(File::from),
+    }
+}

@@ -1,0 +1,68 @@
+//! `sord run`: a job that behaves as if it ran here.
+
+use std::{path::Path, process, thread};
+
+use anyhow::Result;
+use signal_hook::{
+    consts::{SIGINT, SIGTERM},
+    iterator::Signals,
+};
+use sord_daemon::schema::Job;
+
+use super::{ending, flags::JobFlags, logs, outputs, stdin, submission};
+use crate::{client::Client, console::Console, exit::Exit};
+
+pub(crate) fn run(client: &Client, flags: JobFlags, console: Console) -> Result<Exit> {
+    let (sends_folder, may_retry) =
+        (flags.input.iter().any(|path| path.is_dir()), flags.retries > 0);
+    let mut draft = submission::prepare(client, flags)?;
+    let has_stdin = stdin::is_worth_forwarding();
+    let could_send_more = !sends_folder && draft.request.chdir.is_none();
+    draft.request.stdin = has_stdin;
+
+    // From here on there may be a job to cancel.
+    let signals = Signals::new([SIGINT, SIGTERM])?;
+    let job = submission::hand_over(client, draft, console)?;
+    cancel_on(signals, client.clone(), job.id.clone(), console);
+    if has_stdin {
+        stdin::forward(client.clone(), job.id.clone(), may_retry, console);
+    }
+
+    let job = thread::scope(|scope| {
+        let copied = scope.spawn(|| logs::follow_or_cancel(client, &job, console));
+        let ended = ending::watch(client, job.clone(), console);
+        copied.join().expect("copying does not panic").and(ended)
+    })?;
+
+    let brought = outputs::bring_back(client, &job, Path::new("."), console);
+    ending::explain(&job, console);
+    if could_send_more && job.state == "failed" && may_have_missed_a_file(&job) {
+        console
+            .warn("only the files that the command names were sent; `--input .` sends the folder");
+    }
+    // The job's own code is the result, unless it would hide that the job's files are not here.
+    let all_here = brought?.kept_back.is_empty();
+    console.print(&job, String::new)?;
+    Ok(if job.exit_code == Some(0) && !all_here { Exit::FAILED } else { Exit::of(&job) })
+}
+
+/// The first signal cancels the job, and the second stops waiting for that.
+fn cancel_on(mut signals: Signals, client: Client, id: String, console: Console) {
+    thread::spawn(move || {
+        let mut signals = signals.forever();
+        signals.next();
+        console.note(format_args!("cancelling job {id}"));
+        thread::spawn(move || {
+            ending::request_cancel(&client, &id).map_err(|error| console.warn(error))
+        });
+        signals.next();
+        process::exit(Exit::NO_RESULT.0.into());
+    });
+}
+
+/// It ended by itself, complained, and there is more in this folder than it was given.
+fn may_have_missed_a_file(job: &Job) -> bool {
+    let complained = job.log_sizes.is_some_and(|[_, stderr]| stderr > 0);
+    let has_files = std::fs::read_dir(".").is_ok_and(|mut entries| entries.next().is_some());
+    job.exit_code.is_some_and(|code| code < 128) && complained && has_files
+}

@@ -1,0 +1,77 @@
+//! Handing a job to the agent.
+
+use anyhow::{Result, bail};
+use sord_daemon::schema::{Bids, Job, Problem};
+use sord_profiles::{Bytes, Confidence};
+
+use super::{draft::Draft, flags::JobFlags};
+use crate::{
+    client::{CallError, Client},
+    console::{Console, span},
+    exit::{Exit, Misuse},
+};
+
+/// Inputs beyond this size are not uploaded until some node could take the job.
+const WORTH_ASKING_FIRST: Bytes = Bytes::mib(64);
+
+pub(crate) fn submit(client: &Client, flags: JobFlags, console: Console) -> Result<Exit> {
+    let job = hand_over(client, prepare(client, flags)?, console)?;
+    console.print(&job, || job.id.clone())
+}
+
+/// A job whose inputs are with the agent.
+pub(super) fn prepare(client: &Client, flags: JobFlags) -> Result<Draft> {
+    if flags.command.is_empty() {
+        bail!(Misuse(
+            "the job has no command; give one after --, as in `sord run -- hostname`".into()
+        ));
+    }
+    let mut draft = Draft::new(client, flags)?;
+    if draft.request.inputs.size() > WORTH_ASKING_FIRST {
+        ask_first(client, &mut draft)?;
+    }
+    draft.request.inputs = draft.inputs.upload(client)?;
+    Ok(draft)
+}
+
+pub(super) fn hand_over(client: &Client, mut draft: Draft, console: Console) -> Result<Job> {
+    let job: Job = client.post("jobs", draft.now()?).map_err(|error| match error {
+        CallError::Broken(_) => anyhow::Error::new(error)
+            .context("the job may have been taken, which `sord jobs` will show"),
+        error => error.into(),
+    })?;
+    let place = job.node.as_ref().map_or("waits for room".into(), |node| format!("goes to {node}"));
+    match (&job.promise, job.deadline_at, draft.request.runtime) {
+        (Some(promise), ..) => console.note(format_args!(
+            "job {} {place}, which is {} sure of the deadline and expects to take {}",
+            job.id,
+            Confidence::of(promise.confidence),
+            span(promise.finish_p50.unwrap_or_default())
+        )),
+        (None, Some(_), None) => console.warn(format_args!(
+            "job {} {place}, but nothing was promised: without --runtime, no node can tell when \
+             it will end",
+            job.id
+        )),
+        (None, Some(_), Some(_)) => console.warn(format_args!(
+            "job {} {place}, but nothing was promised: earlier promises come first",
+            job.id
+        )),
+        (None, None, _) => console.note(format_args!("job {} {place}", job.id)),
+    }
+    if let Some(folder) = &draft.request.chdir {
+        console.note(format_args!("it runs in the shared folder {folder}"));
+    }
+    Ok(job)
+}
+
+fn ask_first(client: &Client, draft: &mut Draft) -> Result<()> {
+    let answers: Bids = client.post("bids", draft.now()?)?;
+    let could_wait = draft.request.deadline.is_none()
+        && answers.declined.iter().any(|declined| declined.reason != "requirement");
+    if answers.bids.is_empty() && !could_wait {
+        let problem = Problem { error: "no node can take this job".into(), answers: Some(answers) };
+        bail!(CallError::Refused { status: 409, problem: Box::new(problem) });
+    }
+    Ok(())
+}

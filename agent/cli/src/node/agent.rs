@@ -1,0 +1,168 @@
+//! `sord agent`: from flags to the daemon's settings.
+
+use std::{
+    io::{self, IsTerminal},
+    net::{IpAddr, SocketAddr},
+    path::{self, PathBuf},
+    time::Duration,
+};
+
+use anyhow::{Context, Result, bail, ensure};
+use clap::Args;
+use sord_daemon::{Retention, Settings};
+use sord_host::Offer;
+use sord_profiles::{Bytes, Cores, Label, NodeName, Share, parse_duration};
+use tracing_subscriber::{filter::Targets, layer::SubscriberExt, util::SubscriberInitExt};
+
+use super::membership::read_secret;
+use crate::exit::{Exit, Misuse};
+
+const PORT: u16 = 7673;
+/// Labels and shares go to every neighbour, in the node's card.
+const MOST_LABELS: usize = 64;
+
+#[derive(Debug, Args)]
+pub(crate) struct AgentFlags {
+    /// What people call this node [default: the host name]
+    #[arg(long)]
+    name: Option<NodeName>,
+    /// Where peers connect, by UDP and TCP. Port 0 picks one. On loopback, no multicast is sent
+    #[arg(long, value_name = "IP:PORT", default_value_t = ([0; 4], PORT).into())]
+    listen: SocketAddr,
+    /// A member to call, for networks without multicast. Repeatable
+    #[arg(long, alias = "peers", value_name = "HOST:PORT", value_parser = peer)]
+    peer: Vec<String>,
+    /// Where metrics and the API are served
+    #[arg(long, value_name = "IP:PORT|off", default_value = "127.0.0.1:7674", value_parser = http)]
+    http: Http,
+    /// Offer only this many cores. 0.5 is half a core, and 0 only submits
+    #[arg(long, value_name = "N", allow_negative_numbers = true)]
+    cores: Option<Cores>,
+    /// Offer only this much memory
+    #[arg(long, value_name = "SIZE")]
+    memory: Option<Bytes>,
+    /// Something that jobs can require, such as site=paris. Repeatable
+    #[arg(long, alias = "labels", value_name = "KEY=VALUE")]
+    label: Vec<Label>,
+    /// A folder that jobs see at its own path, read-only unless it ends in :rw. Repeatable
+    #[arg(long, alias = "shares", value_name = "PATH[:rw]", value_parser = share)]
+    share: Vec<Share>,
+    /// Join with the invitation in this file, unless already in its pool
+    #[arg(long, value_name = "FILE")]
+    join_file: Option<PathBuf>,
+    /// Read these flags from a TOML file
+    #[arg(long, value_name = "FILE")]
+    pub(crate) config: Option<PathBuf>,
+    /// How long cached files and collected results are kept
+    #[arg(long, value_name = "DURATION", default_value = "7d", value_parser = parse_duration)]
+    cache_age: Duration,
+    /// How much of them is kept [default: a tenth of the disk]
+    #[arg(long, value_name = "SIZE")]
+    cache_size: Option<Bytes>,
+    /// Take anyone's jobs even if this machine cannot confine them
+    #[arg(long)]
+    unconfined: bool,
+    /// Confine jobs by namespaces alone
+    #[arg(long)]
+    no_landlock: bool,
+    /// What is logged, such as `warn` or `sord=debug`
+    #[arg(long, env = "SORD_LOG", value_name = "FILTER", default_value = "error,sord=info")]
+    log: Targets,
+}
+
+#[derive(Debug, Clone, Copy)]
+struct Http(Option<SocketAddr>);
+
+pub(crate) fn run(state: PathBuf, flags: AgentFlags) -> Result<Exit> {
+    if flags.label.len().max(flags.share.len()) > MOST_LABELS {
+        bail!(Misuse(format!("a node may have {MOST_LABELS} labels, and as many shares")));
+    }
+    let lines = tracing_subscriber::fmt::layer()
+        .with_writer(io::stderr)
+        .with_ansi(io::stderr().is_terminal())
+        .with_target(false);
+    tracing_subscriber::registry().with(flags.log).with(lines).init();
+
+    let labels = flags.label.into_iter().map(|label| (label.key, label.value)).collect();
+    sord_daemon::run(Settings {
+        state,
+        name: flags.name.map_or_else(host_name, Ok)?,
+        listen: flags.listen,
+        peers: flags.peer,
+        http: flags.http.0,
+        offer: Offer { cores: flags.cores, memory: flags.memory, labels, shares: flags.share },
+        invitation: flags.join_file.as_deref().map(read_secret).transpose()?,
+        unconfined: flags.unconfined,
+        landlock: !flags.no_landlock,
+        retention: Retention { age: flags.cache_age, size: flags.cache_size },
+    })?;
+    Ok(Exit::DONE)
+}
+
+fn host_name() -> Result<NodeName> {
+    let name = sord_host::host_name().unwrap_or_default();
+    name.parse().context("the host name cannot name this node, so give one with --name")
+}
+
+fn http(text: &str) -> Result<Http> {
+    let address = (text != "off").then(|| text.parse()).transpose();
+    Ok(Http(address.context("write an address such as 127.0.0.1:7674, or off")?))
+}
+
+fn peer(text: &str) -> Result<String> {
+    if let Ok(ip) = text.parse::<IpAddr>() {
+        return Ok(SocketAddr::new(ip, PORT).to_string());
+    }
+    let (host, port) = match text.rsplit_once(':') {
+        Some((host, port)) => (host, port.parse().unwrap_or(0)),
+        None => (text, PORT),
+    };
+    let is_host = !host.is_empty() && !host.contains(|c: char| c == '/' || c.is_whitespace());
+    ensure!(is_host && port != 0, "write a host and its port, such as lab-1:{PORT}");
+    Ok(format!("{host}:{port}"))
+}
+
+fn share(text: &str) -> Result<Share> {
+    let (path, writable) = match text.rsplit_once(':') {
+        Some((path, mode @ ("rw" | "ro"))) => (path, mode == "rw"),
+        _ => (text, false),
+    };
+    let mut path: PathBuf = path::absolute(path)?.components().collect();
+    ensure!(path.is_dir(), "{} is not a folder", path.display());
+    let real = path.canonicalize()?;
+    let is_jobs_own =
+        real.parent().is_none() || ["/proc", "/dev"].iter().any(|p| real.starts_with(p));
+    ensure!(!is_jobs_own, "sharing {} would undo the confinement of jobs", real.display());
+    if path.components().any(|part| part == path::Component::ParentDir) {
+        path = real;
+    }
+    Ok(Share { path, writable })
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_peer_may_leave_its_port_out() {
+        for (text, address) in
+            [("lab-1", "lab-1:7673"), ("::1", "[::1]:7673"), ("[::1]:9", "[::1]:9")]
+        {
+            assert_eq!(peer(text).unwrap(), address);
+        }
+        for text in ["", "lab:x", "lab:70000", "http://lab:1"] {
+            assert!(peer(text).is_err(), "{text}");
+        }
+    }
+
+    #[test]
+    fn a_share_is_a_folder_and_never_the_whole_machine() {
+        assert_eq!(
+            share("/usr/./lib/:rw").unwrap(),
+            Share { path: "/usr/lib".into(), writable: true }
+        );
+        for text in ["/", "/usr/..", "/proc/self", "/etc/passwd"] {
+            assert!(share(text).is_err(), "{text}");
+        }
+    }
+}

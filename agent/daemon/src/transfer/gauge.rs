@@ -1,0 +1,47 @@
+//! How far each job's files have come, for progress bars.
+
+use std::{
+    collections::{BTreeSet, HashMap},
+    sync::{
+        Arc, Mutex, MutexGuard, PoisonError, Weak,
+        atomic::{AtomicU64, Ordering::Relaxed},
+    },
+};
+
+use sord_protocol::{Digest, JobId};
+use sord_runner::{Kind, Manifest};
+
+use crate::schema::Transfer;
+
+#[derive(Debug, Default)]
+pub(crate) struct Gauges(Mutex<HashMap<JobId, (Weak<AtomicU64>, u64)>>);
+
+impl Gauges {
+    /// A counter of the bytes of the `wanted` files. The job shows a transfer until it is dropped.
+    pub(super) fn open(
+        &self,
+        job: JobId,
+        manifest: &Manifest,
+        wanted: &[Digest],
+    ) -> impl Fn(&[u8]) + Send + Unpin + use<> {
+        let mut wanted = BTreeSet::from_iter(wanted);
+        let sizes = manifest.entries().iter().map(|entry| match &entry.kind {
+            Kind::File { digest, size, .. } if wanted.remove(digest) => *size,
+            _ => 0,
+        });
+        let (total, done) = (sizes.fold(0, u64::saturating_add), Arc::<AtomicU64>::default());
+        let mut gauges = self.lock();
+        gauges.retain(|_, (done, _)| done.strong_count() > 0);
+        gauges.insert(job, (Arc::downgrade(&done), total));
+        move |bytes| _ = done.fetch_add(bytes.len() as u64, Relaxed)
+    }
+
+    pub(crate) fn read(&self, job: JobId) -> Option<Transfer> {
+        let (done, total) = self.lock().get(&job).cloned()?;
+        Some(Transfer { done: done.upgrade()?.load(Relaxed).min(total), total })
+    }
+
+    fn lock(&self) -> MutexGuard<'_, HashMap<JobId, (Weak<AtomicU64>, u64)>> {
+        self.0.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+}
