@@ -34,6 +34,10 @@ pub struct Bid {
     pub basis: Option<Basis>,
     /// Whether later jobs will be kept from putting this one at risk.
     pub promised: bool,
+    /// How long before its deadline it stands in the plan. Zero, unless its odds rest on going
+    /// ahead of promises that are due sooner and can afford it.
+    #[serde(default)]
+    pub lead: Duration,
 }
 
 /// How long until the job would end.

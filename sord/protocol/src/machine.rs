@@ -66,6 +66,11 @@ impl Machine {
         &self.profile
     }
 
+    #[cfg(test)]
+    pub(crate) fn plan(&self) -> &Plan {
+        &self.plan
+    }
+
     pub(crate) fn volatile(&self) -> Volatile {
         self.volatile
     }
@@ -229,11 +234,12 @@ impl Provider for Machine {
             promises_confidence: odds.promises_confidence,
             basis: needs.estimate.map(|estimate| estimate.basis),
             promised: odds.promised,
+            lead: odds.lead,
         })
     }
 
     fn commit(&mut self, now: Time, attempt: AttemptId, ask: &Ask, bid: &Bid) {
-        self.plan.insert(attempt, self.booking(now, ask, bid.promised));
+        self.plan.insert(attempt, self.booking(now, ask, bid.promised).on_the_terms_of(bid));
         self.changed = true;
     }
 

@@ -7,7 +7,8 @@ use sord_profiles::ComputerProfile;
 use sord_trust::{NodeId, Signed};
 
 use crate::{
-    Acceptance, Answer, Ask, Card, Contact, Decline, Order, Outcome, Sighting, State, Ticket,
+    Acceptance, Answer, Ask, AttemptId, Card, Contact, Decline, Order, Outcome, Sighting, State,
+    Ticket,
 };
 
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
@@ -93,6 +94,8 @@ pub enum Finding {
 pub enum ToContractor {
     /// Books a job. Nothing starts until the keeper has saved the agreement and says `Proceed`.
     Award(Signed<Order>),
+    /// Takes back an award whose answer never came.
+    Withdraw(AttemptId),
     /// Confirms bookings, and asks how they stand.
     Proceed(Vec<Ticket>),
     /// Ends an attempt, and keeps what it made.
@@ -109,7 +112,7 @@ pub enum ToContractor {
 pub enum ToKeeper {
     Accepted(Signed<Acceptance>),
     Declined {
-        attempt: crate::AttemptId,
+        attempt: AttemptId,
         decline: Decline,
     },
     Progress {

@@ -44,6 +44,10 @@ impl Contract {
         self.agreement.keeper()
     }
 
+    pub(super) fn is_unconfirmed_by(&self, keeper: NodeId) -> bool {
+        self.stage == Stage::Booked && self.keeper() == keeper
+    }
+
     pub(super) fn spec(&self) -> Arc<JobSpec> {
         let spec = &self.agreement.order.spec;
         match spec.user == self.user {

@@ -114,6 +114,11 @@ impl Contractor {
                 let declined = |decline| ToKeeper::Declined { attempt, decline };
                 cx.send(keeper, answer.map_or_else(declined, ToKeeper::Accepted));
             }
+            ToContractor::Withdraw(attempt) => {
+                if self.contract(attempt).is_some_and(|held| held.is_unconfirmed_by(keeper)) {
+                    self.forget(cx, provider, attempt);
+                }
+            }
             ToContractor::Proceed(tickets) => {
                 let known = self.known(cx, keeper, tickets);
                 for attempt in &known {
@@ -193,14 +198,14 @@ impl Contractor {
             Some(held) if held.agreement.order == order => {
                 return Ok(held.agreement.acceptance.clone());
             }
-            Some(held) if held.stage == Stage::Booked && held.keeper() == keeper => {
-                self.forget(cx, provider, attempt);
-            }
+            Some(held) if held.is_unconfirmed_by(keeper) => self.forget(cx, provider, attempt),
             Some(_) => return Err(Decline::new(Reason::Busy, "is still ending an earlier try")),
             None => {}
         }
-        let turn = self.waitlist.lets_in(keeper, &ask);
-        self.waitlist.settle((keeper, LineId::of(&ask)));
+        // The keeper named the line after the user as it knows them, not as they are vouched for.
+        let as_sent = order.ask();
+        let turn = self.waitlist.lets_in(keeper, &as_sent);
+        self.waitlist.settle((keeper, LineId::of(&as_sent)));
         let bid = provider.quote(cx.now, keeper, &ask)?;
         turn?;
         provider.commit(cx.now, attempt, &ask, &bid);
@@ -263,7 +268,11 @@ impl Contractor {
         for attempt in attempts {
             let Some(entry) = self.entries.get_mut(&attempt) else { continue };
             entry.in_touch = cx.now;
-            let progress = entry.contract.progress(cx.now, entry.paused);
+            // A keeper that was told "running" would not dare place it again if the write is lost.
+            let progress = match entry.launching {
+                Some(_) => Progress::Waiting,
+                None => entry.contract.progress(cx.now, entry.paused),
+            };
             let news = by_keeper.entry(entry.contract.keeper()).or_default();
             news.push((entry.contract.agreement.ticket(), progress));
         }

@@ -57,6 +57,7 @@ impl Contractor {
             if let (true, Stage::Launched { gpus }) = (saved, &entry.contract.stage) {
                 let (spec, gpus, pace) = (entry.contract.spec(), gpus.clone(), entry.pace);
                 cx.emit(Output::Process(attempt, Process::Start { spec, gpus, pace }));
+                self.untold.insert(attempt);
             }
         }
     }
@@ -87,7 +88,6 @@ impl Contractor {
             Turn::Start { gpus } => {
                 entry.contract.stage = Stage::Launched { gpus };
                 entry.launching = Some(entry.save(cx));
-                self.untold.insert(attempt);
             }
             Turn::Pace(pace) => {
                 entry.pace = pace;

@@ -190,7 +190,7 @@ impl Keeper {
 
     pub(super) fn unplace(&mut self, id: JobId) -> Option<Placement> {
         let entry = self.jobs.get_mut(&id)?;
-        (entry.collecting, entry.trouble) = (None, None);
+        (entry.confirmed, entry.collecting, entry.trouble) = (None, None, None);
         let Phase::Placed(placement) = mem::replace(&mut entry.job.phase, Phase::Queued) else {
             return None;
         };
@@ -206,7 +206,9 @@ impl Keeper {
         }
         let started = match &progress {
             Progress::Running | Progress::Paused => Some(cx.now),
-            Progress::Ended { outcome, ago } => Some(cx.now.before(*ago + outcome.usage.active)),
+            Progress::Ended { outcome, ago } => {
+                Some(cx.now.before(*ago).before(outcome.usage.active))
+            }
             Progress::Staging | Progress::Waiting | Progress::Unknown => None,
         };
         placement.started = placement.started.into_iter().chain(started).min();

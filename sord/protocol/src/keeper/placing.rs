@@ -157,7 +157,8 @@ impl Keeper {
         }
     }
 
-    /// Moves on from the awards that `is_hopeless` picks. One that did arrive expires unconfirmed.
+    /// Moves on from the awards that `is_hopeless` picks. One that did arrive is withdrawn, so that
+    /// the job is not turned down for its own booking; failing that, it expires unconfirmed.
     pub(super) fn give_up_awards(
         &mut self,
         cx: &mut Context<'_>,
@@ -170,6 +171,7 @@ impl Keeper {
             _ => None,
         });
         for (node, attempt) in hopeless.collect::<Vec<_>>() {
+            cx.send(node, ToContractor::Withdraw(attempt));
             self.declined(
                 cx,
                 node,
@@ -202,10 +204,13 @@ impl Keeper {
             }
             None if lost_one && round < MOST_ROUNDS => self.ask_for_bids(cx.now, id, round + 1),
             None if may_wait || entry.request.is_none() => {
-                let line = LineId::of(&entry.ask_to_wait());
+                let ask = entry.ask_to_wait();
+                let is_first = !self.queue.has_line_for(&ask);
                 self.placing.remove(&id);
                 self.wait_in_line(cx.now, id, false);
-                self.queue.enlist(cx, line, &tally);
+                if is_first {
+                    self.queue.enlist(cx, LineId::of(&ask), &tally);
+                }
                 self.save(cx, id);
             }
             None => {

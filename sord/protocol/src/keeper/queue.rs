@@ -8,7 +8,7 @@ use std::{
     time::Duration,
 };
 
-use sord_profiles::NodeName;
+use sord_profiles::{Bytes, NodeName};
 use sord_trust::NodeId;
 
 use crate::{
@@ -37,11 +37,14 @@ struct Line {
 }
 
 impl LineId {
-    /// Run time and input size are left out, so that the jobs of one sweep share a line.
+    /// Run time is left out and input size is rounded, so that the jobs of one sweep share a line.
+    /// All else that a node could decline for counts, or it would offer room that it then refuses.
     pub(crate) fn of(ask: &Ask) -> Self {
         let needs = &ask.needs;
         let memory = needs.memory.map_or(0, |memory| memory.0);
-        let mut key = format!("{}\n{} {memory} {}", ask.user, needs.cores, needs.gpus);
+        let disk = rounded_up(needs.disk).0;
+        let mut key = format!("{}\n{} {memory} {} {disk}", ask.user, needs.cores, needs.gpus);
+        needs.unknown.keys().for_each(|name| key += &format!(" {name}"));
         needs.require.iter().for_each(|wanted| key += &format!("\n{wanted}"));
         let hash = blake3::hash(key.as_bytes());
         Self(u64::from_le_bytes(std::array::from_fn(|index| hash.as_bytes()[index])))
@@ -54,7 +57,8 @@ impl Queue {
     }
 
     /// A new line asks the pool at `ask_at`, unless [`enlist`](Self::enlist) comes first.
-    pub(super) fn push(&mut self, job: JobId, ask: Ask, ask_at: Time, at_the_front: bool) {
+    pub(super) fn push(&mut self, job: JobId, mut ask: Ask, ask_at: Time, at_the_front: bool) {
+        ask.needs.disk = rounded_up(ask.needs.disk);
         let line = self.lines.entry(LineId::of(&ask)).or_insert_with(|| Line {
             ask,
             jobs: VecDeque::new(),
@@ -97,7 +101,10 @@ impl Queue {
         line.why = why(tally);
         line.ask_again = cx.now + line.backoff;
         line.backoff = (line.backoff * 2).min(LONGEST_BACKOFF);
-        line.enlisted.clear();
+        // A tally that ended at the first bid says nothing against the nodes that it left out.
+        if line.enlisted.len() >= MOST_ENLISTED {
+            line.enlisted.clear();
+        }
         let present =
             tally.answers.iter().filter(|answer| answer.is_match() && !answer.is_absence());
         for Answer { contact, name, .. } in present.take(MOST_ENLISTED) {
@@ -148,6 +155,13 @@ impl Line {
         self.enlisted.remove(&node);
         self.ask_again = self.ask_again.min(now + Duration::from_secs(1));
     }
+}
+
+/// The disk for which a line asks, which is enough for any of its jobs: at most a sixteenth more
+/// than `size`, and the same for all small inputs.
+fn rounded_up(size: Bytes) -> Bytes {
+    let size = size.max(Bytes::mib(64)).0;
+    Bytes(size.checked_next_multiple_of(1 << (size.ilog2() - 4)).unwrap_or(u64::MAX))
 }
 
 fn why(tally: &Tally) -> String {

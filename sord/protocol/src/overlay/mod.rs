@@ -14,6 +14,7 @@ mod repair;
 use std::{collections::BTreeMap, sync::Arc, time::Duration};
 
 use rand::RngExt;
+use sord_profiles::Cores;
 use sord_trust::{NodeId, Role};
 
 pub use self::{
@@ -68,7 +69,8 @@ impl Overlay {
         }
     }
 
-    /// Says whether the sender now has room for jobs that it had not before.
+    /// Says whether the sender may have room for waiting jobs. Every heartbeat that shows room counts,
+    /// since a node that idles may have lost a message, or restarted and forgotten who was waiting.
     pub(crate) fn receive(
         &mut self,
         cx: &mut Context<'_>,
@@ -76,8 +78,13 @@ impl Overlay {
         role: Role,
         gossip: Gossip,
     ) -> bool {
-        let room = |overlay: &Self| overlay.neighbours.get(&from).map(|n| n.state.load.room);
-        let room_before = room(self);
+        let shows_room = match &gossip {
+            Gossip::Link { state, .. } | Gossip::Linked { state, .. } | Gossip::State(state) => {
+                state.load.room > Cores::ZERO
+            }
+            Gossip::Card(_) => true,
+            _ => false,
+        };
         match (gossip, self.neighbours.get_mut(&from)) {
             (Gossip::Link { card, state }, _) => {
                 if self.link(cx, from, role, card, state) {
@@ -88,8 +95,6 @@ impl Overlay {
                     );
                     self.ping(cx, from);
                 }
-                // It may have restarted, and forgotten who was waiting for it.
-                return state.load.room > Default::default();
             }
             (Gossip::Linked { card, state, peers }, _) => {
                 self.discover(cx, peers);
@@ -108,15 +113,18 @@ impl Overlay {
             (Gossip::Card(card), Some(neighbour)) => {
                 self.directory.remember(cx, from, &card);
                 neighbour.card = card;
-                return true;
             }
             // It takes this node for a neighbour, so one of them has restarted or buried the other.
             (Gossip::State(_) | Gossip::Ping(_), None) if !self.linking.contains_key(&from) => {
-                cx.send(from, Gossip::Link { card: self.card.clone(), state: self.state() });
+                // A link that this node then had to turn down would bring another ping, without end.
+                match self.has_room(role) {
+                    true => self.ask_for_link(cx, from),
+                    false => self.unlink(cx, from),
+                }
             }
             (_, None) => {}
         }
-        room(self) > room_before
+        shows_room
     }
 
     pub(crate) fn hear(&mut self, now: Time, from: NodeId) {

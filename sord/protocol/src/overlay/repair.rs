@@ -39,24 +39,35 @@ impl Overlay {
     }
 
     pub(super) fn next_repair(&self) -> Time {
-        let retries = self.candidates().map(|(_, at, _)| at).filter(|_| self.shortfall() > 0);
+        let candidates = (self.shortfall() > 0).then(|| self.candidates());
+        let retries = candidates.into_iter().flatten().map(|(_, at, _)| at);
         let timeouts = self.linking.values().copied();
         retries.chain(timeouts).fold(self.next_call.min(self.next_rotation), Time::min)
+    }
+
+    pub(super) fn has_room(&self, role: Role) -> bool {
+        let members = self.members().count();
+        let clients = self.neighbours.len() - members;
+        match role {
+            Role::Client => self.card.role != Role::Client && clients < MOST_CLIENTS,
+            Role::Member | Role::Admin => members < MOST_LINKS,
+        }
     }
 
     /// Whether a node can be taken as a neighbour. One that has no other displaces a neighbour that
     /// can spare the link.
     pub(super) fn make_room(&mut self, cx: &mut Context<'_>, role: Role, lonely: bool) -> bool {
-        if role == Role::Client {
-            let clients = self.neighbours.len() - self.members().count();
-            return self.card.role != Role::Client && clients < MOST_CLIENTS;
-        }
-        if self.members().count() < MOST_LINKS {
+        if self.has_room(role) {
             return true;
         }
         let best_linked = self.members().max_by_key(|(_, neighbour)| neighbour.state.links);
-        let displaced = best_linked.map(|(id, _)| id).filter(|_| lonely);
+        let displaced = best_linked.map(|(id, _)| id).filter(|_| lonely && role != Role::Client);
         displaced.inspect(|id| self.unlink(cx, *id)).is_some()
+    }
+
+    pub(super) fn ask_for_link(&mut self, cx: &mut Context<'_>, id: NodeId) {
+        self.linking.insert(id, cx.now + LINK_TIMEOUT);
+        cx.send(id, Gossip::Link { card: self.card.clone(), state: self.state() });
     }
 
     pub(super) fn unlink(&mut self, cx: &mut Context<'_>, id: NodeId) {
@@ -94,8 +105,7 @@ impl Overlay {
         let ready = self.candidates().filter(|(_, at, absent)| *at <= cx.now && suits(*absent));
         let ready: Vec<NodeId> = ready.map(|(id, ..)| id).collect();
         for id in ready.sample(cx.rng, count).copied().collect::<Vec<_>>() {
-            self.linking.insert(id, cx.now + LINK_TIMEOUT);
-            cx.send(id, Gossip::Link { card: self.card.clone(), state: self.state() });
+            self.ask_for_link(cx, id);
         }
     }
 

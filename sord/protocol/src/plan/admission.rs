@@ -1,6 +1,6 @@
 //! Whether one more job fits the plan, and on what odds.
 
-use std::time::Duration;
+use std::{collections::BTreeSet, time::Duration};
 
 use sord_profiles::{Confidence, Human};
 
@@ -14,6 +14,8 @@ use crate::{Decline, Finish, Reason, Time};
 
 /// No bid is a certainty.
 const SUREST: f64 = 0.999;
+/// How many earlier promises a job may go ahead of. Each one costs a forecast of the whole plan.
+const MOST_PASSED: usize = 16;
 
 /// The plan's side of a bid.
 #[derive(Debug, Clone, Copy)]
@@ -22,6 +24,7 @@ pub(crate) struct Odds {
     pub(crate) confidence: Option<Confidence>,
     pub(crate) promises_confidence: Confidence,
     pub(crate) promised: bool,
+    pub(crate) lead: Duration,
 }
 
 /// The plan as it would be with a newcomer in it.
@@ -43,18 +46,7 @@ impl Plan {
         if newcomer.terms == Terms::Filler {
             self.has_room(capacity, &newcomer)?;
         }
-        let mut trial = self.trial(now, capacity, &newcomer);
-        if let Terms::Promise { due, confidence } = newcomer.terms {
-            let odds = chance(trial.newcomer, now, due).min(SUREST);
-            if confidence == Confidence::ANY && trial.harmed.is_some() {
-                newcomer.terms = Terms::Effort { due };
-                trial = self.trial(now, capacity, &newcomer);
-            } else if odds < confidence.get() || trial.harmed.is_some() {
-                let mut decline = explain(&trial, now, Confidence::of(odds), confidence);
-                decline.earliest = self.earliest(now, capacity, newcomer, trial);
-                return Err(decline);
-            }
-        }
+        let trial = self.fit(now, capacity, &mut newcomer)?;
         let confidence = match newcomer.terms {
             Terms::Promise { due, .. } | Terms::Effort { due } if newcomer.remaining.is_some() => {
                 Some(stated(chance(trial.newcomer, now, due).min(SUREST)))
@@ -70,6 +62,58 @@ impl Plan {
             confidence,
             promises_confidence: stated(trial.all_hold),
             promised: newcomer.promise().is_some(),
+            lead: newcomer.lead,
+        })
+    }
+
+    /// Settles the newcomer's terms and its place in the plan.
+    fn fit(
+        &self,
+        now: Time,
+        capacity: &Capacity,
+        newcomer: &mut Booking,
+    ) -> Result<Trial, Decline> {
+        let trial = self.trial(now, capacity, newcomer);
+        let Some((due, wanted)) = newcomer.promise() else { return Ok(trial) };
+        if wanted.get() > SUREST {
+            let surest = Confidence::of(SUREST);
+            Err(Decline::new(Reason::Deadline, format!("no bid is surer than {surest}")))
+        } else if trial.holds(now, due, wanted) {
+            Ok(trial)
+        } else if wanted == Confidence::ANY {
+            newcomer.terms = Terms::Effort { due };
+            Ok(self.trial(now, capacity, newcomer))
+        } else if let Some((lead, trial)) = self.further_ahead(now, capacity, newcomer.clone()) {
+            newcomer.lead = lead;
+            Ok(trial)
+        } else {
+            let odds = Confidence::of(chance(trial.newcomer, now, due));
+            let decline = explain(&trial, now, odds, wanted);
+            Err(Decline {
+                earliest: self.earliest(now, capacity, newcomer.clone(), trial),
+                ..decline
+            })
+        }
+    }
+
+    /// The least lead with which a promise holds. A job may take any place that a nearer deadline
+    /// would have given it, so that none is declined for having asked less.
+    fn further_ahead(
+        &self,
+        now: Time,
+        capacity: &Capacity,
+        mut newcomer: Booking,
+    ) -> Option<(Duration, Trial)> {
+        let (due, wanted) = newcomer.promise()?;
+        if chance(forecast(capacity, &[&newcomer])[0], now, due) < wanted.get() {
+            return None;
+        }
+        let ahead = self.iter().map(|(_, b)| b.urgency()).filter(|at| *at <= newcomer.urgency());
+        let ahead: BTreeSet<Time> = ahead.map(|(_, turn)| turn).collect();
+        ahead.into_iter().rev().take(MOST_PASSED).find_map(|turn| {
+            newcomer.lead = due.since(turn) + Duration::from_micros(1);
+            let trial = self.trial(now, capacity, &newcomer);
+            trial.holds(now, due, wanted).then_some((newcomer.lead, trial))
         })
     }
 
@@ -129,21 +173,26 @@ impl Plan {
     ) -> Option<Duration> {
         const STEPS: usize = 8;
         let (mut due, confidence) = newcomer.promise()?;
-        let wanted = confidence.get().min(SUREST);
         let last_due = self.iter().filter_map(|(_, b)| b.promise()).map(|(due, _)| due).max();
         for step in 1..=STEPS {
             // With a margin, so that the answer still holds after it is rounded and read.
-            let needed = now + Human::seconds(trial.newcomer?.quantile(wanted) * 1.02).0;
+            let needed = now + Human::seconds(trial.newcomer?.quantile(confidence.get()) * 1.02).0;
             let behind =
                 if step == STEPS - 1 { last_due } else { trial.harmed.map(|(due, _)| due) };
             due = due.max(needed).max(behind.unwrap_or(now));
             newcomer.terms = Terms::Promise { due, confidence };
             trial = self.trial(now, capacity, &newcomer);
-            if trial.harmed.is_none() && chance(trial.newcomer, now, due) >= wanted {
+            if trial.holds(now, due, confidence) {
                 return Some(due.since(now));
             }
         }
         None
+    }
+}
+
+impl Trial {
+    fn holds(&self, now: Time, due: Time, wanted: Confidence) -> bool {
+        self.harmed.is_none() && chance(self.newcomer, now, due) >= wanted.get()
     }
 }
 

@@ -4,10 +4,13 @@ use std::time::Duration;
 
 use sord_profiles::{Bytes, Confidence, Cores, Estimate, Remaining};
 
-use crate::{Pace, Sample, Time, User};
+use crate::{Bid, Pace, Sample, Time, User};
 
-/// Past this quantile of its estimate, or its agreed confidence if higher, a job has overrun.
+/// Short of this quantile of its estimate, no job has overrun.
 const OVERRUN: f64 = 0.9;
+/// Giving way can make a job late, so until it is due that may happen only this often, as a part of
+/// the risk that its bid stated.
+const RISK_OF_GIVING_WAY: f64 = 0.25;
 
 #[derive(Debug, Clone)]
 pub(crate) struct Booking {
@@ -21,6 +24,9 @@ pub(crate) struct Booking {
     pub(crate) stage: Stage,
     /// Its place in the order of arrival.
     pub(super) arrival: u64,
+    /// As in its bid.
+    pub(super) lead: Duration,
+    stated: Confidence,
     estimate: Option<Estimate>,
     pub(super) remaining: Option<Remaining>,
     overrun: bool,
@@ -71,10 +77,16 @@ impl Booking {
             eligible_gpus,
             stage: Stage::Staging(needs.disk),
             arrival: u64::MAX,
+            lead: Duration::ZERO,
+            stated: Confidence::ANY,
             estimate: needs.estimate,
             remaining: needs.estimate.map(|estimate| estimate.after(0.0)),
             overrun: false,
         }
+    }
+
+    pub(crate) fn on_the_terms_of(self, bid: &Bid) -> Self {
+        Self { lead: bid.lead, stated: bid.confidence.unwrap_or(Confidence::ANY), ..self }
     }
 
     pub(crate) fn start(&mut self, now: Time, gpus: u64) {
@@ -109,8 +121,9 @@ impl Booking {
         (run.cpu, run.sampled) = (sample.cpu, now);
 
         self.remaining = self.estimate.map(|estimate| estimate.after(run.done));
-        if let (Some(estimate), Terms::Promise { confidence, .. }) = (self.estimate, self.terms) {
-            self.overrun = run.done > estimate.quantile(confidence.get().max(OVERRUN));
+        if let (Some(estimate), Terms::Promise { due, .. }) = (self.estimate, self.terms) {
+            let risk = if now < due { (1.0 - self.stated.get()) * RISK_OF_GIVING_WAY } else { 1.0 };
+            self.overrun = run.done > estimate.quantile(OVERRUN.max(1.0 - risk));
         }
     }
 
@@ -132,7 +145,7 @@ impl Booking {
     /// Less is more urgent: promises by due time, then other deadlines, then the rest.
     pub(super) fn urgency(&self) -> (u8, Time) {
         match self.terms {
-            Terms::Promise { due, .. } if !self.overrun => (0, due),
+            Terms::Promise { due, .. } if !self.overrun => (0, due.before(self.lead)),
             Terms::Promise { due, .. } | Terms::Effort { due } => (1, due),
             Terms::Filler => (2, Time::ZERO),
         }

@@ -2,7 +2,8 @@
 //!
 //! The plan is played forward once, with every job taking its mean. That gives each job the time
 //! that it loses to others. A job that takes over cores from one that ends also inherits the
-//! variance of that ending. Its finish is then its own run time plus that uncertain delay.
+//! variance of that ending. One that needs what several jobs hold waits for the last of them, which
+//! is on average later than any one's mean. Its finish is its own run time plus that uncertain delay.
 
 use std::{collections::VecDeque, f64::consts::PI};
 
@@ -37,7 +38,15 @@ struct Runner {
     left: f64,
     /// The part of its cores that it had, and the step in which it last had any.
     share: (f64, usize),
-    inherited: f64,
+    inherited: Slip,
+}
+
+/// How a moment in the play differs from the real one.
+#[derive(Debug, Clone, Copy, Default)]
+struct Slip {
+    /// The seconds by which the real one is later, on average.
+    lag: f64,
+    variance: f64,
 }
 
 /// A forecast for each of `bookings`, which come most urgent first. There is none for a job with
@@ -49,23 +58,28 @@ pub(super) fn forecast(capacity: &Capacity, bookings: &[&Booking]) -> Vec<Option
         own: booking.remaining,
         left: booking.remaining.map_or(f64::INFINITY, |remaining| remaining.mean),
         share: (0.0, 0),
-        inherited: 0.0,
+        inherited: Slip::default(),
     };
     let mut queue: VecDeque<Runner> = bookings.iter().enumerate().map(runner).collect();
     let mut held = Held::by(queue.iter().map(|runner| &runner.claim));
     let mut forecasts = vec![None; bookings.len()];
-    let (mut clock, mut last_variance) = (0.0, 0.0);
+    let (mut clock, mut last_ending) = (0.0, Slip::default());
+    // The last of the endings since any job started, all of which the next to start has waited for.
+    let mut awaited: Option<Slip> = None;
 
     for step in 1.. {
         let grants = allot(capacity, held, queue.iter().map(|runner| &runner.claim));
         for grant in &grants {
             let runner = &mut queue[grant.index];
+            let mut slip = last_ending;
             if let Some(gpus) = grant.starts {
+                slip = awaited.unwrap_or_default();
                 runner.claim.holds = Some(gpus);
                 held.take(&runner.claim, gpus);
             }
-            runner.take_share(grant.cores / runner.claim.cores, step, last_variance);
+            runner.take_share(grant.cores / runner.claim.cores, step, slip);
         }
+        awaited.take_if(|_| grants.iter().any(|grant| grant.starts.is_some()));
 
         let seconds_left =
             |index: usize| queue[index].left / (queue[index].share.0 * capacity.speed);
@@ -80,9 +94,12 @@ pub(super) fn forecast(capacity: &Capacity, bookings: &[&Booking]) -> Vec<Option
         let Some(ended @ Runner { own: Some(own), .. }) = queue.remove(first) else { break };
         held.give_back(&ended.claim);
         let rate = (capacity.cores / ended.claim.cores).min(1.0) * capacity.speed;
-        let delay = Delay::new(clock - own.mean / rate, ended.inherited);
+        let Slip { lag, variance } = ended.inherited;
+        let delay = Delay::new(clock + lag - own.mean / rate, variance);
         forecasts[ended.index] = Some(Forecast { own, rate, delay });
-        last_variance = ended.inherited + own.variance / rate.powi(2);
+        last_ending = Slip { lag, variance: variance + own.variance / rate.powi(2) };
+        awaited =
+            Some(awaited.map_or(last_ending, |earlier| last_ending.or_later(earlier, seconds)));
     }
     forecasts
 }
@@ -95,10 +112,28 @@ impl Claim {
 }
 
 impl Runner {
-    fn take_share(&mut self, share: f64, step: usize, variance: f64) {
+    fn take_share(&mut self, share: f64, step: usize, slip: Slip) {
         let before = if self.share.1 + 1 == step { self.share.0 } else { 0.0 };
-        self.inherited += (share - before).max(0.0) * variance;
+        let gain = (share - before).max(0.0);
+        self.inherited.lag += gain * slip.lag;
+        self.inherited.variance += gain * slip.variance;
         self.share = (share, step);
+    }
+}
+
+impl Slip {
+    /// The later of this moment and one that the play had `seconds` before it, taking their
+    /// difference as logistic. The variance is not let shrink, since run times have long tails.
+    fn or_later(self, earlier: Self, seconds: f64) -> Self {
+        let scale = ((self.variance + earlier.variance) * 3.0).sqrt().max(1e-9) / PI;
+        let other = earlier.lag - seconds;
+        let overlap = (-(self.lag - other).abs() / scale).exp();
+        // An ending that is long past says nothing about the spread of this one.
+        let weight = if other > self.lag { 1.0 } else { overlap };
+        Self {
+            lag: self.lag.max(other) + scale * overlap.ln_1p(),
+            variance: self.variance + (earlier.variance - self.variance).max(0.0) * weight,
+        }
     }
 }
 

@@ -1,6 +1,7 @@
 //! A node's subscribed load: every job that it has taken on, in order of urgency.
 //!
-//! Promises run earliest due time first. Behind them come jobs that overran their estimate or were
+//! Promises run earliest due time first, except where one is admitted only by going further ahead.
+//! Behind them come jobs that overran their estimate or were
 //! promised nothing, and last the jobs with no deadline, evenly by user.
 
 mod admission;

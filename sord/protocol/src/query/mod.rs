@@ -40,6 +40,8 @@ pub(crate) enum Asker {
 #[derive(Debug, Default)]
 pub(crate) struct Queries {
     canvasses: BTreeMap<u64, (Asker, Canvass)>,
+    /// Each canvass that has a sweep under way, with those that will share its findings.
+    sweeping: BTreeMap<u64, Vec<u64>>,
     /// Sweeps that a user asked for, and whether each is a census.
     surveys: BTreeMap<u64, (RequestId, bool)>,
     sweeps: Sweeps,
@@ -146,12 +148,26 @@ impl Queries {
         match entry.get_mut().1.advance(cx, local) {
             Next::Wait => {}
             Next::Sweep => {
-                let question = Question::Quote(Ask::clone(&entry.get().1.ask));
-                self.sweep(cx, local, id, question);
+                let ask = Ask::clone(&entry.get().1.ask);
+                self.ask_everyone(cx, local, id, ask);
             }
             Next::Done => {
                 let (asker, canvass) = entry.remove();
                 self.tallies.push_back((asker, canvass.tally(local)));
+            }
+        }
+    }
+
+    /// A burst of like jobs with no deadline, for which a stale answer does no harm, shares one sweep.
+    fn ask_everyone(&mut self, cx: &mut Context<'_>, local: Local<'_>, id: u64, ask: Ask) {
+        let is_alike = |other: &u64| {
+            ask.deadline.is_none() && self.canvasses.get(other).is_some_and(|(_, c)| *c.ask == ask)
+        };
+        match self.sweeping.iter_mut().find(|(other, _)| is_alike(other)) {
+            Some((_, sharers)) => sharers.push(id),
+            None => {
+                self.sweeping.insert(id, Vec::new());
+                self.sweep(cx, local, id, Question::Quote(ask));
             }
         }
     }
@@ -163,17 +179,24 @@ impl Queries {
 
     fn conclude_sweeps(&mut self, cx: &mut Context<'_>, local: Local<'_>) {
         for (query, findings) in mem::take(&mut self.sweeps.finished) {
-            if let Some((asker, mut canvass)) = self.canvasses.remove(&query) {
-                for finding in findings {
-                    if let Finding::Answer(answer) = finding {
-                        canvass.record(answer);
-                    }
+            if let Some(sharers) = self.sweeping.remove(&query) {
+                for id in [query].into_iter().chain(sharers) {
+                    self.conclude_canvass(local, id, &findings);
                 }
-                self.tallies.push_back((asker, canvass.tally(local)));
             } else if let Some((request, is_census)) = self.surveys.remove(&query) {
                 cx.reply(request, if is_census { census(findings) } else { profiles(findings) });
             }
         }
+    }
+
+    fn conclude_canvass(&mut self, local: Local<'_>, id: u64, findings: &[Finding]) {
+        let Some((asker, mut canvass)) = self.canvasses.remove(&id) else { return };
+        for finding in findings {
+            if let Finding::Answer(answer) = finding {
+                canvass.record(answer.clone());
+            }
+        }
+        self.tallies.push_back((asker, canvass.tally(local)));
     }
 }
 

@@ -1,0 +1,96 @@
+//! What a node bids, and why it declines.
+
+use sord_profiles::{Bytes, Confidence, Cores, Volatile};
+
+use super::rig::{MEMORY, Rig, ask};
+use crate::{Ask, Needs, Reason, plan::Lever};
+
+fn one_core() -> Rig {
+    Rig::new(1, Lever::Weights)
+}
+
+#[test]
+fn an_idle_machine_states_the_odds_of_the_prior() {
+    let bid = one_core().quote(&ask(100.0, Some(199.5))).unwrap();
+    let finish = bid.finish.unwrap();
+    assert_eq!(bid.confidence, Some(Confidence::of(0.99)));
+    assert_eq!([finish.p50, finish.p90].map(|time| time.as_secs_f64().round()), [100.0, 139.0]);
+}
+
+#[test]
+fn an_idle_machine_whose_plan_is_full_declines_and_names_a_deadline_that_it_takes() {
+    let mut rig = one_core();
+    rig.book(ask(100.0, Some(145.0)), 100.0).unwrap();
+    assert_eq!(rig.running().count(), 0);
+
+    let decline = rig.quote(&ask(50.0, Some(100.0))).unwrap_err();
+    assert_eq!(decline.reason, Reason::Promises);
+    let earliest = decline.earliest.unwrap().as_secs_f64();
+    assert!(rig.quote(&ask(50.0, Some(earliest))).unwrap().promised);
+    assert!(rig.quote(&ask(50.0, Some(earliest * 0.95))).is_err());
+}
+
+#[test]
+fn a_short_job_is_not_declined_for_being_due_just_after_a_long_one() {
+    let mut rig = one_core();
+    let long = rig.book(ask(100.0, Some(160.0)), 100.0).unwrap();
+    let sure = |deadline| Ask { confidence: Confidence::of(0.99), ..ask(5.0, Some(deadline)) };
+    assert!(rig.quote(&sure(159.0)).is_ok());
+
+    let short = rig.book(sure(161.0), 5.0).unwrap();
+    rig.run_to_the_end();
+    assert!(rig.jobs[short].ended < rig.jobs[long].ended, "its odds rest on going first");
+}
+
+#[test]
+fn certainty_is_declined_and_no_deadline_is_said_to_give_it() {
+    let certain = Ask { confidence: Confidence::of(1.0), ..ask(1.0, Some(1000.0)) };
+    let decline = one_core().quote(&certain).unwrap_err();
+    assert_eq!((decline.earliest, decline.detail.as_str()), (None, "no bid is surer than 99.9%"));
+}
+
+#[test]
+fn a_job_that_takes_any_odds_gets_no_promise_at_anothers_cost() {
+    let mut rig = one_core();
+    let promised = rig.book(ask(100.0, Some(145.0)), 130.0).unwrap();
+    let hopeful = Ask { confidence: Confidence::ANY, ..ask(50.0, Some(100.0)) };
+    let hopeful = rig.book(hopeful, 50.0).unwrap();
+    let bid = rig.jobs[hopeful].bid;
+    assert!(!bid.promised && bid.confidence.unwrap().get() < 0.1);
+    rig.run_to_the_end();
+    assert!(rig.jobs[promised].was_on_time());
+}
+
+#[test]
+fn a_job_with_no_estimate_gets_no_confidence() {
+    let bid = one_core().quote(&Ask { needs: Needs::default(), ..ask(1.0, Some(60.0)) }).unwrap();
+    assert_eq!((bid.confidence, bid.finish, bid.promised), (None, None, false));
+}
+
+#[test]
+fn memory_and_gpus_that_a_slack_job_holds_are_not_promised_to_an_urgent_one() {
+    for (memory, gpus) in [(Bytes::gib(10), 0), (Bytes::mib(1), 2)] {
+        let large = |mut ask: Ask| {
+            (ask.needs.memory, ask.needs.gpus) = (Some(memory), gpus);
+            ask
+        };
+        let mut rig = Rig::new(4, Lever::Weights);
+        rig.book(large(ask(100.0, Some(10_000.0))), 100.0).unwrap();
+        rig.run_for(1.0);
+        assert!(rig.quote(&ask(10.0, Some(30.0))).is_ok());
+        assert_eq!(rig.quote(&large(ask(10.0, None))).unwrap_err().reason, Reason::Busy);
+        let decline = rig.quote(&large(ask(10.0, Some(30.0)))).unwrap_err();
+        assert!(decline.earliest.unwrap().as_secs() > 139);
+    }
+}
+
+#[test]
+fn the_owners_load_is_subtracted() {
+    let mut rig = one_core();
+    assert!(rig.quote(&ask(10.0, Some(20.0))).is_ok());
+    let (free_memory, free_disk, outside_load) = (MEMORY, MEMORY, Cores::about(0.5));
+    for _ in 0..20 {
+        rig.machine.sense(Volatile { outside_load, free_memory, free_disk, on_battery: false });
+    }
+    assert_eq!(rig.quote(&ask(10.0, Some(20.0))).unwrap_err().earliest.unwrap().as_secs(), 28);
+}

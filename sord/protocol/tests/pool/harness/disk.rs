@@ -1,0 +1,96 @@
+//! A store that keeps only the writes that had time to reach it.
+
+use std::{collections::BTreeMap, time::Duration};
+
+use serde::{Serialize, de::DeserializeOwned};
+use sord_protocol::{AttemptId, Contract, Input, Job, JobId, Remembered, Seq, Stored, Write};
+use sord_trust::NodeId;
+
+use super::{Event, Pool, millis};
+
+pub(crate) struct Disk {
+    /// How long a write takes.
+    pub(crate) delay: Duration,
+    pub(crate) jobs: BTreeMap<JobId, Job>,
+    pub(super) contracts: BTreeMap<AttemptId, Contract>,
+    peers: BTreeMap<NodeId, Remembered>,
+    draining: bool,
+    epoch: u64,
+}
+
+impl Default for Disk {
+    fn default() -> Self {
+        Self {
+            delay: millis(3),
+            jobs: BTreeMap::new(),
+            contracts: BTreeMap::new(),
+            peers: BTreeMap::new(),
+            draining: false,
+            epoch: 0,
+        }
+    }
+}
+
+impl Disk {
+    /// As when a damaged store is set aside. The addresses of peers are given again.
+    pub(crate) fn damage(&mut self) {
+        *self = Self { epoch: self.epoch + 1, peers: self.peers.clone(), ..Self::default() };
+    }
+
+    pub(super) fn stored(&self) -> Stored {
+        let open = self.jobs.values().filter(|job| job.is_open());
+        let mut jobs: Vec<Job> = open.map(read_back).collect();
+        jobs.sort_by_key(|job| job.submitted);
+        Stored {
+            epoch: self.epoch,
+            jobs,
+            contracts: self.contracts.values().map(read_back).collect(),
+            peers: self.peers.iter().map(|(id, peer)| (*id, read_back(peer))).collect(),
+            draining: self.draining,
+        }
+    }
+
+    fn apply(&mut self, write: Write) {
+        match write {
+            Write::Job(id, job) => {
+                let earlier = self.jobs.get(&id).map(Job::state).filter(|state| state.is_final());
+                let state = job.as_ref().map(|job| job.state());
+                assert!(earlier.is_none() || earlier == state, "{id}: {earlier:?}, then {state:?}");
+                put(&mut self.jobs, id, job.map(|job| *job));
+            }
+            Write::Contract(id, contract) => put(&mut self.contracts, id, contract.map(|c| *c)),
+            Write::Peer(id, peer) => put(&mut self.peers, id, peer),
+            Write::Draining(draining) => self.draining = draining,
+        }
+    }
+}
+
+impl Pool {
+    pub(super) fn write(&mut self, host: usize, seq: Seq, write: Write) {
+        let (run, delay) = (self.hosts[host].run, self.hosts[host].disk.delay);
+        self.hosts[host].agent.as_mut().unwrap().unwritten.push_back((seq, write));
+        self.schedule(delay, host, Event::Flush { run, seq });
+    }
+
+    /// Saves every write up to `seq`.
+    pub(super) fn flush(&mut self, number: usize, seq: Seq) {
+        let host = &mut self.hosts[number];
+        let unwritten = &mut host.agent.as_mut().unwrap().unwritten;
+        let due = unwritten.partition_point(|(written, _)| *written <= seq);
+        unwritten.drain(..due).for_each(|(_, write)| host.disk.apply(write));
+        if due > 0 {
+            self.input(number, Input::Durable(seq));
+        }
+    }
+}
+
+fn put<K: Ord, V>(shelf: &mut BTreeMap<K, V>, key: K, value: Option<V>) {
+    match value {
+        Some(value) => shelf.insert(key, value),
+        None => shelf.remove(&key),
+    };
+}
+
+fn read_back<T: Serialize + DeserializeOwned>(value: &T) -> T {
+    cbor4ii::serde::from_slice(&cbor4ii::serde::to_vec(Vec::new(), value).unwrap()).unwrap()
+}

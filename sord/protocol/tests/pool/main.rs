@@ -1,0 +1,12 @@
+//! Whole pools of real nodes, joined through the public API and run in virtual time.
+#![cfg(test)]
+
+mod awarding;
+mod cancelling;
+mod chaos;
+mod harness;
+mod overlay;
+mod querying;
+mod queueing;
+mod restarts;
+mod silence;
