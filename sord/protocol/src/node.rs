@@ -19,7 +19,7 @@ use crate::{
     message::Question,
     outbox::Context,
     overlay::Overlay,
-    query::{Asker, Local, Queries},
+    query::{Asker, Local, Queries, Reach},
 };
 
 /// A wake-up that is this late shows that the node itself was stopped, starved or asleep.
@@ -271,7 +271,9 @@ impl Parts {
     fn request(&mut self, cx: &mut Context<'_>, id: RequestId, request: Request) {
         match request {
             Request::Bid(ask) => match ask.needs.check() {
-                Ok(()) => self.queries.canvass(cx, local!(self), Asker::Request(id), ask),
+                Ok(()) => {
+                    self.queries.canvass(cx, local!(self), Asker::Request(id), ask, Reach::AsNeeded)
+                }
                 Err(error) => cx.reply(id, Reply::Refused(error.into())),
             },
             Request::Submit { spec, deadline } => self.keeper.submit(cx, id, spec, deadline),
@@ -311,8 +313,8 @@ impl Parts {
             }
             if let Some(message) = cx.loopback.pop_front() {
                 self.receive(cx, &self.me.clone(), message);
-            } else if let Some((asker, ask)) = self.keeper.poll_ask() {
-                self.queries.canvass(cx, local!(self), asker, ask);
+            } else if let Some((asker, ask, reach)) = self.keeper.poll_ask() {
+                self.queries.canvass(cx, local!(self), asker, ask, reach);
             } else if let Some((asker, tally)) = self.queries.poll_tally() {
                 match asker {
                     Asker::Job(job) => self.keeper.bids(cx, job, tally),

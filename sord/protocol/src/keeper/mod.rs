@@ -5,6 +5,7 @@
 //! justifies it is durable. A crash at any point therefore loses no acknowledged job and starts
 //! none twice.
 
+mod awarded;
 mod following;
 mod job;
 mod placing;
@@ -20,13 +21,13 @@ use rand::RngExt;
 use sord_trust::NodeId;
 
 pub use self::job::{Conclusion, Job, JobState, Phase, Placement, Setback, Verdict};
-use self::{following::Watch, placing::Placing, queue::Queue};
+use self::{awarded::Awarded, following::Watch, placing::Placing, queue::Queue};
 use crate::{
     Address, Ask, AttemptId, Card, Contact, JobId, JobSpec, Outcome, Output, Refusal, Reply,
     RequestId, Seq, Ticket, Time, Write,
     message::{ToContractor, ToKeeper},
     outbox::Context,
-    query::Asker,
+    query::{Asker, Reach},
 };
 
 const MOST_JOBS: usize = 100_000;
@@ -38,12 +39,13 @@ pub(crate) struct Keeper {
     /// The open jobs. The others are only in the store.
     jobs: BTreeMap<JobId, Entry>,
     placing: BTreeMap<JobId, Placing>,
+    awarded: Awarded,
     queue: Queue,
     watches: BTreeMap<NodeId, Watch>,
     /// Writes that are on their way to the disk, oldest first.
     unsaved: VecDeque<(Seq, JobId)>,
     cancels: VecDeque<(Seq, RequestId)>,
-    asks: VecDeque<(Asker, Ask)>,
+    asks: VecDeque<(Asker, Ask, Reach)>,
     store_failure: Option<String>,
 }
 
@@ -180,8 +182,9 @@ impl Keeper {
         let now = cx.now;
         self.give_up_awards(cx, |placing| placing.next_wake().is_some_and(|until| until <= now));
         self.poll(cx, alone);
-        self.asks
-            .extend(self.queue.wake(now).into_iter().map(|(line, ask)| (Asker::Line(line), ask)));
+        for (line, ask) in self.queue.wake(now) {
+            self.asks.push_back((Asker::Line(line), ask, Reach::Everyone));
+        }
     }
 
     pub(crate) fn next_wake(&self) -> Option<Time> {
@@ -190,7 +193,7 @@ impl Keeper {
         awards.chain(polls).chain(self.queue.next_wake()).min()
     }
 
-    pub(crate) fn poll_ask(&mut self) -> Option<(Asker, Ask)> {
+    pub(crate) fn poll_ask(&mut self) -> Option<(Asker, Ask, Reach)> {
         self.asks.pop_front()
     }
 
@@ -257,10 +260,9 @@ impl Keeper {
         let booking =
             entry.job.placement().map(|placed| (placed.contact.id, placed.agreement.ticket()));
         match (&entry.job.phase, booking) {
-            (Phase::Placed(_), Some((node, ticket))) => {
-                if entry.confirmed.replace(ticket) != Some(ticket) {
-                    self.instruct(cx, node, [id].into_iter());
-                }
+            (Phase::Placed(_), Some((node, ticket))) if entry.confirmed != Some(ticket) => {
+                entry.confirmed = Some(ticket);
+                self.instruct(cx, node, [id].into_iter());
             }
             (Phase::Ended(_), _) => {
                 cx.emit(Output::Changed(id));

@@ -2,16 +2,16 @@
 
 use std::time::Duration;
 
-use sord_profiles::{Confidence, NodeName};
+use sord_profiles::{Confidence, Cores, NodeName};
 use sord_trust::{NodeId, Signed};
 
-use super::{Entry, Keeper, Phase, Placement};
+use super::{Entry, Job, Keeper, Phase, Placement};
 use crate::{
     Acceptance, Agreement, Answer, Ask, AttemptId, Contact, Decline, JobId, Order, Progress,
     Reason, Refusal, Reply, Tally, Time,
     message::{LineId, ToContractor},
     outbox::Context,
-    query::Asker,
+    query::{Asker, Reach},
 };
 
 /// Long enough to dial a node that has never been spoken to.
@@ -21,8 +21,17 @@ const MOST_ROUNDS: u32 = 5;
 
 #[derive(Debug)]
 pub(super) enum Placing {
-    Asking { round: u32 },
+    Asking { round: u32, asked: Time },
     Awarding(Box<Award>),
+}
+
+/// What is left of one query's answers. The first is the one that is being tried.
+#[derive(Debug)]
+struct Round {
+    number: u32,
+    asked: Time,
+    tally: Tally,
+    lost_one: bool,
 }
 
 #[derive(Debug)]
@@ -32,7 +41,7 @@ pub(super) struct Award {
     name: NodeName,
     until: Time,
     /// The query that it came from, or `None` if a node offered room to its line.
-    source: Option<(u32, Tally)>,
+    source: Option<Round>,
 }
 
 impl Placing {
@@ -72,14 +81,16 @@ impl Entry {
 }
 
 impl Keeper {
+    /// A job that has lost the bids of the nodes nearby asks all the others.
     pub(super) fn ask_for_bids(&mut self, now: Time, id: JobId, round: u32) {
         let Some(entry) = self.jobs.get(&id) else { return };
-        self.placing.insert(id, Placing::Asking { round });
-        self.asks.push_back((Asker::Job(id), entry.ask(now)));
+        self.placing.insert(id, Placing::Asking { round, asked: now });
+        let reach = if round == 1 { Reach::AsNeeded } else { Reach::Everyone };
+        self.asks.push_back((Asker::Job(id), entry.ask(now), reach));
     }
 
     pub(crate) fn bids(&mut self, cx: &mut Context<'_>, id: JobId, mut tally: Tally) {
-        let (Some(&Placing::Asking { round }), Some(entry)) =
+        let (Some(&Placing::Asking { round, asked }), Some(entry)) =
             (self.placing.get(&id), self.jobs.get(&id))
         else {
             return;
@@ -88,7 +99,7 @@ impl Keeper {
         let failed =
             |answer: &Answer| entry.job.setbacks.iter().any(|s| s.node == answer.contact.id);
         tally.answers.sort_by_key(|answer| (answer.verdict.is_err(), failed(answer)));
-        self.award_best(cx, id, round, tally, false);
+        self.award_best(cx, id, Round { number: round, asked, tally, lost_one: false });
     }
 
     pub(crate) fn line_bids(&mut self, cx: &mut Context<'_>, line: LineId, tally: &Tally) {
@@ -144,14 +155,14 @@ impl Keeper {
         let id = attempt.job;
         let Some(award) = self.take_award(id, |award| award.contact.id == node) else { return };
         match award.source {
-            Some((round, mut tally)) => {
-                tally.answers.remove(0);
-                tally.answers.push(Answer {
+            Some(mut round) => {
+                round.tally.answers.remove(0);
+                round.tally.answers.push(Answer {
                     contact: award.contact,
                     name: award.name,
                     verdict: Err(decline),
                 });
-                self.award_best(cx, id, round, tally, true);
+                self.award_best(cx, id, Round { lost_one: true, ..round });
             }
             None => self.wait_in_line(cx.now, id, true),
         }
@@ -187,39 +198,53 @@ impl Keeper {
         }
     }
 
-    fn award_best(
-        &mut self,
-        cx: &mut Context<'_>,
-        id: JobId,
-        round: u32,
-        tally: Tally,
-        lost_one: bool,
-    ) {
+    fn award_best(&mut self, cx: &mut Context<'_>, id: JobId, mut round: Round) {
+        let Some(entry) = self.jobs.get(&id) else { return };
+        // A job with no deadline can wait in line, once it knows every node that matches.
+        let most_rounds = if entry.job.due.is_some() { MOST_ROUNDS } else { 2 };
+        match self.best_bid(&entry.job, &round) {
+            Some(best) => {
+                round.tally.answers[..=best].rotate_right(1);
+                let Answer { contact, name, .. } = round.tally.answers[0].clone();
+                self.award(cx, id, contact, name, Some(round));
+            }
+            None if round.lost_one && round.number < most_rounds => {
+                self.ask_for_bids(cx.now, id, round.number + 1)
+            }
+            None => self.wait_or_refuse(cx, id, round.tally),
+        }
+    }
+
+    /// The first of the bids that this keeper's other jobs have crowded least since they were made.
+    fn best_bid(&self, job: &Job, round: &Round) -> Option<usize> {
+        let awarded = self.awarded.since(round.asked);
+        let bids = round.tally.answers.iter().enumerate().filter_map(|(index, answer)| {
+            let bid = answer.verdict.as_ref().ok()?;
+            let crowding = awarded.get(&answer.contact.id).map_or(Cores::ZERO, |taken| {
+                (*taken + job.spec.needs.cores - bid.idle).min(*taken)
+            });
+            Some((crowding, index))
+        });
+        let (crowding, best) = bids.min()?;
+        let is_futile = job.due.is_none() && round.lost_one && crowding > Cores::ZERO;
+        (!is_futile).then_some(best)
+    }
+
+    fn wait_or_refuse(&mut self, cx: &mut Context<'_>, id: JobId, tally: Tally) {
+        self.placing.remove(&id);
         let Some(entry) = self.jobs.get(&id) else { return };
         let may_wait = entry.job.due.is_none() && tally.answers.iter().any(Answer::is_match);
-        match tally.answers.first().filter(|best| best.verdict.is_ok()) {
-            Some(best) => {
-                let (contact, name) = (best.contact.clone(), best.name.clone());
-                self.award(cx, id, contact, name, Some((round, tally)));
-            }
-            None if lost_one && round < MOST_ROUNDS => self.ask_for_bids(cx.now, id, round + 1),
-            None if may_wait || entry.request.is_none() => {
-                let ask = entry.ask_to_wait();
-                let is_first = !self.queue.has_line_for(&ask);
-                self.placing.remove(&id);
-                self.wait_in_line(cx.now, id, false);
-                if is_first {
-                    self.queue.enlist(cx, LineId::of(&ask), &tally);
-                }
-                self.save(cx, id);
-            }
-            None => {
-                self.placing.remove(&id);
-                if let Some(request) = self.jobs.remove(&id).and_then(|entry| entry.request) {
-                    cx.reply(request, Reply::Refused(Refusal::NoBid(tally)));
-                }
-            }
+        if let Some(request) = entry.request.filter(|_| !may_wait) {
+            self.jobs.remove(&id);
+            return cx.reply(request, Reply::Refused(Refusal::NoBid(tally)));
         }
+        let ask = entry.ask_to_wait();
+        let is_first = !self.queue.has_line_for(&ask);
+        self.wait_in_line(cx.now, id, false);
+        if is_first {
+            self.queue.enlist(cx, LineId::of(&ask), &tally);
+        }
+        self.save(cx, id);
     }
 
     fn award(
@@ -228,12 +253,13 @@ impl Keeper {
         id: JobId,
         contact: Contact,
         name: NodeName,
-        source: Option<(u32, Tally)>,
+        source: Option<Round>,
     ) {
         let Some(entry) = self.jobs.get(&id) else { return };
         let Ask { deadline, confidence, .. } =
             if source.is_some() { entry.ask(cx.now) } else { entry.ask_to_wait() };
         let (attempt, spec) = (entry.job.next_attempt(), entry.job.spec.clone());
+        self.awarded.note(cx.now, contact.id, spec.needs.cores);
         let order =
             Signed::new(Order { attempt, node: contact.id, spec, deadline, confidence }, cx.key);
         cx.send(contact.id, ToContractor::Award(order.clone()));

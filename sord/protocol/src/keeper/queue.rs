@@ -101,10 +101,7 @@ impl Queue {
         line.why = why(tally);
         line.ask_again = cx.now + line.backoff;
         line.backoff = (line.backoff * 2).min(LONGEST_BACKOFF);
-        // A tally that ended at the first bid says nothing against the nodes that it left out.
-        if line.enlisted.len() >= MOST_ENLISTED {
-            line.enlisted.clear();
-        }
+        line.enlisted.clear();
         let present =
             tally.answers.iter().filter(|answer| answer.is_match() && !answer.is_absence());
         for Answer { contact, name, .. } in present.take(MOST_ENLISTED) {

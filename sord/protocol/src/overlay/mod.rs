@@ -69,8 +69,8 @@ impl Overlay {
         }
     }
 
-    /// Says whether the sender may have room for waiting jobs. Every heartbeat that shows room counts,
-    /// since a node that idles may have lost a message, or restarted and forgotten who was waiting.
+    /// Says whether the sender may have room for waiting jobs. Every heartbeat that shows room
+    /// counts: a node that idles may have lost a message, or restarted and forgotten who waits.
     pub(crate) fn receive(
         &mut self,
         cx: &mut Context<'_>,
@@ -116,7 +116,7 @@ impl Overlay {
             }
             // It takes this node for a neighbour, so one of them has restarted or buried the other.
             (Gossip::State(_) | Gossip::Ping(_), None) if !self.linking.contains_key(&from) => {
-                // A link that this node then had to turn down would bring another ping, without end.
+                // Asking for a link and then turning it down would bring another ping, for ever.
                 match self.has_room(role) {
                     true => self.ask_for_link(cx, from),
                     false => self.unlink(cx, from),

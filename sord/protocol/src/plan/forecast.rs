@@ -3,7 +3,8 @@
 //! The plan is played forward once, with every job taking its mean. That gives each job the time
 //! that it loses to others. A job that takes over cores from one that ends also inherits the
 //! variance of that ending. One that needs what several jobs hold waits for the last of them, which
-//! is on average later than any one's mean. Its finish is its own run time plus that uncertain delay.
+//! is on average later than any one's mean. Its finish is then its own run time plus that uncertain
+//! delay.
 
 use std::{collections::VecDeque, f64::consts::PI};
 

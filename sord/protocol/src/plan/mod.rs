@@ -1,8 +1,8 @@
 //! A node's subscribed load: every job that it has taken on, in order of urgency.
 //!
 //! Promises run earliest due time first, except where one is admitted only by going further ahead.
-//! Behind them come jobs that overran their estimate or were
-//! promised nothing, and last the jobs with no deadline, evenly by user.
+//! Behind them come jobs that overran their estimate or were promised nothing, and last the jobs
+//! with no deadline, evenly by user.
 
 mod admission;
 mod allot;

@@ -25,10 +25,19 @@ const STRANGERS: Duration = Duration::from_millis(300);
 /// For the one node that a job names, since nobody else can answer.
 const NAMED: Duration = Duration::from_secs(2);
 
+/// How far a query goes, unless its job names a node.
+#[derive(Debug, Clone, Copy, PartialEq)]
+pub(crate) enum Reach {
+    /// Until some bid is good enough.
+    AsNeeded,
+    Everyone,
+}
+
 #[derive(Debug)]
 pub(super) struct Canvass {
     pub(super) ask: Arc<Ask>,
     id: u64,
+    reach: Reach,
     stage: Stage,
     until: Time,
     asked: BTreeSet<NodeId>,
@@ -51,10 +60,17 @@ pub(super) enum Next {
 }
 
 impl Canvass {
-    pub(super) fn start(cx: &mut Context<'_>, local: Local<'_>, id: u64, ask: Ask) -> Self {
+    pub(super) fn start(
+        cx: &mut Context<'_>,
+        local: Local<'_>,
+        id: u64,
+        ask: Ask,
+        reach: Reach,
+    ) -> Self {
         let mut canvass = Self {
             ask: Arc::new(ask),
             id,
+            reach,
             stage: Stage::Neighbours,
             until: cx.now + SLACK,
             asked: BTreeSet::new(),
@@ -68,6 +84,7 @@ impl Canvass {
             Some(node) if !local.overlay.addresses_of(node).is_empty() => {
                 canvass.ask_all(cx, [node], NAMED);
             }
+            _ if reach == Reach::Everyone => {}
             _ => canvass.ask_neighbours(cx, local),
         }
         canvass
@@ -104,11 +121,13 @@ impl Canvass {
         }
         let mut bids = self.answers.values().filter_map(|answer| answer.verdict.as_ref().ok());
         let named_has_spoken = self.named().is_some_and(|node| self.answers.contains_key(&node));
-        if named_has_spoken || bids.any(|bid| self.is_good_enough(bid)) {
+        let may_stop = self.reach == Reach::AsNeeded;
+        if named_has_spoken || (may_stop && bids.any(|bid| self.is_good_enough(bid))) {
             return Next::Done;
         }
-        let unmatched =
-            self.stage == Stage::Neighbours && !self.answers.values().any(Answer::is_match);
+        let unmatched = may_stop
+            && self.stage == Stage::Neighbours
+            && !self.answers.values().any(Answer::is_match);
         // A sweep of a pool in which everyone is a neighbour is quicker than a lookup.
         match self.ask.needs.index_key().filter(|_| unmatched && local.overlay.is_well_linked()) {
             Some(key) => {

@@ -13,8 +13,8 @@ use std::{
 use rand::RngExt;
 use sord_trust::{NodeId, Role};
 
-pub(crate) use self::finding::Local;
 pub use self::finding::{Presence, Sighting, index_keys};
+pub(crate) use self::{canvass::Reach, finding::Local};
 use self::{
     canvass::{Canvass, Next},
     sweep::Sweeps,
@@ -55,9 +55,10 @@ impl Queries {
         local: Local<'_>,
         asker: Asker,
         ask: Ask,
+        reach: Reach,
     ) {
         let id = cx.rng.random();
-        self.canvasses.insert(id, (asker, Canvass::start(cx, local, id, ask)));
+        self.canvasses.insert(id, (asker, Canvass::start(cx, local, id, ask, reach)));
         self.advance(cx, local, id);
     }
 
@@ -158,7 +159,7 @@ impl Queries {
         }
     }
 
-    /// A burst of like jobs with no deadline, for which a stale answer does no harm, shares one sweep.
+    /// Like jobs with no deadline, to which a stale answer does no harm, share one sweep.
     fn ask_everyone(&mut self, cx: &mut Context<'_>, local: Local<'_>, id: u64, ask: Ask) {
         let is_alike = |other: &u64| {
             ask.deadline.is_none() && self.canvasses.get(other).is_some_and(|(_, c)| *c.ask == ask)

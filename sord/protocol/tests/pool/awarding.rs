@@ -92,3 +92,24 @@ fn the_losers_of_a_race_with_no_deadline_run_next() {
     }
     assert_eq!(pool.starts.len(), 10);
 }
+
+#[test]
+fn a_burst_of_urgent_jobs_finds_every_idle_node() {
+    let mut pool = Pool::of_size(32);
+    let requests: Vec<_> = (0..32).map(|_| pool.hand_in(0, job(20).within(30))).collect();
+    for request in requests {
+        pool.decision(request).unwrap();
+    }
+    pool.run_for(secs(1));
+    assert!((0..32).all(|host| pool.running_on(host) == 1));
+}
+
+#[test]
+fn a_burst_of_slack_jobs_does_not_queue_on_one_node_while_others_idle() {
+    let mut pool = Pool::of_size(8);
+    for _ in 0..8 {
+        pool.hand_in(0, job(20).within(3000));
+    }
+    pool.run_for(secs(1));
+    assert_eq!((pool.starts.len(), pool.network.count("Award")), (8, 7));
+}

@@ -119,3 +119,32 @@ fn a_draining_node_finishes_its_job_and_takes_no_other_even_after_a_restart() {
     pool.drain(1, false);
     pool.wait_for(waiting, JobState::Succeeded, secs(2));
 }
+
+#[test]
+fn a_long_line_keeps_the_whole_pool_at_work_also_after_its_keeper_restarts() {
+    let mut pool = Pool::of_size(32);
+    let at_work = |pool: &Pool| (0..32).map(|host| pool.running_on(host)).sum::<usize>();
+    for _ in 0..100 {
+        pool.hand_in(0, job(5));
+    }
+    pool.run_for(secs(1));
+    assert_eq!(at_work(&pool), 32);
+    assert!(pool.network.count("Award") < 300, "{} awards", pool.network.count("Award"));
+
+    pool.crash(0);
+    pool.run_for(secs(10));
+    pool.start(0);
+    pool.run_for(secs(2));
+    assert_eq!(at_work(&pool), 32);
+}
+
+#[test]
+fn a_job_does_not_wait_beside_an_idle_neighbour_for_a_message_that_was_lost() {
+    for lost in ["Enlist", "Room"] {
+        let mut pool = Pool::of([Setup::keeper(), Setup::cores(1)]);
+        pool.submit_and_start(0, job(1));
+        pool.network.doomed = vec![lost; 3];
+        let id = pool.submit(0, job(1));
+        pool.wait_for(id, JobState::Succeeded, secs(14));
+    }
+}

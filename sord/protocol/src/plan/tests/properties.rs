@@ -110,7 +110,8 @@ proptest! {
             let running = || rig.running().map(|(_, job)| job);
             prop_assert!(running().filter_map(|job| job.ask.needs.memory).sum::<Bytes>() <= MEMORY);
             let gpus: BTreeSet<_> = running().flat_map(|job| job.gpus.iter().flatten()).collect();
-            prop_assert_eq!(gpus.len() as u32, running().map(|job| job.ask.needs.gpus).sum::<u32>());
+            let wanted: u32 = running().map(|job| job.ask.needs.gpus).sum();
+            prop_assert_eq!(gpus.len() as u32, wanted);
             asks.next().map(|ask| rig.book(ask, 12.0));
         }
     }
