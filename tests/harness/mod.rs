@@ -1,0 +1,132 @@
+//! Pools of real agents in a temporary folder.
+
+mod call;
+mod lan;
+mod node;
+
+use std::{
+    fs::{self, File},
+    os::unix::fs::PermissionsExt,
+    path::{Path, PathBuf},
+    thread,
+    time::{Duration, Instant},
+};
+
+use tempfile::TempDir;
+
+pub(crate) use self::{
+    call::{Call, Running},
+    lan::Lan,
+    node::Node,
+};
+
+/// Two users who need not have accounts.
+pub(crate) const ALICE: u32 = 61_001;
+pub(crate) const BOB: u32 = 61_002;
+
+/// Where one test's nodes and files are. Declare it first, so that it is dropped last.
+pub(crate) struct Lab {
+    folder: TempDir,
+    program: PathBuf,
+    _turn: File,
+}
+
+impl Lab {
+    pub(crate) fn new() -> Self {
+        Self::when(File::lock_shared)
+    }
+
+    /// Waits until no other test is running, for one that needs the processors to itself.
+    pub(crate) fn alone() -> Self {
+        Self::when(File::lock)
+    }
+
+    /// Other users may not be able to reach the build folder, so they get a copy of the binary.
+    pub(crate) fn open_to_other_users(mut self) -> Self {
+        assert!(rustix::process::geteuid().is_root(), "this test needs root");
+        fs::copy(&self.program, self.path("sord")).unwrap();
+        self.program = self.path("sord");
+        self
+    }
+
+    /// A node that has yet to be started.
+    pub(crate) fn node(&self, name: &str) -> Node {
+        Node::new(name, self.path(name), self.path("work"), self.program.clone())
+    }
+
+    pub(crate) fn found(&self, name: &str, flags: &str) -> Node {
+        self.node(name).started(flags)
+    }
+
+    pub(crate) fn join(&self, inviter: &Node, name: &str, flags: &str) -> Node {
+        self.node(name).joined(&inviter.sord("invite").text()).started(flags)
+    }
+
+    /// A node `a` that only submits, and a node `b` that runs its jobs.
+    pub(crate) fn pair(&self, flags_of_b: &str) -> (Node, Node) {
+        let a = self.found("a", "--cores 0");
+        let b = self.join(&a, "b", flags_of_b);
+        (a, b)
+    }
+
+    pub(crate) fn path(&self, name: &str) -> PathBuf {
+        self.folder.path().join(name)
+    }
+
+    /// A path in the folder in which commands are run.
+    pub(crate) fn work(&self, name: &str) -> PathBuf {
+        self.path("work").join(name)
+    }
+
+    pub(crate) fn write(&self, name: &str, content: impl AsRef<[u8]>) {
+        fs::create_dir_all(self.work(name).parent().unwrap()).unwrap();
+        fs::write(self.work(name), content).unwrap();
+    }
+
+    pub(crate) fn write_program(&self, name: &str, content: &str) {
+        self.write(name, content);
+        set_mode(&self.work(name), 0o755);
+    }
+
+    pub(crate) fn read(&self, name: &str) -> String {
+        fs::read_to_string(self.work(name)).unwrap_or_else(|error| panic!("{name}: {error}"))
+    }
+
+    fn when(lock: fn(&File) -> std::io::Result<()>) -> Self {
+        let turn = File::create(Path::new(env!("CARGO_TARGET_TMPDIR")).join("turn")).unwrap();
+        lock(&turn).unwrap();
+        let folder = tempfile::Builder::new().prefix("sord-test-").tempdir().unwrap();
+        let lab = Self { folder, program: env!("CARGO_BIN_EXE_sord").into(), _turn: turn };
+        fs::create_dir(lab.path("work")).unwrap();
+        set_mode(&lab.path("work"), 0o777);
+        set_mode(lab.folder.path(), 0o755);
+        lab
+    }
+}
+
+pub(crate) fn set_mode(path: &Path, mode: u32) {
+    fs::set_permissions(path, fs::Permissions::from_mode(mode)).unwrap();
+}
+
+#[track_caller]
+pub(crate) fn eventually(what: &str, mut holds: impl FnMut() -> bool) {
+    let deadline = Instant::now() + Duration::from_secs(60);
+    while !holds() {
+        assert!(Instant::now() < deadline, "it never came about that {what}");
+        thread::sleep(Duration::from_millis(25));
+    }
+}
+
+/// How many processes on this machine have `word` as an argument.
+pub(crate) fn processes_with(word: &str) -> usize {
+    let lines =
+        fs::read_dir("/proc").unwrap().flatten().flat_map(|p| fs::read(p.path().join("cmdline")));
+    lines.filter(|line| line.split(|byte| *byte == 0).any(|arg| arg == word.as_bytes())).count()
+}
+
+/// The same bytes each time, which nothing can compress.
+pub(crate) fn noise(length: usize) -> Vec<u8> {
+    let mut bytes = vec![0; length];
+    blake3::Hasher::new().finalize_xof().fill(&mut bytes);
+    bytes
+}

@@ -1,0 +1,17 @@
+//! Black-box tests: real agents and real jobs, driven through the `sord` binary and its HTTP API.
+//!
+//! Those that need root or another program are ignored by default, and `.ci/run` runs them.
+
+#![cfg(test)]
+
+mod api;
+mod bidding;
+mod confinement;
+mod demo;
+mod files;
+mod harness;
+mod joining;
+mod multicast;
+mod programs;
+mod restarts;
+mod running;
