@@ -10,7 +10,10 @@ use std::{
     time::Duration,
 };
 
-use rustix::process::{Pid, Signal, kill_process};
+use rustix::{
+    event::{PollFd, PollFlags, poll},
+    process::{Pid, Signal, kill_process},
+};
 use serde_json::Value;
 
 const PATIENCE: Duration = Duration::from_secs(120);
@@ -111,6 +114,12 @@ impl Running {
     pub(crate) fn read_line(&mut self) -> String {
         let mut line = String::new();
         let pipe = self.child.stdout.as_mut().unwrap().by_ref();
+        if poll(&mut [PollFd::new(pipe, PollFlags::IN)], Some(&PATIENCE.try_into().unwrap()))
+            == Ok(0)
+        {
+            self.signal(Signal::KILL);
+            panic!("{} printed no line", self.shown);
+        }
         BufReader::with_capacity(1, pipe).read_line(&mut line).unwrap();
         line.trim_end().to_owned()
     }

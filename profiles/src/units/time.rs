@@ -26,14 +26,22 @@ pub fn parse_duration(text: &str) -> Result<Duration, UnitError> {
         let hint = format!("write {high}h{low}m or {high}m{low}s");
         return Err(UnitError::ambiguous(text, hint));
     }
-    let signed = trimmed
-        .parse::<Span>()
-        .and_then(|span| span.to_duration(SpanRelativeTo::days_are_24_hours()))
-        .map_err(|_| UnitError::malformed(text, "a duration, such as 90s, 1h30m or 7d"))?;
+    let span =
+        || trimmed.parse::<Span>().ok()?.to_duration(SpanRelativeTo::days_are_24_hours()).ok();
+    let signed = in_one_unit(trimmed)
+        .or_else(span)
+        .ok_or_else(|| UnitError::malformed(text, "a duration, such as 90s, 1h30m or 7d"))?;
     Duration::try_from(signed)
         .ok()
         .filter(|duration| *duration <= LONGEST)
         .ok_or_else(|| UnitError::out_of_range(text, "from 0 to 10 years"))
+}
+
+/// Any number that a program might print, such as `0.30000000000000004s`, and also `1.5d`.
+fn in_one_unit(text: &str) -> Option<SignedDuration> {
+    let units = [('s', 1.0), ('m', 60.0), ('h', 3600.0), ('d', 86_400.0)];
+    let seconds = |(unit, seconds)| Some(text.strip_suffix(unit)?.parse::<f64>().ok()? * seconds);
+    SignedDuration::try_from_secs_f64(units.into_iter().find_map(seconds)?).ok()
 }
 
 /// Reads a duration, `17:00`, `tomorrow 17:00`, `2030-05-01 17:00` or an RFC 3339 time, and gives
@@ -146,9 +154,14 @@ mod tests {
 
     #[test]
     fn clear_durations_are_taken() {
-        for (text, seconds) in
-            [("90s", 90), ("1h 30m", 5400), ("1.5h", 5400), ("01:30:00", 5400), ("7d", 604_800)]
-        {
+        for (text, seconds) in [
+            ("90s", 90),
+            ("1h 30m", 5400),
+            ("1.5h", 5400),
+            ("01:30:00", 5400),
+            ("1.5d", 129_600),
+            ("2.0000000000000004s", 2),
+        ] {
             assert_eq!(parse_duration(text), Ok(Duration::from_secs(seconds)), "{text}");
         }
     }

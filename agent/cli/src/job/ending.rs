@@ -1,5 +1,7 @@
 //! Waiting for jobs to end, and making them.
 
+use std::time::Duration;
+
 use anyhow::Result;
 use indicatif::ProgressBar;
 use sord_daemon::schema::Job;
@@ -34,7 +36,8 @@ pub(crate) fn cancel(client: &Client, ids: &[String], console: Console) -> Resul
 }
 
 pub(super) fn request_cancel(client: &Client, id: &str) -> client::Result<()> {
-    persist(Client::RESTART, || client.post::<Job>(&format!("jobs/{id}/cancel"), &())).map(drop)
+    const PATIENCE: Duration = Duration::from_secs(5);
+    persist(PATIENCE, || client.post::<Job>(&format!("jobs/{id}/cancel"), &())).map(drop)
 }
 
 /// Waits for a job's end, through restarts of the agent, and says what holds it up.

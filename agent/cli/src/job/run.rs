@@ -53,7 +53,10 @@ fn cancel_on(mut signals: Signals, client: Client, id: String, console: Console)
         signals.next();
         console.note(format_args!("cancelling job {id}"));
         thread::spawn(move || {
-            ending::request_cancel(&client, &id).map_err(|error| console.warn(error))
+            if let Err(error) = ending::request_cancel(&client, &id) {
+                console.warn(format_args!("job {id} could not be cancelled, and goes on: {error}"));
+                process::exit(Exit::FAILED.0.into());
+            }
         });
         signals.next();
         process::exit(Exit::NO_RESULT.0.into());

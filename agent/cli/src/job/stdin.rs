@@ -2,12 +2,16 @@
 
 use std::{
     fs::File,
-    io::{self, IsTerminal, Read, Write},
+    io::{self, IsTerminal, Write},
     os::unix::fs::FileExt,
     thread,
 };
 
 use anyhow::Result;
+use rustix::{
+    event::{PollFd, PollFlags, Timespec, poll},
+    io::retry_on_intr,
+};
 use sord_daemon::schema::{Fed, Job};
 use ureq::http::Method;
 
@@ -67,9 +71,9 @@ fn feed_every_attempt(client: &Client, id: &str, may_retry: bool) -> Result<()> 
 fn feed(client: &Client, id: &str, attempt: u32, input: &mut Input) -> Result<()> {
     let (mut buffer, mut offset) = (vec![0; CHUNK], 0);
     loop {
-        let length = input.read_at(offset, &mut buffer)?;
-        let path =
-            format!("jobs/{id}/stdin?attempt={attempt}&offset={offset}&last={}", length == 0);
+        let read = input.read_at(offset, &mut buffer)?;
+        let (length, last) = (read.unwrap_or(0), read == Some(0));
+        let path = format!("jobs/{id}/stdin?attempt={attempt}&offset={offset}&last={last}");
         let send = || document(client.open(Method::POST, &path, &buffer[..length])?);
         let Fed { open } = persist(Client::RESTART, send)?;
         if !open {
@@ -87,15 +91,22 @@ struct Input {
 }
 
 impl Input {
-    fn read_at(&mut self, offset: u64, buffer: &mut [u8]) -> io::Result<usize> {
+    /// Gives `None` now and then while the input is quiet, if the attempt may have been replaced.
+    fn read_at(&mut self, offset: u64, buffer: &mut [u8]) -> io::Result<Option<usize>> {
+        const QUIET: Timespec = Timespec { tv_sec: 1, tv_nsec: 0 };
         match &mut self.spool {
-            Some(spool) if offset < self.read => spool.read_at(buffer, offset),
-            _ if self.ended => Ok(0),
+            Some(spool) if offset < self.read => spool.read_at(buffer, offset).map(Some),
+            _ if self.ended => Ok(Some(0)),
             spool => {
-                let length = io::stdin().read(buffer)?;
+                let (stdin, patience) = (rustix::stdio::stdin(), spool.is_some().then_some(&QUIET));
+                if retry_on_intr(|| poll(&mut [PollFd::new(&stdin, PollFlags::IN)], patience))? == 0
+                {
+                    return Ok(None);
+                }
+                let length = rustix::io::read(stdin, &mut *buffer)?;
                 spool.as_mut().map_or(Ok(()), |spool| spool.write_all(&buffer[..length]))?;
                 (self.read, self.ended) = (self.read + length as u64, length == 0);
-                Ok(length)
+                Ok(Some(length))
             }
         }
     }

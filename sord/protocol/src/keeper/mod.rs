@@ -68,7 +68,9 @@ impl Keeper {
         let id = job.id;
         let mut entry = Entry::new(job, None);
         match &entry.job.phase {
-            Phase::Queued => self.queue.push(id, entry.ask_to_wait(), now + SETTLING, false),
+            Phase::Queued => {
+                self.queue.push(id, entry.ask_to_wait(), now + SETTLING, entry.job.due.is_some())
+            }
             Phase::Placed(placement) => {
                 entry.confirmed = Some(placement.agreement.ticket());
                 self.watch(now, placement.contact.id, id);

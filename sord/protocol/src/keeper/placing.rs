@@ -192,9 +192,10 @@ impl Keeper {
         }
     }
 
+    /// A job with a deadline waits only after its node has failed, and goes to the front.
     pub(super) fn wait_in_line(&mut self, now: Time, id: JobId, at_the_front: bool) {
         if let Some(entry) = self.jobs.get(&id) {
-            self.queue.push(id, entry.ask_to_wait(), now, at_the_front);
+            self.queue.push(id, entry.ask_to_wait(), now, at_the_front || entry.job.due.is_some());
         }
     }
 
@@ -256,8 +257,7 @@ impl Keeper {
         source: Option<Round>,
     ) {
         let Some(entry) = self.jobs.get(&id) else { return };
-        let Ask { deadline, confidence, .. } =
-            if source.is_some() { entry.ask(cx.now) } else { entry.ask_to_wait() };
+        let Ask { deadline, confidence, .. } = entry.ask(cx.now);
         let (attempt, spec) = (entry.job.next_attempt(), entry.job.spec.clone());
         self.awarded.note(cx.now, contact.id, spec.needs.cores);
         let order =

@@ -61,6 +61,18 @@ fn a_retry_comes_early_when_the_deadline_needs_it() {
 }
 
 #[test]
+fn a_retry_that_had_to_wait_for_a_node_is_still_promised_its_deadline() {
+    let (mut pool, id, worker) = running(job(20).within(600).lost_after(10).retried(1));
+    (1..4).for_each(|host| pool.drain(host, true));
+    pool.crash(worker);
+    pool.wait_for(id, JobState::Queued, secs(15));
+    pool.run_for(secs(5));
+    pool.drain(worker % 3 + 1, false);
+    pool.wait_for(id, JobState::Running, secs(5));
+    assert!(pool.job(id).placement().unwrap().agreement.acceptance.bid.promised);
+}
+
+#[test]
 fn a_job_that_takes_down_each_node_is_given_up_and_names_them() {
     let (mut pool, id, first) = running(job(100).lost_after(10).retried(1));
     pool.crash(first);
