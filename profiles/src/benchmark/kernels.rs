@@ -13,8 +13,8 @@ pub(super) struct Kernel {
 
 /// Integer, floating point, memory and branches, in the order of [`super::Kernels`].
 ///
-/// The times are those of a Zen 4 core at 3.67 GHz, scaled to the 3.25 GHz at which the reference
-/// core runs under load.
+/// The times are those of a Zen 4 core at 3.67 GHz, scaled to the 3.25 GHz to which the reference
+/// core is taken to boost.
 pub(super) const KERNELS: [Kernel; 4] = [
     Kernel { run: integer, reference_nanos: 1_607_000.0 },
     Kernel { run: floating_point, reference_nanos: 877_000.0 },
