@@ -1,6 +1,10 @@
 //! The command line's grammar.
 
-use std::{ffi::OsString, path::PathBuf, time::Duration};
+use std::{
+    ffi::OsString,
+    path::{Path, PathBuf},
+    time::Duration,
+};
 
 use clap::{CommandFactory, FromArgMatches, Parser, Subcommand, error::ErrorKind};
 use sord_profiles::parse_duration;
@@ -140,7 +144,8 @@ impl Cli {
         }
         let command = &self.job()?.command;
         let at = words.len() - command.len();
-        let is_file = command.first()?.as_encoded_bytes().ends_with(b".toml");
+        let extension = Path::new(command.first()?).extension()?;
+        let is_file = extension.eq_ignore_ascii_case("toml");
         (is_file && words[at - 1] != "--").then(|| words.remove(at).into())
     }
 

@@ -59,10 +59,8 @@ pub(super) fn enter(folder: &Folder, namespaces: &Namespaces) -> io::Result<()> 
         .map(Path::new)
         .chain(namespaces.shares.iter().map(|s| s.path.as_path()));
     for shown in shown {
-        let inside = shown
-            .canonicalize()
-            .ok()
-            .and_then(|real| Some(namespaces.hidden.strip_prefix(real).ok()?));
+        let inside =
+            shown.canonicalize().ok().and_then(|real| namespaces.hidden.strip_prefix(real).ok());
         if let Some(inside) = inside {
             root.mount("tmpfs", shown.join(inside), MountFlags::RDONLY, "mode=0,size=4k")?;
         }
