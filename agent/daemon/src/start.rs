@@ -10,7 +10,7 @@ use std::{
 
 use sord_host::{Hardware, MarksCache, Offer, Root, Scanner, Sensor, login_name};
 use sord_profiles::{ComputerProfile, Cores, Enforcement, NodeName};
-use sord_protocol::{Config, Digest, Node, Outbox, Policy, User, index_keys};
+use sord_protocol::{Config, Digest, Node, Outbox, Policy, Tuning, User, index_keys};
 use sord_runner::{Runner, Site};
 use sord_trust::{Application, Certificate, NodeId, Notice, Role, Token, Trust};
 use tokio::{
@@ -227,6 +227,7 @@ fn config(
         profile: senses.profile.clone(),
         volatile: senses.sensor.read(Duration::ZERO),
         policy: Policy { owner, unconfined: settings.unconfined },
+        tuning: Tuning::default(),
         seed: random(),
     }
 }

@@ -20,6 +20,7 @@ mod plan;
 mod provider;
 mod query;
 mod time;
+mod tuning;
 
 pub use agreement::{Acceptance, Agreement, Order, Ticket};
 pub use bid::{Answer, Ask, Bid, Decline, Finish, Reason, Tally};
@@ -37,3 +38,4 @@ pub use overlay::{Address, Card, Contact, NeighbourView, Remembered, State};
 pub use provider::{Load, Pace, Process, Provider, Report, Sample, Turn};
 pub use query::{LookupId, Presence, Sighting, index_keys};
 pub use time::Time;
+pub use tuning::Tuning;

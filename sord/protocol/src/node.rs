@@ -12,7 +12,7 @@ use sord_trust::{Certificate, NodeId, Role, SecretKey, Standing};
 
 use crate::{
     Address, AttemptId, Card, Contact, Contract, Input, Job, JobId, Message, NeighbourView, Outbox,
-    Policy, Remembered, Reply, Request, RequestId, State, Time, Write,
+    Policy, Remembered, Reply, Request, RequestId, State, Time, Tuning, Write,
     contractor::Contractor,
     keeper::Keeper,
     machine::Machine,
@@ -32,6 +32,7 @@ pub struct Config {
     pub profile: Arc<ComputerProfile>,
     pub volatile: Volatile,
     pub policy: Policy,
+    pub tuning: Tuning,
     /// Must differ at each start.
     pub seed: [u8; 32],
 }
@@ -85,16 +86,16 @@ macro_rules! local {
 
 impl Node {
     pub fn new(now: Time, config: Config, stored: Stored, outbox: &mut Outbox) -> Self {
-        let Config { key, certificate, profile, volatile, policy, seed } = config;
+        let Config { key, certificate, profile, volatile, policy, tuning, seed } = config;
         let me = certificate.standing();
         let (facts, sketch) = (profile.facts.clone(), Sketch::of(&profile.inventory));
         let card = Card { facts, sketch, role: me.role, lineage: certificate.lineage() };
         let parts = Parts {
             peers: BTreeMap::new(),
-            overlay: Overlay::new(now, card, stored.peers),
-            queries: Queries::default(),
-            keeper: Keeper::default(),
-            contractor: Contractor::new(stored.epoch),
+            overlay: Overlay::new(now, card, stored.peers, tuning),
+            queries: Queries::new(tuning),
+            keeper: Keeper::new(tuning),
+            contractor: Contractor::new(stored.epoch, tuning),
             machine: Machine::new(me.node, policy, profile, volatile),
             me,
         };

@@ -22,7 +22,7 @@ use self::contract::Stage;
 pub(crate) use self::waitlist::Waitlist;
 use crate::{
     Acceptance, Agreement, Ask, AttemptId, Decline, Ending, Order, Output, Pace, Process, Progress,
-    Provider, Reason, Seq, Ticket, Time, User, Write,
+    Provider, Reason, Seq, Ticket, Time, Tuning, User, Write,
     message::{LineId, ToContractor, ToKeeper},
     outbox::Context,
 };
@@ -35,6 +35,7 @@ const REMINDER: Duration = Duration::from_secs(10);
 #[derive(Debug)]
 pub(crate) struct Contractor {
     epoch: u64,
+    reminder: Duration,
     entries: BTreeMap<AttemptId, Entry>,
     pub(crate) waitlist: Waitlist,
     /// Attempts whose keepers have yet to hear of a change.
@@ -56,9 +57,10 @@ struct Entry {
 }
 
 impl Contractor {
-    pub(crate) fn new(epoch: u64) -> Self {
+    pub(crate) fn new(epoch: u64, tuning: Tuning) -> Self {
         Self {
             epoch,
+            reminder: tuning.stretched(REMINDER),
             entries: BTreeMap::new(),
             waitlist: Waitlist::default(),
             untold: BTreeSet::new(),
@@ -160,7 +162,7 @@ impl Contractor {
     pub(crate) fn wake(&mut self, cx: &mut Context<'_>, provider: &mut impl Provider) {
         let mut abandoned = Vec::new();
         for (attempt, entry) in &mut self.entries {
-            if cx.now < entry.next_wake() {
+            if cx.now < entry.next_wake(self.reminder) {
                 continue;
             }
             let lost_after = entry.contract.agreement.order.spec.lost_after;
@@ -177,7 +179,8 @@ impl Contractor {
     }
 
     pub(crate) fn next_wake(&self) -> Option<Time> {
-        self.entries.values().map(Entry::next_wake).chain(self.waitlist.next_wake()).min()
+        let entries = self.entries.values().map(|entry| entry.next_wake(self.reminder));
+        entries.chain(self.waitlist.next_wake()).min()
     }
 
     fn award(
@@ -314,10 +317,10 @@ impl Entry {
         self.is_launched() && self.launching.is_none()
     }
 
-    fn next_wake(&self) -> Time {
+    fn next_wake(&self, reminder: Duration) -> Time {
         match self.contract.stage {
             Stage::Booked => self.contract.booked + CONFIRM_WITHIN,
-            _ => self.restage.into_iter().fold(self.in_touch + REMINDER, Time::min),
+            _ => self.restage.into_iter().fold(self.in_touch + reminder, Time::min),
         }
     }
 }

@@ -27,8 +27,8 @@ pub(super) struct Watch {
 
 impl Keeper {
     pub(super) fn watch(&mut self, now: Time, node: NodeId, id: JobId) {
-        let new =
-            || Watch { jobs: BTreeSet::new(), heard: now, accused: now, next_poll: now + POLL };
+        let next_poll = now + self.tuning.stretched(POLL);
+        let new = || Watch { jobs: BTreeSet::new(), heard: now, accused: now, next_poll };
         self.watches.entry(node).or_insert_with(new).jobs.insert(id);
     }
 
@@ -113,13 +113,13 @@ impl Keeper {
         let due = self.watches.iter().filter(|(_, watch)| watch.next_poll <= cx.now);
         for node in due.map(|(node, _)| *node).collect::<Vec<_>>() {
             let Some(watch) = self.watches.get_mut(&node) else { continue };
-            watch.next_poll = cx.now + POLL;
+            watch.next_poll = cx.now + self.tuning.stretched(POLL);
             if alone {
                 watch.accused = cx.now;
             }
             let (heard, accused, jobs) = (watch.heard, watch.accused, watch.jobs.clone());
             self.instruct(cx, node, jobs.iter().copied());
-            if cx.now >= heard + UNREACHABLE_AFTER {
+            if cx.now >= heard + self.tuning.stretched(UNREACHABLE_AFTER) {
                 jobs.into_iter().for_each(|id| self.silence(cx, id, heard, accused));
             }
         }

@@ -24,7 +24,7 @@ pub use self::job::{Conclusion, Job, JobState, Phase, Placement, Setback, Verdic
 use self::{awarded::Awarded, following::Watch, placing::Placing, queue::Queue};
 use crate::{
     Address, Ask, AttemptId, Card, Contact, JobId, JobSpec, Outcome, Output, Refusal, Reply,
-    RequestId, Seq, Ticket, Time, Write,
+    RequestId, Seq, Ticket, Time, Tuning, Write,
     message::{ToContractor, ToKeeper},
     outbox::Context,
     query::{Asker, Reach},
@@ -36,6 +36,7 @@ const SETTLING: Duration = Duration::from_secs(1);
 
 #[derive(Debug, Default)]
 pub(crate) struct Keeper {
+    tuning: Tuning,
     /// The open jobs. The others are only in the store.
     jobs: BTreeMap<JobId, Entry>,
     placing: BTreeMap<JobId, Placing>,
@@ -64,6 +65,10 @@ struct Entry {
 }
 
 impl Keeper {
+    pub(crate) fn new(tuning: Tuning) -> Self {
+        Self { tuning, ..Self::default() }
+    }
+
     pub(crate) fn restore(&mut self, now: Time, job: Job) {
         let id = job.id;
         let mut entry = Entry::new(job, None);

@@ -26,7 +26,7 @@ use self::{
     directory::Directory,
     neighbour::{Neighbour, Step},
 };
-use crate::{Time, message::Gossip, outbox::Context};
+use crate::{Time, Tuning, message::Gossip, outbox::Context};
 
 pub(crate) const NEAR: usize = 4;
 /// With seven random links each, a pool of thousands stays connected when half of it fails.
@@ -37,6 +37,7 @@ const GOSSIP_PAUSE: Duration = Duration::from_millis(200);
 
 #[derive(Debug)]
 pub(crate) struct Overlay {
+    tuning: Tuning,
     card: Arc<Card>,
     addresses: Vec<Address>,
     state: State,
@@ -51,12 +52,18 @@ pub(crate) struct Overlay {
 }
 
 impl Overlay {
-    pub(crate) fn new(now: Time, card: Card, peers: Vec<(NodeId, Remembered)>) -> Self {
+    pub(crate) fn new(
+        now: Time,
+        card: Card,
+        peers: Vec<(NodeId, Remembered)>,
+        tuning: Tuning,
+    ) -> Self {
         let mut directory = Directory::default();
         for (id, peer) in peers {
             directory.restore(id, peer);
         }
         Self {
+            tuning,
             card: Arc::new(card),
             addresses: Vec::new(),
             state: State::default(),
@@ -64,7 +71,7 @@ impl Overlay {
             neighbours: BTreeMap::new(),
             linking: BTreeMap::new(),
             directory,
-            next_call: now + HEARTBEAT,
+            next_call: now + tuning.stretched(HEARTBEAT),
             next_rotation: now + HEARTBEAT,
         }
     }
@@ -186,7 +193,10 @@ impl Overlay {
     }
 
     pub(crate) fn wake(&mut self, cx: &mut Context<'_>) {
-        let steps = self.neighbours.iter_mut().filter_map(|(id, n)| Some((*id, n.step(cx.now)?)));
+        let steps = self
+            .neighbours
+            .iter_mut()
+            .filter_map(|(id, n)| Some((*id, n.step(cx.now, self.tuning)?)));
         for (id, step) in steps.collect::<Vec<_>>() {
             match step {
                 Step::Probe => self.ping(cx, id),
@@ -200,17 +210,21 @@ impl Overlay {
     }
 
     pub(crate) fn next_wake(&self) -> Time {
-        let steps = self.neighbours.values().map(Neighbour::next_step);
+        let steps = self.neighbours.values().map(|neighbour| neighbour.next_step(self.tuning));
         steps.fold(self.next_gossip().min(self.next_repair()), Time::min)
     }
 
     fn next_gossip(&self) -> Time {
         let (told, at) = &self.told;
-        *at + if self.state.is_news_since(told) { GOSSIP_PAUSE } else { HEARTBEAT }
+        *at + if self.state.is_news_since(told) {
+            GOSSIP_PAUSE
+        } else {
+            self.tuning.stretched(HEARTBEAT)
+        }
     }
 
     fn gossip(&mut self, cx: &mut Context<'_>) {
-        let heartbeat = cx.now >= self.told.1 + HEARTBEAT;
+        let heartbeat = cx.now >= self.told.1 + self.tuning.stretched(HEARTBEAT);
         self.told = (self.state(), cx.now);
         self.tell_all(cx, &Gossip::State(self.told.0));
         // One round trip is measured again at each heartbeat, in the same packet.

@@ -5,7 +5,7 @@ use std::{sync::Arc, time::Duration};
 use sord_trust::{NodeId, Role};
 
 use super::{Card, State};
-use crate::Time;
+use crate::{Time, Tuning};
 
 /// One missed heartbeat, and three seconds' grace.
 const SUSPECT_AFTER: Duration = Duration::from_secs(8);
@@ -97,17 +97,19 @@ impl Neighbour {
         }
     }
 
-    pub(super) fn next_step(&self) -> Time {
+    pub(super) fn next_step(&self, tuning: Tuning) -> Time {
         match self.health {
-            Health::Alive => self.heard + SUSPECT_AFTER,
-            Health::Suspect { probed } => (probed + PROBE).min(self.heard + BURY_AFTER),
+            Health::Alive => self.heard + tuning.stretched(SUSPECT_AFTER),
+            Health::Suspect { probed } => {
+                (probed + tuning.stretched(PROBE)).min(self.heard + tuning.stretched(BURY_AFTER))
+            }
         }
     }
 
-    pub(super) fn step(&mut self, now: Time) -> Option<Step> {
-        if now < self.next_step() {
+    pub(super) fn step(&mut self, now: Time, tuning: Tuning) -> Option<Step> {
+        if now < self.next_step(tuning) {
             None
-        } else if !self.is_alive() && now >= self.heard + BURY_AFTER {
+        } else if !self.is_alive() && now >= self.heard + tuning.stretched(BURY_AFTER) {
             Some(Step::Bury)
         } else {
             self.health = Health::Suspect { probed: now };

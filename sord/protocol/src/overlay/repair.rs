@@ -29,11 +29,11 @@ impl Overlay {
         }
         self.ask_for_links(cx, self.shortfall(), |_| true);
         if now >= self.next_call {
-            self.next_call = now + CALL_ON_THE_ABSENT;
+            self.next_call = now + self.tuning.stretched(CALL_ON_THE_ABSENT);
             self.ask_for_links(cx, 1, |absent| absent);
         }
         if now >= self.next_rotation {
-            self.next_rotation = now + ROTATION;
+            self.next_rotation = now + self.tuning.stretched(ROTATION);
             self.rotate(cx);
         }
     }

@@ -20,7 +20,7 @@ use self::{
     sweep::Sweeps,
 };
 use crate::{
-    Ask, JobId, Reply, RequestId, Tally, Time,
+    Ask, JobId, Reply, RequestId, Tally, Time, Tuning,
     message::{Finding, Inquiry, LineId, Question, SweepId},
     outbox::Context,
 };
@@ -39,6 +39,7 @@ pub(crate) enum Asker {
 
 #[derive(Debug, Default)]
 pub(crate) struct Queries {
+    tuning: Tuning,
     canvasses: BTreeMap<u64, (Asker, Canvass)>,
     /// Each canvass that has a sweep under way, with those that will share its findings.
     sweeping: BTreeMap<u64, Vec<u64>>,
@@ -49,6 +50,10 @@ pub(crate) struct Queries {
 }
 
 impl Queries {
+    pub(crate) fn new(tuning: Tuning) -> Self {
+        Self { tuning, ..Self::default() }
+    }
+
     pub(crate) fn canvass(
         &mut self,
         cx: &mut Context<'_>,
@@ -58,6 +63,7 @@ impl Queries {
         reach: Reach,
     ) {
         let id = cx.rng.random();
+        let reach = if self.tuning.asks_everyone { Reach::Everyone } else { reach };
         self.canvasses.insert(id, (asker, Canvass::start(cx, local, id, ask, reach)));
         self.advance(cx, local, id);
     }

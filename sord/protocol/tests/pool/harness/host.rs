@@ -7,7 +7,8 @@ use std::{
 
 use sord_profiles::{Bytes, ComputerProfile, Facts, Inventory, Volatile};
 use sord_protocol::{
-    Address, AttemptId, Config, Contact, Input, Node, Outbox, Policy, Seq, Time, User, Write,
+    Address, AttemptId, Config, Contact, Input, Node, Outbox, Policy, Seq, Time, Tuning, User,
+    Write,
 };
 use sord_trust::{Application, Certificate, NodeId, PoolId, Role, SecretKey, Signatory, Trust};
 
@@ -100,6 +101,7 @@ impl Host {
             profile: self.profile.clone(),
             volatile: self.volatile,
             policy: Policy { owner: User("owner".into()), unconfined: false },
+            tuning: Tuning::default(),
             seed,
         };
         let mut outbox = Outbox::default();
