@@ -143,6 +143,37 @@ pub enum Progress {
     Unknown,
 }
 
+impl Message {
+    /// The name of its innermost variant, such as `Sweep`.
+    pub fn kind(&self) -> &'static str {
+        match self {
+            Self::Overlay(Gossip::Link { .. }) => "Link",
+            Self::Overlay(Gossip::Linked { .. }) => "Linked",
+            Self::Overlay(Gossip::Unlink { .. }) => "Unlink",
+            Self::Overlay(Gossip::Leave) => "Leave",
+            Self::Overlay(Gossip::State { .. }) => "State",
+            Self::Overlay(Gossip::Card { .. }) => "Card",
+            Self::Overlay(Gossip::Ping { .. }) => "Ping",
+            Self::Overlay(Gossip::Pong { .. }) => "Pong",
+            Self::Query(Inquiry::Quote { .. }) => "Quote",
+            Self::Query(Inquiry::Quoted { .. }) => "Quoted",
+            Self::Query(Inquiry::Sweep { .. }) => "Sweep",
+            Self::Query(Inquiry::Echo { .. }) => "Echo",
+            Self::Contractor(ToContractor::Award { .. }) => "Award",
+            Self::Contractor(ToContractor::Withdraw { .. }) => "Withdraw",
+            Self::Contractor(ToContractor::Proceed { .. }) => "Proceed",
+            Self::Contractor(ToContractor::Stop { .. }) => "Stop",
+            Self::Contractor(ToContractor::Release { .. }) => "Release",
+            Self::Contractor(ToContractor::Enlist { .. }) => "Enlist",
+            Self::Contractor(ToContractor::Delist { .. }) => "Delist",
+            Self::Keeper(ToKeeper::Accepted { .. }) => "Accepted",
+            Self::Keeper(ToKeeper::Declined { .. }) => "Declined",
+            Self::Keeper(ToKeeper::Progress { .. }) => "Progress",
+            Self::Keeper(ToKeeper::Room { .. }) => "Room",
+        }
+    }
+}
+
 macro_rules! part_of_message {
     ($($part:ident => $variant:ident),*) => {$(
         impl From<$part> for Message {

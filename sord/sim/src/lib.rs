@@ -4,3 +4,4 @@
 //! product. The same seed gives the same trace.
 
 pub mod swf;
+pub mod world;

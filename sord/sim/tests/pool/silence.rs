@@ -81,7 +81,7 @@ fn a_job_that_takes_down_each_node_is_given_up_and_names_them() {
     pool.crash(second);
     pool.wait_for(id, JobState::Lost, secs(15));
 
-    let detail = pool.job(id).detail(pool.now).unwrap();
+    let detail = pool.job(id).detail(pool.now()).unwrap();
     assert!([first, second].iter().all(|host| detail.contains(&format!("n{host} was silent"))));
     assert_eq!(pool.ran_on(id).len(), 2);
 }
@@ -109,8 +109,9 @@ fn a_keeper_that_slept_blames_nobody() {
 fn a_revoked_node_is_not_waited_for() {
     let (mut pool, id, worker) = running(job(10).retried(1));
     pool.crash(worker);
+    let revoked = pool.hosts[worker].id;
     for host in pool.living() {
-        pool.input(host, Input::Revoked(pool.hosts[worker].id));
+        pool.input(host, Input::Revoked(revoked));
     }
     pool.wait_for(id, JobState::Succeeded, secs(11));
     assert_eq!(pool.job(id).setbacks[0].what, "was revoked");

@@ -29,10 +29,10 @@ fn reasons(tally: &Tally) -> BTreeMap<&str, Reason> {
 
 fn find_the_rare_node_from_everywhere(pool: &mut Pool) {
     for host in 0..32 {
-        let asked_at = pool.now;
+        let asked_at = pool.now();
         let tally = pool.bids(host, job(1).requiring("site=rare"));
         assert_eq!(bidders(&tally), ["n21"], "from {host}");
-        assert!(pool.now.since(asked_at) < millis(500));
+        assert!(pool.now().since(asked_at) < millis(500));
     }
 }
 
@@ -41,18 +41,17 @@ fn a_usual_query_asks_a_few_nodes_and_takes_one_round_trip() {
     let mut pool = Pool::of_size(40);
     for host in [0, 13, 39] {
         pool.network.log.clear();
-        let asked_at = pool.now;
+        let asked_at = pool.now();
         let tally = pool.bids(host, job(10).within(60));
         assert_eq!((tally.asked, bidders(&tally).len()), (8, 8));
         assert_eq!((pool.network.count("Quote"), pool.network.count("Sweep")), (7, 0));
-        assert!(pool.now.since(asked_at) <= millis(10));
+        assert!(pool.now().since(asked_at) <= millis(10));
     }
 }
 
 #[test]
 fn the_index_finds_the_only_node_with_a_label_without_a_sweep() {
     let mut pool = pool_with_one_rare_node();
-    pool.network.has_index = true;
     find_the_rare_node_from_everywhere(&mut pool);
     assert_eq!(pool.network.count("Sweep"), 0);
 }
@@ -60,6 +59,7 @@ fn the_index_finds_the_only_node_with_a_label_without_a_sweep() {
 #[test]
 fn the_only_node_with_a_label_is_found_and_used_even_if_the_index_is_silent() {
     let mut pool = pool_with_one_rare_node();
+    pool.network.has_index = false;
     find_the_rare_node_from_everywhere(&mut pool);
 
     let stranger = (0..RARE).find(|host| !pool.neighbours(*host).contains(&RARE)).unwrap();
@@ -72,17 +72,17 @@ fn the_only_node_with_a_label_is_found_and_used_even_if_the_index_is_silent() {
 fn a_dead_neighbour_holds_a_query_up_only_briefly() {
     let mut pool = Pool::of_size(4);
     pool.crash(3);
-    let asked_at = pool.now;
+    let asked_at = pool.now();
     assert_eq!(bidders(&pool.bids(0, job(10).within(60))).len(), 3);
-    assert!(pool.now.since(asked_at) < millis(200));
+    assert!(pool.now().since(asked_at) < millis(200));
 }
 
 #[test]
 fn a_job_that_nothing_matches_is_refused_at_once_with_every_nodes_reason() {
     let mut pool = Pool::of_size(32);
-    let asked_at = pool.now;
+    let asked_at = pool.now();
     let tally = pool.submit_in_vain(5, job(1).on_cores(2));
-    assert!(pool.now.since(asked_at) < millis(100));
+    assert!(pool.now().since(asked_at) < millis(100));
     assert_eq!(tally.answers.len(), 32);
     for answer in &tally.answers {
         assert_eq!(answer.verdict.as_ref().unwrap_err().detail, "cores is 1, needs 2");

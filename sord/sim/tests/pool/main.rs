@@ -6,6 +6,7 @@ mod cancelling;
 mod chaos;
 mod harness;
 mod overlay;
+mod pacing;
 mod querying;
 mod queueing;
 mod restarts;

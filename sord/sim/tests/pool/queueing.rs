@@ -1,7 +1,7 @@
 //! Jobs with no deadline, which wait at their keepers until some node has room.
 
 use sord_profiles::Bytes;
-use sord_protocol::{Input, JobId, JobState};
+use sord_protocol::{JobId, JobState};
 
 use crate::harness::{Pool, Setup, job, millis, secs};
 
@@ -58,7 +58,7 @@ fn jobs_that_are_submitted_all_at_once_ask_the_pool_once() {
 #[test]
 fn a_clients_job_takes_its_turn_whatever_its_user_is_called_at_home() {
     let mut pool = busy_pool(1, 5);
-    let client = pool.add(Setup::client());
+    let client = pool.add(Setup::client(), 0);
     pool.run_for(secs(1));
     let id = pool.submit(client, job(1).of("ada"));
     pool.wait_for(id, JobState::Succeeded, secs(6));
@@ -75,8 +75,7 @@ fn a_job_whose_inputs_do_not_fit_holds_up_no_other_and_runs_once_they_do() {
     assert_eq!(pool.state(too_large), JobState::Queued);
     assert!(pool.network.count("Award") < 10, "{} awards", pool.network.count("Award"));
 
-    pool.hosts[1].volatile.free_disk = Bytes::gib(200);
-    pool.input(1, Input::Sensed(pool.hosts[1].volatile));
+    pool.sense(1, |volatile| volatile.free_disk = Bytes::gib(200));
     pool.wait_for(too_large, JobState::Succeeded, secs(3));
 }
 

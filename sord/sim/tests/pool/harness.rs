@@ -1,39 +1,56 @@
-//! What a user does at a node, and sees there.
+//! A world with every message logged, and what a user does at its nodes and sees there.
 
-use std::{sync::Arc, time::Duration};
+use std::{
+    ops::{Deref, DerefMut},
+    time::Duration,
+};
 
 use sord_profiles::{Bytes, Confidence, Cores, Estimate};
 use sord_protocol::{
-    Ask, Input, Job, JobId, JobSpec, JobState, Needs, Presence, Refusal, Reply, Request, RequestId,
-    Tally, Task, User,
+    Ask, Job, JobId, JobSpec, JobState, Needs, Presence, Refusal, Reply, Request, RequestId, Tally,
+    Task, Tuning, User,
 };
 
-use super::{Pool, secs};
+pub(crate) use sord_sim::world::Setup;
+use sord_sim::world::{Tap, World};
+
+pub(crate) fn secs(seconds: u64) -> Duration {
+    Duration::from_secs(seconds)
+}
+
+pub(crate) fn millis(milliseconds: u64) -> Duration {
+    Duration::from_millis(milliseconds)
+}
 
 #[derive(Debug, Clone)]
 pub(crate) struct Submission {
     pub(crate) spec: JobSpec,
     deadline: Option<Duration>,
+    runtime: Duration,
 }
 
 /// A one-core job of `ada`'s that takes `seconds`, declares as much, and has no deadline.
 pub(crate) fn job(seconds: u64) -> Submission {
-    let command = vec!["sleep".into(), seconds.to_string().as_str().into()];
     let spec = JobSpec {
         name: None,
         user: User("ada".into()),
         needs: Needs { estimate: Some(Estimate::declared(secs(seconds))), ..Needs::default() },
-        task: Task { command, ..Task::default() },
+        task: Task::default(),
         confidence: Confidence::DEFAULT,
         retries: 0,
         lost_after: JobSpec::DEFAULT_LOST_AFTER,
     };
-    Submission { spec, deadline: None }
+    Submission { spec, deadline: None, runtime: secs(seconds) }
 }
 
 impl Submission {
     pub(crate) fn within(self, seconds: u64) -> Self {
         Self { deadline: Some(secs(seconds)), ..self }
+    }
+
+    /// Whatever it declares.
+    pub(crate) fn really_taking(self, seconds: u64) -> Self {
+        Self { runtime: secs(seconds), ..self }
     }
 
     pub(crate) fn of(mut self, user: &str) -> Self {
@@ -67,10 +84,62 @@ impl Submission {
     }
 }
 
+pub(crate) struct Pool(World);
+
+impl Deref for Pool {
+    type Target = World;
+
+    fn deref(&self) -> &World {
+        &self.0
+    }
+}
+
+impl DerefMut for Pool {
+    fn deref_mut(&mut self) -> &mut World {
+        &mut self.0
+    }
+}
+
 impl Pool {
+    /// Hosts that all start at once, knowing only the first, and have had time to link.
+    pub(crate) fn seeded(seed: u64, setups: impl IntoIterator<Item = Setup>) -> Self {
+        let mut world = World::new(seed, Tuning::default());
+        world.network.tap = Tap::Log;
+        setups.into_iter().for_each(|setup| _ = world.add(setup, 0));
+        world.run_for(secs(2));
+        Self(world)
+    }
+
+    pub(crate) fn of(setups: impl IntoIterator<Item = Setup>) -> Self {
+        Self::seeded(1, setups)
+    }
+
+    /// A pool of one-core members.
+    pub(crate) fn of_size(size: usize) -> Self {
+        Self::of(vec![Setup::cores(1); size])
+    }
+
+    pub(crate) fn restart(&mut self, host: usize) {
+        self.crash(host);
+        self.start(host);
+    }
+
+    pub(crate) fn reboot(&mut self, host: usize) {
+        self.power_off(host);
+        self.start(host);
+    }
+
+    #[track_caller]
+    pub(crate) fn run_until(&mut self, limit: Duration, holds: impl Fn(&Self) -> bool) {
+        let end = self.now() + limit;
+        while !holds(self) {
+            assert!(self.step(end), "it did not happen within {limit:?}");
+        }
+    }
+
     /// Submits without waiting for the answer.
     pub(crate) fn hand_in(&mut self, keeper: usize, job: Submission) -> RequestId {
-        self.request(keeper, Request::Submit { spec: Arc::new(job.spec), deadline: job.deadline })
+        self.0.hand_in(keeper, job.spec, job.deadline, job.runtime)
     }
 
     pub(crate) fn acknowledged(&self, request: RequestId) -> Option<JobId> {
@@ -132,12 +201,12 @@ impl Pool {
     /// The hosts that answer a census, and those that it knows to be missing.
     pub(crate) fn census(&mut self, host: usize) -> (Vec<usize>, Vec<usize>) {
         let Reply::Census(mut sightings) = self.call(host, Request::Census) else { panic!() };
-        sightings.sort_by_key(|sighting| self.numbers[&sighting.id]);
+        sightings.sort_by_key(|sighting| self.number(sighting.id));
         let (mut present, mut missing) = (Vec::new(), Vec::new());
         for sighting in sightings {
             match sighting.presence {
-                Presence::Present(_) => present.push(self.numbers[&sighting.id]),
-                Presence::Suspect | Presence::Absent => missing.push(self.numbers[&sighting.id]),
+                Presence::Present(_) => present.push(self.number(sighting.id)),
+                Presence::Suspect | Presence::Absent => missing.push(self.number(sighting.id)),
             }
         }
         (present, missing)
@@ -145,9 +214,9 @@ impl Pool {
 
     /// As its keeper would show it: from memory while it is open, and then from the store.
     pub(crate) fn job(&self, id: JobId) -> &Job {
-        let mut agents = self.hosts.iter().filter_map(|host| host.agent.as_ref());
+        let mut nodes = self.hosts.iter().filter_map(|host| host.node());
         let stored = || self.hosts.iter().find_map(|host| host.disk.jobs.get(&id));
-        agents.find_map(|agent| agent.node.job(id)).or_else(stored).expect("the job is gone")
+        nodes.find_map(|node| node.job(id)).or_else(stored).expect("the job is gone")
     }
 
     pub(crate) fn state(&self, id: JobId) -> JobState {
@@ -157,14 +226,26 @@ impl Pool {
     #[track_caller]
     pub(crate) fn wait_for(&mut self, id: JobId, state: JobState, limit: Duration) {
         self.run_until(limit, |pool| pool.state(id) == state || pool.state(id).is_final());
-        assert_eq!(self.state(id), state, "{:?}", self.job(id).detail(self.now));
+        assert_eq!(self.state(id), state, "{:?}", self.job(id).detail(self.now()));
     }
 
-    fn request(&mut self, host: usize, request: Request) -> RequestId {
-        self.requests += 1;
-        let id = RequestId(self.requests);
-        self.input(host, Input::Request(id, request));
-        id
+    /// The host of each process that was started for a job.
+    pub(crate) fn ran_on(&self, job: JobId) -> Vec<usize> {
+        let starts = self.starts.iter().filter(|start| start.attempt.job == job);
+        starts.map(|start| start.host).collect()
+    }
+
+    pub(crate) fn running_on(&self, host: usize) -> usize {
+        self.hosts[host].running()
+    }
+
+    /// Whether no living node has anything booked, stored or running.
+    pub(crate) fn holds_nothing(&self) -> bool {
+        self.living().into_iter().all(|host| {
+            let node = self.node(host);
+            let booked = node.contracts().count() + node.state().load.jobs as usize;
+            booked + self.hosts[host].disk.contracts.len() + self.running_on(host) == 0
+        })
     }
 
     #[track_caller]

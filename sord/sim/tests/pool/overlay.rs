@@ -2,8 +2,6 @@
 
 use std::collections::BTreeSet;
 
-use sord_protocol::Input;
-
 use crate::harness::{Pool, Setup, millis, secs};
 
 #[track_caller]
@@ -102,7 +100,7 @@ fn a_node_that_restarts_twenty_times_links_again_and_leaves_no_ghost() {
         pool.run_for(millis(700));
         assert_whole(&mut pool);
     }
-    let newcomer = pool.add(Setup::cores(1));
+    let newcomer = pool.add(Setup::cores(1), 0);
     pool.run_for(secs(1));
     assert_eq!(pool.census(newcomer), ((0..6).collect(), Vec::new()));
 }
@@ -111,8 +109,7 @@ fn a_node_that_restarts_twenty_times_links_again_and_leaves_no_ghost() {
 fn volatile_state_goes_to_neighbours_and_no_further() {
     let mut pool = Pool::of_size(32);
     pool.network.log.clear();
-    pool.hosts[9].volatile.on_battery = true;
-    pool.input(9, Input::Sensed(pool.hosts[9].volatile));
+    pool.sense(9, |volatile| volatile.on_battery = true);
     pool.run_for(secs(1));
 
     let told: BTreeSet<_> = pool.network.log.iter().map(|sent| (sent.from, sent.to)).collect();

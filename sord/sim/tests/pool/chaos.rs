@@ -5,7 +5,7 @@ use std::collections::BTreeSet;
 use proptest::{prelude::*, test_runner::RngSeed};
 use rand::{RngExt, SeedableRng, rngs::Xoshiro256PlusPlus};
 use sord_profiles::Bytes;
-use sord_protocol::{Input, JobId, JobState, Request, RequestId};
+use sord_protocol::{JobId, JobState, Request};
 
 use crate::harness::{Pool, Setup, Submission, job, millis, secs};
 
@@ -34,8 +34,7 @@ fn mishap(pool: &mut Pool, rng: &mut Xoshiro256PlusPlus) {
         8 | 9 => pool.hosts[host].disk.delay = millis([3, 3, 100, 6_000][rng.random_range(0..4)]),
         _ => {
             let Some(id) = pool.node(host).jobs().next().map(|job| job.id) else { return };
-            let unheeded = RequestId(rng.random::<u64>() | 1 << 63);
-            pool.input(host, Input::Request(unheeded, Request::Cancel(id)));
+            pool.request(host, Request::Cancel(id));
         }
     }
 }
@@ -69,7 +68,7 @@ fn storm(seed: u64) -> (Pool, Vec<JobId>) {
 
 #[test]
 fn the_same_seed_gives_the_same_messages_at_the_same_times() {
-    let [first, again, other] = [7, 7, 8].map(|seed| storm(seed).0.network.log);
+    let [first, again, other] = [7, 7, 8].map(|seed| storm(seed).0.network.log.clone());
     assert!(first == again && first != other);
 }
 

@@ -6,13 +6,13 @@ use serde::{Serialize, de::DeserializeOwned};
 use sord_protocol::{AttemptId, Contract, Input, Job, JobId, Remembered, Seq, Stored, Write};
 use sord_trust::NodeId;
 
-use super::{Event, Pool, millis};
+use super::{Event, World, tap};
 
-pub(crate) struct Disk {
+pub struct Disk {
     /// How long a write takes.
-    pub(crate) delay: Duration,
-    pub(crate) jobs: BTreeMap<JobId, Job>,
-    pub(super) contracts: BTreeMap<AttemptId, Contract>,
+    pub delay: Duration,
+    pub jobs: BTreeMap<JobId, Job>,
+    pub contracts: BTreeMap<AttemptId, Contract>,
     peers: BTreeMap<NodeId, Remembered>,
     draining: bool,
     epoch: u64,
@@ -21,7 +21,7 @@ pub(crate) struct Disk {
 impl Default for Disk {
     fn default() -> Self {
         Self {
-            delay: millis(3),
+            delay: Duration::from_millis(3),
             jobs: BTreeMap::new(),
             contracts: BTreeMap::new(),
             peers: BTreeMap::new(),
@@ -33,7 +33,7 @@ impl Default for Disk {
 
 impl Disk {
     /// As when a damaged store is set aside. The addresses of peers are given again.
-    pub(crate) fn damage(&mut self) {
+    pub fn damage(&mut self) {
         *self = Self { epoch: self.epoch + 1, peers: self.peers.clone(), ..Self::default() };
     }
 
@@ -65,17 +65,19 @@ impl Disk {
     }
 }
 
-impl Pool {
+impl World {
     pub(super) fn write(&mut self, host: usize, seq: Seq, write: Write) {
         let (run, delay) = (self.hosts[host].run, self.hosts[host].disk.delay);
-        self.hosts[host].agent.as_mut().unwrap().unwritten.push_back((seq, write));
-        self.schedule(delay, host, Event::Flush { run, seq });
+        if let Some(agent) = &mut self.hosts[host].agent {
+            agent.unwritten.push_back((seq, write));
+            self.schedule(delay, host, Event::Flush { run, seq });
+        }
     }
 
     /// Saves every write up to `seq`.
     pub(super) fn flush(&mut self, number: usize, seq: Seq) {
         let host = &mut self.hosts[number];
-        let unwritten = &mut host.agent.as_mut().unwrap().unwritten;
+        let Some(unwritten) = host.agent.as_mut().map(|agent| &mut agent.unwritten) else { return };
         let due = unwritten.partition_point(|(written, _)| *written <= seq);
         unwritten.drain(..due).for_each(|(_, write)| host.disk.apply(write));
         if due > 0 {
@@ -92,5 +94,5 @@ fn put<K: Ord, V>(shelf: &mut BTreeMap<K, V>, key: K, value: Option<V>) {
 }
 
 fn read_back<T: Serialize + DeserializeOwned>(value: &T) -> T {
-    cbor4ii::serde::from_slice(&cbor4ii::serde::to_vec(Vec::new(), value).unwrap()).unwrap()
+    tap::decode(&tap::encode(value))
 }

@@ -1,0 +1,271 @@
+//! A driver for many nodes at once, which jumps from one event or wake-up to the next.
+//!
+//! Each host runs a real [`Node`]. What the agent would put around it is modelled: connections, the
+//! index, the disk and the jobs' processes. Nothing is kept for a pair of hosts that are not
+//! connected, and no step costs more in a larger world, apart from the heaps.
+
+mod agenda;
+mod disk;
+mod host;
+mod index;
+mod network;
+mod processes;
+mod processor;
+mod tap;
+
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    sync::Arc,
+    time::Duration,
+};
+
+use rand::{RngExt, SeedableRng, rngs::Xoshiro256PlusPlus};
+use sord_protocol::{Input, JobSpec, Node, Output, Reply, Request, RequestId, Seq, Time, Tuning};
+use sord_trust::NodeId;
+
+use self::{
+    agenda::{Agenda, Due},
+    index::Index,
+    network::Transit,
+    processes::Step,
+};
+pub use self::{
+    disk::Disk,
+    host::{Host, Setup},
+    network::Network,
+    processes::Start,
+    tap::{Sent, Tap, Traffic},
+};
+
+/// More inputs than this for each host at one instant show that nodes are going round in circles.
+const MOST_STEPS_AT_ONCE: usize = 5_000;
+/// The clock starts far from zero, as a real one does.
+const UPTIME: Duration = Duration::from_secs(1_000_000);
+
+/// Hosts are known by their number, in the order in which they were added.
+///
+/// # Panics
+///
+/// Whenever a node breaks a rule of its driver's, such as by answering a request twice.
+pub struct World {
+    pub hosts: Vec<Host>,
+    pub network: Network,
+    /// Every process that was ever started, in order.
+    pub starts: Vec<Start>,
+    /// Those that nobody has taken yet.
+    pub replies: BTreeMap<RequestId, Reply>,
+    now: Time,
+    tuning: Tuning,
+    numbers: BTreeMap<NodeId, usize>,
+    index: Index,
+    agenda: Agenda<Event>,
+    steps_at_once: usize,
+    requests: u64,
+    /// The true run time of each command, which no node can see.
+    runtimes: Vec<Duration>,
+    rng: Xoshiro256PlusPlus,
+}
+
+/// What is to happen on a host. `run` counts its agent's starts, so that a crash voids the event.
+enum Event {
+    Input { run: u32, input: Input },
+    Flush { run: u32, seq: Seq },
+    Transit(Transit),
+    Step(Step),
+    Resume,
+}
+
+impl World {
+    pub fn new(seed: u64, tuning: Tuning) -> Self {
+        Self {
+            hosts: Vec::new(),
+            network: Network::default(),
+            starts: Vec::new(),
+            replies: BTreeMap::new(),
+            now: Time::ZERO + UPTIME,
+            tuning,
+            numbers: BTreeMap::new(),
+            index: Index::default(),
+            agenda: Agenda::default(),
+            steps_at_once: 0,
+            requests: 0,
+            runtimes: Vec::new(),
+            rng: Xoshiro256PlusPlus::seed_from_u64(seed),
+        }
+    }
+
+    /// Starts a host that has the address of its `sponsor`, as from a token.
+    pub fn add(&mut self, setup: Setup, sponsor: usize) -> usize {
+        let number = self.hosts.len();
+        let host = Host::new(number, setup, self.rng.random());
+        self.numbers.insert(host.id, number);
+        self.index.list(&host);
+        self.hosts.push(host);
+        self.start(number);
+        self.input(number, Input::Discovered(self.hosts[sponsor].contact()));
+        number
+    }
+
+    pub fn start(&mut self, host: usize) {
+        self.hosts[host].boot(self.now, self.tuning, self.rng.random());
+        self.input(host, Input::Addresses(self.hosts[host].contact().addresses));
+    }
+
+    /// Kills the agent without a word. Its jobs go on, and what was not yet on disk is gone.
+    pub fn crash(&mut self, host: usize) {
+        self.hosts[host].agent = None;
+        self.hosts[host].processor.lift_limits(self.now);
+        self.watch_processes(host);
+    }
+
+    /// Stops the agent for a while. Its inputs pile up.
+    pub fn stall(&mut self, host: usize, time: Duration) {
+        if let Some(agent) = &mut self.hosts[host].agent {
+            agent.backlog.get_or_insert_default();
+            self.schedule(time, host, Event::Resume);
+        }
+    }
+
+    /// Its answer will be among the [`replies`](Self::replies), unless the agent dies first.
+    pub fn request(&mut self, host: usize, request: Request) -> RequestId {
+        self.requests += 1;
+        let id = RequestId(self.requests);
+        self.sample(host);
+        self.input(host, Input::Request(id, request));
+        id
+    }
+
+    /// Submits a job that computes for `runtime` on reference cores.
+    pub fn hand_in(
+        &mut self,
+        host: usize,
+        mut spec: JobSpec,
+        deadline: Option<Duration>,
+        runtime: Duration,
+    ) -> RequestId {
+        spec.task.command = self.command_that_takes(runtime);
+        self.request(host, Request::Submit { spec: Arc::new(spec), deadline })
+    }
+
+    pub fn input(&mut self, host: usize, input: Input) {
+        let Some(agent) = &mut self.hosts[host].agent else { return };
+        if let Some(backlog) = &mut agent.backlog {
+            return backlog.push(input);
+        }
+        agent.node.handle(self.now, input, &mut agent.outbox);
+        while let Some(output) = self.hosts[host].next_output() {
+            self.carry_out(host, output);
+        }
+        self.set_alarm(host);
+    }
+
+    pub fn run_for(&mut self, time: Duration) {
+        let end = self.now + time;
+        while self.step(end) {}
+    }
+
+    /// Does whatever comes next. If that is after `end`, it moves the clock to `end` and says no.
+    pub fn step(&mut self, end: Time) -> bool {
+        let Some((at, host, due)) = self.agenda.pop(end) else {
+            self.now = self.now.max(end);
+            return false;
+        };
+        self.advance_to(at);
+        match due {
+            Due::Alarm => self.ring(host, at),
+            Due::Event(event) => self.happen(host, *event),
+        }
+        true
+    }
+
+    fn advance_to(&mut self, at: Time) {
+        self.steps_at_once = if at > self.now { 0 } else { self.steps_at_once + 1 };
+        assert!(self.steps_at_once < MOST_STEPS_AT_ONCE * self.hosts.len(), "time stands still");
+        self.now = self.now.max(at);
+    }
+
+    /// Most inputs put a node's wake-up off, so an alarm that is too early is left as it is.
+    fn set_alarm(&mut self, host: usize) {
+        let Some(agent) = &mut self.hosts[host].agent else { return };
+        let wake = agent.node.next_wake();
+        if agent.alarm.is_none_or(|alarm| wake < alarm) {
+            agent.alarm = Some(wake);
+            self.agenda.set_alarm(wake, host);
+        }
+    }
+
+    fn ring(&mut self, host: usize, at: Time) {
+        let Some(agent) = &mut self.hosts[host].agent else { return };
+        if agent.alarm.take_if(|alarm| *alarm == at).is_none() {
+            return;
+        }
+        if agent.node.next_wake() <= self.now {
+            self.close_idle_connections(host);
+            self.input(host, Input::Wake);
+        } else {
+            self.set_alarm(host);
+        }
+    }
+
+    fn happen(&mut self, host: usize, event: Event) {
+        match event {
+            Event::Input { run, input } if self.hosts[host].is_in(run) => self.input(host, input),
+            Event::Flush { run, seq } if self.hosts[host].is_in(run) => self.flush(host, seq),
+            Event::Input { .. } | Event::Flush { .. } => {}
+            Event::Transit(transit) => self.arrive(host, transit),
+            Event::Step(step) => self.take_step(host, step),
+            Event::Resume => {
+                let agent = self.hosts[host].agent.as_mut();
+                let backlog = agent.and_then(|agent| agent.backlog.take()).unwrap_or_default();
+                backlog.into_iter().for_each(|input| self.input(host, input));
+            }
+        }
+    }
+
+    fn carry_out(&mut self, host: usize, output: Output) {
+        match output {
+            Output::Send { to, message } => self.send(host, to, message),
+            Output::Store(seq, write) => self.write(host, seq, write),
+            Output::Process(attempt, order) => self.obey(host, attempt, order),
+            Output::Collect { attempt, node, .. } => self.collect(host, self.number(node), attempt),
+            Output::Reply(request, reply) => {
+                assert!(self.replies.insert(request, reply).is_none(), "answered twice");
+            }
+            Output::Lookup(lookup, key) => self.look_up(host, lookup, &key),
+            Output::Explore => self.explore(host),
+            Output::Changed(_) => {}
+        }
+    }
+
+    fn schedule(&mut self, after: Duration, host: usize, event: Event) {
+        self.agenda.schedule(self.now + after, host, event);
+    }
+
+    fn input_after(&mut self, after: Duration, host: usize, input: Input) {
+        self.schedule(after, host, Event::Input { run: self.hosts[host].run, input });
+    }
+}
+
+/// What a scenario may read.
+impl World {
+    pub fn now(&self) -> Time {
+        self.now
+    }
+
+    #[track_caller]
+    pub fn node(&self, host: usize) -> &Node {
+        self.hosts[host].node().expect("its agent is up")
+    }
+
+    pub fn number(&self, node: NodeId) -> usize {
+        self.numbers[&node]
+    }
+
+    pub fn living(&self) -> Vec<usize> {
+        self.hosts.iter().filter(|host| host.is_up()).map(|host| host.number).collect()
+    }
+
+    pub fn neighbours(&self, host: usize) -> BTreeSet<usize> {
+        self.node(host).neighbours().iter().map(|view| self.number(view.id)).collect()
+    }
+}

@@ -1,0 +1,191 @@
+//! Make-believe processes, which outlive their agent as they would under a supervisor.
+//!
+//! A supervisor samples its job twice a second, which over months would be nearly all of a
+//! simulation. So a node gets samples only when they can matter: before its plan is read or changed,
+//! when a job falls due, and otherwise at growing intervals.
+
+use std::time::Duration;
+
+use sord_profiles::{Bytes, Text, Volatile};
+use sord_protocol::{
+    AttemptId, Ending, Input, JobSpec, Outcome, Pace, Process, Report, Time, User,
+};
+use sord_trust::NodeId;
+
+use super::{Event, World};
+
+const STAGING_INPUTS: Duration = Duration::from_secs(1);
+const STAGING_NOTHING: Duration = Duration::from_millis(1);
+const STOPPING: Duration = Duration::from_millis(50);
+const COLLECTING: Duration = Duration::from_millis(10);
+
+pub(super) enum Folder {
+    Staged,
+    Running,
+    Ended(Box<Outcome>, Time),
+}
+
+pub(super) enum Step {
+    Staged { attempt: AttemptId, run: u32, source: Option<usize> },
+    Stopped(AttemptId, Ending),
+    FallsDue(AttemptId),
+    Look,
+}
+
+#[derive(Debug, Clone, PartialEq)]
+pub struct Start {
+    pub attempt: AttemptId,
+    pub host: usize,
+    pub user: User,
+}
+
+impl World {
+    /// Stops the whole machine, which ends its processes.
+    pub fn power_off(&mut self, host: usize) {
+        self.crash(host);
+        for attempt in self.hosts[host].processor.attempts().collect::<Vec<_>>() {
+            self.end(host, attempt, Ending::Vanished("its machine restarted".into()));
+        }
+    }
+
+    /// Changes a host's volatile state, and tells its node.
+    pub fn sense(&mut self, host: usize, change: impl FnOnce(&mut Volatile)) {
+        change(&mut self.hosts[host].volatile);
+        self.input(host, Input::Sensed(self.hosts[host].volatile));
+    }
+
+    /// A command is only a number, so that it gives nothing away.
+    pub(super) fn command_that_takes(&mut self, runtime: Duration) -> Vec<Text> {
+        self.runtimes.push(runtime);
+        vec![(self.runtimes.len() - 1).to_string().as_str().into()]
+    }
+
+    pub(super) fn obey(&mut self, host: usize, attempt: AttemptId, order: Process) {
+        match order {
+            Process::Stage { keeper, spec } => self.stage(host, attempt, keeper, &spec),
+            Process::Start { spec, pace, .. } => self.launch(host, attempt, &spec, pace),
+            Process::Adopt { .. } => self.follow(host, attempt),
+            Process::Pace(pace) => {
+                self.hosts[host].processor.set_pace(self.now, attempt, pace);
+                self.watch_processes(host);
+            }
+            Process::Stop(ending) => {
+                self.schedule(STOPPING, host, Event::Step(Step::Stopped(attempt, ending)));
+            }
+            Process::Discard => {
+                let folder = self.hosts[host].folders.remove(&attempt);
+                assert!(!matches!(folder, Some(Folder::Running)), "{attempt} is still running");
+            }
+        }
+    }
+
+    pub(super) fn take_step(&mut self, host: usize, step: Step) {
+        match step {
+            Step::Staged { run, .. } if !self.hosts[host].is_in(run) => {}
+            Step::Staged { attempt, source: Some(keeper), .. } if !self.reaches(host, keeper) => {
+                self.input(host, Input::Report(attempt, Report::StagingInterrupted));
+            }
+            Step::Staged { attempt, .. } => {
+                self.hosts[host].folders.entry(attempt).or_insert(Folder::Staged);
+                self.input(host, Input::Report(attempt, Report::Staged));
+            }
+            Step::Stopped(attempt, ending) => self.end(host, attempt, ending),
+            Step::FallsDue(attempt) if self.hosts[host].folders.contains_key(&attempt) => {
+                self.report_samples(host, true);
+            }
+            Step::Look if self.hosts[host].next_look == Some(self.now) => self.look(host),
+            Step::FallsDue(_) | Step::Look => {}
+        }
+    }
+
+    pub(super) fn collect(&mut self, keeper: usize, host: usize, attempt: AttemptId) {
+        let result = self.reaches(keeper, host).then_some(()).ok_or("out of reach".into());
+        self.input_after(COLLECTING, keeper, Input::Collected(attempt, result));
+    }
+
+    /// Brings a node up to date with its jobs' progress.
+    pub(super) fn sample(&mut self, host: usize) {
+        self.report_samples(host, false);
+    }
+
+    /// Makes sure that a host's processes are looked at no later than they need.
+    pub(super) fn watch_processes(&mut self, number: usize) {
+        let host = &mut self.hosts[number];
+        let Some(next) = host.processor.next_event().map(|next| next.max(self.now)) else { return };
+        if host.next_look.is_none_or(|planned| next < planned) {
+            host.next_look = Some(next);
+            self.agenda.schedule(next, number, Event::Step(Step::Look));
+        }
+    }
+
+    fn stage(&mut self, host: usize, attempt: AttemptId, keeper: NodeId, spec: &JobSpec) {
+        let run = self.hosts[host].run;
+        let source = (spec.needs.disk > Bytes::ZERO).then(|| self.number(keeper));
+        let time = if source.is_some() { STAGING_INPUTS } else { STAGING_NOTHING };
+        self.schedule(time, host, Event::Step(Step::Staged { attempt, run, source }));
+        let contract = self.node(host).contract(attempt);
+        if let Some(deadline) = contract.and_then(|contract| contract.agreement.order.deadline) {
+            self.schedule(deadline, host, Event::Step(Step::FallsDue(attempt)));
+        }
+    }
+
+    fn launch(&mut self, host: usize, attempt: AttemptId, spec: &JobSpec, pace: Pace) {
+        let number = spec.task.command[0].to_string().parse::<usize>();
+        let runtime = self.runtimes[number.expect("every job comes through `hand_in`")];
+        let folder = self.hosts[host].folders.insert(attempt, Folder::Running);
+        assert!(matches!(folder, Some(Folder::Staged)), "{attempt} was not freshly staged");
+        self.starts.push(Start { attempt, host, user: spec.user.clone() });
+        self.hosts[host].processor.start(self.now, attempt, (spec.needs.cores, runtime), pace);
+        self.watch_processes(host);
+        self.follow(host, attempt);
+    }
+
+    fn look(&mut self, host: usize) {
+        self.hosts[host].next_look = None;
+        for attempt in self.hosts[host].processor.finished(self.now) {
+            self.end(host, attempt, Ending::Exited(0));
+        }
+        self.sample(host);
+        self.watch_processes(host);
+    }
+
+    fn report_samples(&mut self, host: usize, all: bool) {
+        for (attempt, sample) in self.hosts[host].processor.samples(self.now, all) {
+            let agent = self.hosts[host].agent.as_ref();
+            if agent.is_some_and(|agent| agent.following.contains(&attempt)) {
+                self.input(host, Input::Report(attempt, Report::Sample(sample)));
+            }
+        }
+    }
+
+    fn end(&mut self, host: usize, attempt: AttemptId, ending: Ending) {
+        let Some(usage) = self.hosts[host].processor.stop(self.now, attempt) else { return };
+        self.watch_processes(host);
+        let outcome = Box::new(Outcome { usage, ..ending.into() });
+        self.hosts[host].folders.insert(attempt, Folder::Ended(outcome, self.now));
+        if self.hosts[host].agent.as_mut().is_some_and(|agent| agent.following.remove(&attempt)) {
+            self.follow(host, attempt);
+        }
+    }
+
+    /// Reports what has become of an attempt, or else waits for its end.
+    fn follow(&mut self, host: usize, attempt: AttemptId) {
+        let report = match self.hosts[host].folders.get(&attempt) {
+            None => {
+                let ending = Ending::Vanished("its folder is gone".into());
+                Report::Ended { outcome: Box::new(ending.into()), ago: Duration::ZERO }
+            }
+            Some(Folder::Staged) => Report::NeverStarted,
+            Some(Folder::Ended(outcome, at)) => {
+                Report::Ended { outcome: outcome.clone(), ago: self.now.since(*at) }
+            }
+            Some(Folder::Running) => {
+                if let Some(agent) = &mut self.hosts[host].agent {
+                    agent.following.insert(attempt);
+                }
+                return;
+            }
+        };
+        self.input_after(Duration::ZERO, host, Input::Report(attempt, report));
+    }
+}
