@@ -61,11 +61,17 @@ pub enum Inquiry {
         question: Arc<Question>,
     },
     /// Passed back along the path by which the sweep came.
-    Echo {
-        sweep: SweepId,
-        findings: Vec<Finding>,
-        last: bool,
-    },
+    Echo(Echo),
+}
+
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub struct Echo {
+    pub sweep: SweepId,
+    pub findings: Vec<Finding>,
+    pub last: bool,
+    /// Stands for the links on which copies crossed, of which only one end is in this echo.
+    #[serde(default)]
+    pub crossings: u64,
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]

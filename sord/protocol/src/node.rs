@@ -178,6 +178,11 @@ impl Node {
         self.parts.overlay.views()
     }
 
+    /// How many nodes it keeps anything about, which is all of its memory that a pool could swell.
+    pub fn nodes_known(&self) -> usize {
+        self.parts.overlay.nodes_known()
+    }
+
     /// Whether it is waiting to hear from a node that it has asked to be its neighbour.
     pub fn is_linking(&self) -> bool {
         self.parts.overlay.is_linking()

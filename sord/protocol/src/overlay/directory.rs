@@ -1,6 +1,6 @@
 //! The bounded list of nodes that this one has heard of, from which it picks new neighbours.
 
-use std::{collections::BTreeMap, sync::Arc, time::Duration};
+use std::{cmp::Reverse, collections::BTreeMap, sync::Arc, time::Duration};
 
 use rand::seq::IndexedRandom;
 use serde::{Deserialize, Serialize};
@@ -9,7 +9,11 @@ use sord_trust::{NodeId, Role};
 use super::{Address, Card, Contact};
 use crate::{Time, Write, outbox::Context};
 
-const MOST_ENTRIES: usize = 512;
+/// How many entries of each kind are kept, apart from the neighbours'. Each kind has room of its
+/// own, so that no flood of hearsay pushes out a node that was met, nor passers-by one that is away.
+const MOST_KEPT: [(Kind, usize); 3] = [(Kind::Absent, 256), (Kind::Met, 32), (Kind::Hearsay, 32)];
+/// New entries between one trimming and the next.
+const TRIM_EVERY: usize = 16;
 const MOST_ADDRESSES: usize = 16;
 const DAY: Duration = Duration::from_secs(24 * 3600);
 /// Longer than a holiday, so that a laptop is not forgotten while it is away.
@@ -29,6 +33,7 @@ pub struct Remembered {
 #[derive(Debug, Default)]
 pub(super) struct Directory {
     entries: BTreeMap<NodeId, Entry>,
+    untrimmed: usize,
 }
 
 #[derive(Debug, Default)]
@@ -38,9 +43,20 @@ struct Entry {
     saved: Option<Remembered>,
     /// It was a neighbour, and has not been heard from since it fell silent or this node started.
     absent: bool,
+    linked: bool,
     heard: Time,
+    /// When it was last heard, or heard of.
+    mentioned: Time,
     failures: u32,
     retry_at: Time,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq)]
+enum Kind {
+    Neighbour,
+    Absent,
+    Met,
+    Hearsay,
 }
 
 impl Directory {
@@ -50,10 +66,15 @@ impl Directory {
             role: Some(peer.card.role),
             absent: true,
             heard: peer.heard,
+            mentioned: peer.heard,
             saved: Some(peer),
             ..Entry::default()
         };
         self.entries.insert(id, entry);
+    }
+
+    pub(super) fn len(&self) -> usize {
+        self.entries.len()
     }
 
     pub(super) fn addresses_of(&self, id: NodeId) -> &[Address] {
@@ -85,7 +106,7 @@ impl Directory {
     pub(super) fn remember(&mut self, cx: &mut Context<'_>, id: NodeId, card: &Arc<Card>) {
         let now = cx.now;
         let entry = self.entry(cx, id);
-        (entry.absent, entry.heard, entry.failures) = (false, now, 0);
+        (entry.linked, entry.absent, entry.heard, entry.failures) = (true, false, now, 0);
         let current = entry.saved.as_ref().is_some_and(|saved| {
             (&saved.card, &saved.addresses) == (card, &entry.addresses) && now < saved.heard + DAY
         });
@@ -97,14 +118,14 @@ impl Directory {
     }
 
     pub(super) fn rest(&mut self, id: NodeId, until: Time) {
-        self.entries.entry(id).and_modify(|entry| entry.retry_at = until);
+        self.entries.entry(id).and_modify(|entry| (entry.linked, entry.retry_at) = (false, until));
     }
 
     /// Notes that a node could not be reached, and backs off from it.
     pub(super) fn miss(&mut self, cx: &mut Context<'_>, id: NodeId) {
         let Some(entry) = self.entries.get_mut(&id) else { return };
         entry.failures += 1;
-        entry.absent = entry.saved.is_some();
+        (entry.linked, entry.absent) = (false, entry.saved.is_some());
         let backoff = Duration::from_millis(250 << entry.failures.min(10));
         entry.retry_at = cx.now + backoff.min(LONGEST_BACKOFF);
         let hopeless = match entry.saved {
@@ -144,14 +165,35 @@ impl Directory {
         self.entries.iter().filter(|(_, entry)| entry.role != Some(Role::Client))
     }
 
-    /// Hearsay makes way first, so that no flood of it can push out a node that was really met.
     fn entry(&mut self, cx: &mut Context<'_>, id: NodeId) -> &mut Entry {
-        if self.entries.len() >= MOST_ENTRIES && !self.entries.contains_key(&id) {
-            let stalest = self.entries.iter().min_by_key(|(_, entry)| entry.heard);
-            if let Some((&stalest, _)) = stalest {
-                self.forget(cx, stalest);
+        if !self.entries.contains_key(&id) {
+            self.untrimmed = (self.untrimmed + 1) % TRIM_EVERY;
+            if self.untrimmed == 0 {
+                self.trim(cx);
             }
         }
-        self.entries.entry(id).or_default()
+        let entry = self.entries.entry(id).or_default();
+        entry.mentioned = cx.now;
+        entry
+    }
+
+    fn trim(&mut self, cx: &mut Context<'_>) {
+        for (kind, most) in MOST_KEPT {
+            let alike = self.entries.iter().filter(|(_, entry)| entry.kind() == kind);
+            let mut alike: Vec<_> = alike.map(|(id, entry)| (entry.mentioned, *id)).collect();
+            alike.sort_unstable_by_key(|(mentioned, id)| (Reverse(*mentioned), *id));
+            alike.into_iter().skip(most).for_each(|(_, id)| self.forget(cx, id));
+        }
+    }
+}
+
+impl Entry {
+    fn kind(&self) -> Kind {
+        match (self.linked, self.absent, self.role) {
+            (true, ..) => Kind::Neighbour,
+            (_, true, _) => Kind::Absent,
+            (_, _, Some(_)) => Kind::Met,
+            (_, _, None) => Kind::Hearsay,
+        }
     }
 }

@@ -25,6 +25,7 @@ pub use self::{
 use self::{
     directory::Directory,
     neighbour::{Neighbour, Step},
+    repair::Asked,
 };
 use crate::{Time, Tuning, message::Gossip, outbox::Context};
 
@@ -44,11 +45,13 @@ pub(crate) struct Overlay {
     /// What the neighbours were last told, and when.
     told: (State, Time),
     neighbours: BTreeMap<NodeId, Neighbour>,
-    /// Links that were asked for, with when to give up.
-    linking: BTreeMap<NodeId, Time>,
+    /// Links that were asked for, and not yet answered.
+    linking: BTreeMap<NodeId, Asked>,
     directory: Directory,
     next_call: Time,
     next_rotation: Time,
+    /// Whether it has had peers from the index since it started, or last lost a neighbour.
+    explored: bool,
 }
 
 impl Overlay {
@@ -73,6 +76,7 @@ impl Overlay {
             directory,
             next_call: now + tuning.stretched(HEARTBEAT),
             next_rotation: now + HEARTBEAT,
+            explored: false,
         }
     }
 
@@ -259,6 +263,7 @@ impl Overlay {
     fn bury(&mut self, cx: &mut Context<'_>, id: NodeId) {
         self.neighbours.remove(&id);
         self.directory.miss(cx, id);
+        self.explored = false;
     }
 
     fn ping(&mut self, cx: &mut Context<'_>, id: NodeId) {
@@ -313,6 +318,10 @@ impl Overlay {
     /// The nodes that were neighbours, and went silent or away.
     pub(crate) fn absent(&self) -> impl Iterator<Item = (NodeId, &Arc<Card>)> {
         self.directory.absent()
+    }
+
+    pub(crate) fn nodes_known(&self) -> usize {
+        self.directory.len()
     }
 
     pub(crate) fn is_alone(&self) -> bool {

@@ -14,19 +14,31 @@ const MOST_LINKS: usize = 16;
 const MOST_CLIENTS: usize = 256;
 /// A client relays nothing, so it needs only enough links to outlive a failure or two.
 const WANTED_BY_A_CLIENT: usize = 3;
+/// A node that is up answers sooner than this, so another is asked in its place.
+const LINK_OVERDUE: Duration = Duration::from_secs(1);
 const LINK_TIMEOUT: Duration = Duration::from_secs(5);
 const CALL_ON_THE_ABSENT: Duration = Duration::from_secs(5);
 const ROTATION: Duration = Duration::from_secs(60);
 /// A node that has turned a link down is left alone for this long.
 const REST: Duration = Duration::from_secs(15);
 
+/// A request for a link.
+#[derive(Debug)]
+pub(super) struct Asked {
+    at: Time,
+    overdue: bool,
+}
+
+impl Asked {
+    fn next_wake(&self) -> Time {
+        self.at + if self.overdue { LINK_TIMEOUT } else { LINK_OVERDUE }
+    }
+}
+
 impl Overlay {
     pub(super) fn repair(&mut self, cx: &mut Context<'_>) {
         let now = cx.now;
-        let expired: Vec<_> = self.linking.extract_if(.., |_, until| *until <= now).collect();
-        for (id, _) in expired {
-            self.directory.miss(cx, id);
-        }
+        self.age_requests(cx);
         self.ask_for_links(cx, self.shortfall(), |_| true);
         if now >= self.next_call {
             self.next_call = now + self.tuning.stretched(CALL_ON_THE_ABSENT);
@@ -41,7 +53,7 @@ impl Overlay {
     pub(super) fn next_repair(&self) -> Time {
         let candidates = (self.shortfall() > 0).then(|| self.candidates());
         let retries = candidates.into_iter().flatten().map(|(_, at, _)| at);
-        let timeouts = self.linking.values().copied();
+        let timeouts = self.linking.values().map(Asked::next_wake);
         retries.chain(timeouts).fold(self.next_call.min(self.next_rotation), Time::min)
     }
 
@@ -66,7 +78,7 @@ impl Overlay {
     }
 
     pub(super) fn ask_for_link(&mut self, cx: &mut Context<'_>, id: NodeId) {
-        self.linking.insert(id, cx.now + LINK_TIMEOUT);
+        self.linking.insert(id, Asked { at: cx.now, overdue: false });
         cx.send(id, Gossip::Link { card: self.card.clone(), state: self.state() });
     }
 
@@ -93,8 +105,21 @@ impl Overlay {
             self.unlink(cx, id);
         }
         self.ask_for_links(cx, 1, |absent| !absent);
-        if self.candidates().count() < WANTED && self.members().next().is_some() {
+        // Hearsay names only nodes that are a few links away, which alone would make the pool a
+        // chain of cliques.
+        let needs_peers = !self.explored || self.candidates().count() < WANTED;
+        if needs_peers && self.members().next().is_some() {
+            self.explored = true;
             cx.emit(Output::Explore);
+        }
+    }
+
+    fn age_requests(&mut self, cx: &mut Context<'_>) {
+        let now = cx.now;
+        self.linking.values_mut().for_each(|asked| asked.overdue = now >= asked.at + LINK_OVERDUE);
+        let expired = self.linking.extract_if(.., |_, asked| now >= asked.at + LINK_TIMEOUT);
+        for (id, _) in expired.collect::<Vec<_>>() {
+            self.directory.miss(cx, id);
         }
     }
 
@@ -123,6 +148,7 @@ impl Overlay {
     fn shortfall(&self) -> usize {
         let alive = self.members().filter(|(_, neighbour)| neighbour.is_alive()).count();
         let wanted = if alive == 0 { 2 * self.wanted() } else { self.wanted() };
-        wanted.saturating_sub(alive + self.linking.len())
+        let expected = self.linking.values().filter(|asked| !asked.overdue).count();
+        wanted.saturating_sub(alive + expected)
     }
 }

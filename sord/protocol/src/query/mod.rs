@@ -21,7 +21,7 @@ use self::{
 };
 use crate::{
     Ask, JobId, Reply, RequestId, Tally, Time, Tuning,
-    message::{Finding, Inquiry, LineId, Question, SweepId},
+    message::{Finding, Inquiry, LineId, Question},
     outbox::Context,
 };
 
@@ -101,14 +101,14 @@ impl Queries {
                 }
             }
             Inquiry::Sweep { sweep, question } => {
-                self.sweeps.join(cx, local, sweep, Some(from), question)
+                self.sweeps.join(cx, local, from, sweep, question)
             }
-            Inquiry::Echo { sweep, mut findings, last } => {
+            Inquiry::Echo(mut echo) => {
                 // A client runs nothing and relays nothing, so it has no bids to bring.
-                findings.retain(|finding| {
+                echo.findings.retain(|finding| {
                     role != Role::Client || !matches!(finding, Finding::Answer(_))
                 });
-                self.sweeps.echo(cx, from, sweep, findings, last);
+                self.sweeps.echo(cx, local, from, echo);
             }
         }
         self.conclude_sweeps(cx, local);
@@ -129,7 +129,7 @@ impl Queries {
 
     pub(crate) fn disconnected(&mut self, cx: &mut Context<'_>, local: Local<'_>, peer: NodeId) {
         self.canvasses.values_mut().for_each(|(_, canvass)| canvass.give_up_on(peer));
-        self.sweeps.disconnected(cx, local, peer);
+        self.sweeps.disconnected(cx, peer);
         self.wake(cx, local);
     }
 
@@ -180,7 +180,7 @@ impl Queries {
     }
 
     fn sweep(&mut self, cx: &mut Context<'_>, local: Local<'_>, query: u64, question: Question) {
-        self.sweeps.join(cx, local, SweepId { origin: cx.me, query }, None, Arc::new(question));
+        self.sweeps.start(cx, local, query, Arc::new(question));
         self.conclude_sweeps(cx, local);
     }
 

@@ -249,7 +249,7 @@ impl Pool {
     }
 
     #[track_caller]
-    fn reply(&mut self, request: RequestId) -> Reply {
+    pub(crate) fn reply(&mut self, request: RequestId) -> Reply {
         self.run_until(secs(30), |pool| pool.replies.contains_key(&request));
         self.replies[&request].clone()
     }

@@ -11,3 +11,4 @@ mod querying;
 mod queueing;
 mod restarts;
 mod silence;
+mod sweeping;
