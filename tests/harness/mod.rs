@@ -66,6 +66,7 @@ impl Lab {
     pub(crate) fn pair(&self, flags_of_b: &str) -> (Node, Node) {
         let a = self.found("a", "--cores 0");
         let b = self.join(&a, "b", flags_of_b);
+        eventually("a has linked to b", || a.sord("status --json").json()["neighbours"] == 1);
         (a, b)
     }
 
