@@ -255,8 +255,9 @@ impl Parts {
         match message {
             Message::Overlay(gossip) => {
                 let has_room = self.overlay.receive(cx, node, role, gossip);
-                if let Some(neighbour) =
-                    self.overlay.neighbour(node).filter(|n| has_room && n.is_member())
+                if has_room
+                    && self.keeper.jobs().next().is_some()
+                    && let Some(neighbour) = self.overlay.neighbour(node).filter(|n| n.is_member())
                 {
                     self.keeper.notice_room(cx, &self.overlay.contact(node), &neighbour.card);
                 }

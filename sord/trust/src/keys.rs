@@ -1,4 +1,4 @@
-use std::{fmt, str::FromStr, sync::LazyLock};
+use std::{array, cmp::Ordering, fmt, str::FromStr, sync::LazyLock};
 
 use data_encoding::{Encoding, Specification};
 use ed25519_dalek::{Signature, Signer, SigningKey, VerifyingKey};
@@ -58,9 +58,24 @@ impl fmt::Debug for SecretKey {
 }
 
 /// An ed25519 public key.
-#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+#[derive(Clone, Copy, PartialEq, Eq, Hash, Serialize, Deserialize)]
 #[serde(transparent)]
 pub struct PublicKey(#[serde(with = "serde_bytes")] pub [u8; 32]);
+
+/// By bytes. Keys are compared at every message, and nearly all differ in their first word.
+impl Ord for PublicKey {
+    #[inline]
+    fn cmp(&self, other: &Self) -> Ordering {
+        let first_word = |key: &Self| u64::from_be_bytes(array::from_fn(|index| key.0[index]));
+        first_word(self).cmp(&first_word(other)).then_with(|| self.0.cmp(&other.0))
+    }
+}
+
+impl PartialOrd for PublicKey {
+    fn partial_cmp(&self, other: &Self) -> Option<Ordering> {
+        Some(self.cmp(other))
+    }
+}
 
 impl PublicKey {
     pub(crate) fn verifies(&self, message: &[u8], signature: &[u8; 64]) -> bool {

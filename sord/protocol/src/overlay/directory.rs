@@ -86,6 +86,7 @@ impl Directory {
         let entry = self.entry(cx, contact.id);
         for address in contact.addresses.into_iter().take(MOST_ADDRESSES) {
             if !entry.addresses.contains(&address) {
+                entry.addresses.reserve_exact(1);
                 entry.addresses.insert(0, address);
                 entry.retry_at = Time::ZERO;
             }

@@ -66,14 +66,22 @@ impl Overlay {
         }
     }
 
-    /// Whether a node can be taken as a neighbour. One that has no other displaces a neighbour that
-    /// can spare the link.
+    /// Whether a node can be taken as a neighbour. A suspect makes way for it, and if it has no
+    /// other, so does a neighbour that can spare the link.
     pub(super) fn make_room(&mut self, cx: &mut Context<'_>, role: Role, lonely: bool) -> bool {
         if self.has_room(role) {
             return true;
         }
+        if role == Role::Client {
+            return false;
+        }
+        let suspect = self.members().find(|(_, neighbour)| !neighbour.is_alive());
+        if let Some((id, _)) = suspect {
+            self.bury(cx, id);
+            return true;
+        }
         let best_linked = self.members().max_by_key(|(_, neighbour)| neighbour.state.links);
-        let displaced = best_linked.map(|(id, _)| id).filter(|_| lonely && role != Role::Client);
+        let displaced = best_linked.map(|(id, _)| id).filter(|_| lonely);
         displaced.inspect(|id| self.unlink(cx, *id)).is_some()
     }
 
