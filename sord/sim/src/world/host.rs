@@ -7,8 +7,8 @@ use std::{
 
 use sord_profiles::{Bytes, ComputerProfile, Facts, Inventory, Marks, Volatile};
 use sord_protocol::{
-    Address, AttemptId, Config, Contact, Input, Node, Outbox, Output, Policy, Seq, Time, Tuning,
-    User, Write,
+    Address, AttemptId, Config, Contact, Input, Node, Outbox, Policy, Seq, Time, Tuning, User,
+    Write,
 };
 use sord_trust::{Application, Certificate, NodeId, PoolId, Role, SecretKey, Signatory, Trust};
 
@@ -87,7 +87,6 @@ pub struct Host {
 
 pub(super) struct Agent {
     pub(super) node: Node,
-    pub(super) outbox: Outbox,
     pub(super) alarm: Option<Time>,
     pub(super) unwritten: VecDeque<(Seq, Write)>,
     pub(super) transport: Transport,
@@ -139,7 +138,7 @@ impl Host {
         }
     }
 
-    pub(super) fn boot(&mut self, now: Time, tuning: Tuning, seed: [u8; 32]) {
+    pub(super) fn boot(&mut self, now: Time, tuning: Tuning, seed: [u8; 32], outbox: &mut Outbox) {
         let config = Config {
             key: self.key.clone(),
             certificate: self.certificate.clone(),
@@ -149,22 +148,16 @@ impl Host {
             tuning,
             seed,
         };
-        let mut outbox = Outbox::default();
-        let node = Node::new(now, config, self.disk.stored(), &mut outbox);
+        let node = Node::new(now, config, self.disk.stored(), outbox);
         self.run += 1;
         self.agent = Some(Box::new(Agent {
             node,
-            outbox,
             alarm: None,
             unwritten: VecDeque::new(),
             transport: Transport::default(),
             following: BTreeSet::new(),
             backlog: None,
         }));
-    }
-
-    pub(super) fn next_output(&mut self) -> Option<Output> {
-        self.agent.as_mut()?.outbox.pop()
     }
 
     pub(super) fn contact(&self) -> Contact {

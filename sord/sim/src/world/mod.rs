@@ -20,7 +20,9 @@ use std::{
 };
 
 use rand::{RngExt, SeedableRng, rngs::Xoshiro256PlusPlus};
-use sord_protocol::{Input, JobSpec, Node, Output, Reply, Request, RequestId, Seq, Time, Tuning};
+use sord_protocol::{
+    Input, JobSpec, Node, Outbox, Output, Reply, Request, RequestId, Seq, Time, Tuning,
+};
 use sord_trust::NodeId;
 
 use self::{
@@ -59,6 +61,8 @@ pub struct World {
     numbers: BTreeMap<NodeId, usize>,
     index: Index,
     agenda: Agenda<Event>,
+    /// Emptied after each input, so one serves all the nodes.
+    outbox: Outbox,
     steps_at_once: usize,
     requests: u64,
     /// The true run time of each command, which no node can see.
@@ -87,6 +91,7 @@ impl World {
             numbers: BTreeMap::new(),
             index: Index::default(),
             agenda: Agenda::default(),
+            outbox: Outbox::default(),
             steps_at_once: 0,
             requests: 0,
             runtimes: Vec::new(),
@@ -107,7 +112,7 @@ impl World {
     }
 
     pub fn start(&mut self, host: usize) {
-        self.hosts[host].boot(self.now, self.tuning, self.rng.random());
+        self.hosts[host].boot(self.now, self.tuning, self.rng.random(), &mut self.outbox);
         self.input(host, Input::Addresses(self.hosts[host].contact().addresses));
     }
 
@@ -152,8 +157,8 @@ impl World {
         if let Some(backlog) = &mut agent.backlog {
             return backlog.push(input);
         }
-        agent.node.handle(self.now, input, &mut agent.outbox);
-        while let Some(output) = self.hosts[host].next_output() {
+        agent.node.handle(self.now, input, &mut self.outbox);
+        while let Some(output) = self.outbox.pop() {
             self.carry_out(host, output);
         }
         self.set_alarm(host);

@@ -7,7 +7,7 @@ use sord_profiles::{Bytes, Cores, Human, Marks};
 use sord_protocol::{AttemptId, Pace, Sample, Time, Usage};
 
 /// What every job uses: little enough that memory decides nothing.
-const MEMORY: Bytes = Bytes::mib(64);
+const MEMORY: Bytes = Bytes::mib(1);
 /// The supervisor's period. No job is sampled more often.
 const SAMPLE: Duration = Duration::from_millis(500);
 /// A sample is news once the job's processor time has grown by this part.
