@@ -10,7 +10,7 @@ use std::{
 
 use serde::{Deserialize, Serialize};
 
-use crate::{Bytes, Cores, Inventory, benchmark::Scores, requirement};
+use crate::{Bytes, Cores, CpuModel, Inventory, benchmark::Scores, requirement};
 
 /// Everything non-volatile that is known of a node.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
@@ -201,6 +201,10 @@ impl Facts {
             benchmark: Scores::reference(cpus),
             enforcement: Enforcement::default(),
         }
+    }
+
+    pub fn model(&self) -> CpuModel {
+        CpuModel::named(&self.cpu_model)
     }
 
     /// Whether `text` is this node's name, or at least eight characters of its id.

@@ -1,112 +1,116 @@
-//! How long a job takes, as a distribution.
+//! What a job is expected to need, in terms that any node can apply to itself.
 
-use std::time::Duration;
+use std::{fmt, time::Duration};
 
 use serde::{Deserialize, Serialize};
 
-/// The log-odds at which an estimate keeps its quantiles: from 2% to 99.3%.
-const LEVELS: [f64; 8] = [-4.0, -2.0, -1.0, 0.0, 1.0, 2.0, 3.0, 5.0];
+use crate::{AppId, Bytes, Calibration, CpuModel, Distribution};
 
 /// The scale of the log-logistic prior around a declared run time. Nine runs in ten take at most
 /// 1.39 times what was declared, and 99 in 100 at most twice.
 const DECLARED_SPREAD: f64 = 0.15;
 
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub struct Estimate {
+    /// Wall time on as many idle reference cores as the job asks for.
+    pub runtime: Distribution,
+    /// The one figure whose ratio to the real time is expected to be nearest to 1.
+    pub typical: f32,
+    pub basis: Basis,
+    /// How many runs of the application it rests on.
+    pub runs: u32,
+    /// The part of the run time that a faster processor shortens. The rest is waiting.
+    pub cpu_share: f32,
+    /// The log of how much longer than their marks suggest the application computes on these.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub corrections: Vec<(CpuModel, f32)>,
+    /// The peak to plan for. It is never a limit.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub memory: Option<Bytes>,
+    /// How the keeper's record corrects the odds that a plan gives.
+    #[serde(default, skip_serializing_if = "Calibration::is_neutral")]
+    pub calibration: Calibration,
+    /// Names the application while no run of it is known, so that nodes which know some can tell.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub seeking: Option<AppId>,
+}
+
 /// Where an estimate comes from.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "lowercase")]
 pub enum Basis {
+    /// Earlier runs of the application, weighed against anything that was declared.
+    History,
     /// The user's `--runtime`, with the prior spread.
     Declared,
+    /// The user's other applications. It is good enough to plan around, and not to promise on.
+    Guess,
 }
 
-/// A distribution of a job's wall time, in seconds, on as many idle reference cores as it asks for.
-///
-/// It is a table of quantiles, so it can take any shape. Between and beyond its entries the
-/// logarithm of time is linear in log-odds, which gives tails that fall as a power of time.
-#[derive(Debug, Clone, Copy, PartialEq, Serialize, Deserialize)]
-pub struct Estimate {
-    log_seconds: [f32; LEVELS.len()],
-    pub basis: Basis,
+/// How fast one job runs on one node.
+#[derive(Debug, Clone, Copy, PartialEq)]
+pub struct Fit {
+    /// The seconds that a second of its estimate takes to compute on a core of 1000 marks.
+    computing: f64,
+    waiting: f64,
 }
 
 impl Estimate {
     /// The prior whose median is what the user declared.
     pub fn declared(runtime: Duration) -> Self {
-        let median = runtime.as_secs_f64().max(0.001).ln();
-        let log_seconds = LEVELS.map(|level| (median + DECLARED_SPREAD * level) as f32);
-        Self { log_seconds, basis: Basis::Declared }
-    }
-
-    /// Whether the table is a distribution. One that came from a peer may be anything.
-    pub fn is_sound(&self) -> bool {
-        self.log_seconds.iter().all(|log| log.abs() < 30.0)
-            && self.log_seconds.is_sorted_by(|shorter, longer| shorter < longer)
-    }
-
-    /// The time within which the job ends with the given probability.
-    pub fn quantile(&self, probability: f64) -> f64 {
-        self.time_at_survival(1.0 - probability)
-    }
-
-    /// What is left of a job that has had `done` seconds and has not ended.
-    pub fn after(&self, done: f64) -> Remaining {
-        const POINTS: usize = 32;
-        let mut remaining = Remaining {
-            whole: *self,
-            done,
-            survival: self.survival(done),
-            mean: 0.0,
-            variance: 0.0,
-        };
-        let times: [f64; POINTS] =
-            std::array::from_fn(|point| remaining.quantile((point as f64 + 0.5) / POINTS as f64));
-        let mean = times.iter().sum::<f64>() / POINTS as f64;
-        remaining.mean = mean;
-        remaining.variance = times.iter().map(|t| (t - mean).powi(2)).sum::<f64>() / POINTS as f64;
-        remaining
-    }
-
-    /// The probability of taking longer than `seconds`.
-    fn survival(&self, seconds: f64) -> f64 {
-        if seconds <= 0.0 {
-            return 1.0;
+        Self {
+            runtime: Distribution::log_logistic(runtime.as_secs_f64(), DECLARED_SPREAD),
+            typical: runtime.as_secs_f32(),
+            basis: Basis::Declared,
+            runs: 0,
+            cpu_share: 1.0,
+            corrections: Vec::new(),
+            memory: None,
+            calibration: Calibration::default(),
+            seeking: None,
         }
-        let log_odds = interpolate(&self.log_seconds.map(f64::from), &LEVELS, seconds.ln());
-        1.0 / (1.0 + log_odds.min(600.0).exp())
     }
 
-    fn time_at_survival(&self, survival: f64) -> f64 {
-        let log_odds = ((1.0 - survival) / survival).ln().clamp(-30.0, 700.0);
-        interpolate(&LEVELS, &self.log_seconds.map(f64::from), log_odds).exp()
-    }
-}
-
-/// The distribution of the time that a job still needs, given what it has had.
-#[derive(Debug, Clone, Copy, PartialEq)]
-pub struct Remaining {
-    whole: Estimate,
-    done: f64,
-    survival: f64,
-    pub mean: f64,
-    pub variance: f64,
-}
-
-impl Remaining {
-    /// The probability that `seconds` more are enough.
-    pub fn within(&self, seconds: f64) -> f64 {
-        (1.0 - self.whole.survival(self.done + seconds.max(0.0)) / self.survival).max(0.0)
+    /// Whether it can be planned with. One that came from a peer may be anything.
+    pub fn is_sound(&self) -> bool {
+        self.runtime.is_sound()
+            && (0.0..=1.0).contains(&self.cpu_share)
+            && self.calibration.is_sound()
+            && self.corrections.len() <= 16
+            && self.corrections.iter().all(|(_, log)| log.abs() <= 3.0)
     }
 
-    pub fn quantile(&self, probability: f64) -> f64 {
-        (self.whole.time_at_survival(self.survival * (1.0 - probability)) - self.done).max(0.0)
+    /// Whether a confidence may be stated on it.
+    pub fn is_founded(&self) -> bool {
+        self.basis != Basis::Guess
+    }
+
+    pub fn fit(&self, model: CpuModel) -> Fit {
+        let correction = self.corrections.iter().find(|(known, _)| *known == model);
+        let factor = correction.map_or(1.0, |(_, log)| log.exp());
+        Fit { computing: (self.cpu_share * factor).into(), waiting: (1.0 - self.cpu_share).into() }
     }
 }
 
-/// The line through the two points nearest to `x`, also beyond the table's ends.
-fn interpolate(xs: &[f64], ys: &[f64], x: f64) -> f64 {
-    let upper = xs.partition_point(|&known| known < x).clamp(1, xs.len() - 1);
-    let lower = upper - 1;
-    ys[lower] + (x - xs[lower]) * (ys[upper] - ys[lower]) / (xs[upper] - xs[lower])
+impl Fit {
+    /// For a job of which nothing is known.
+    pub const CPU_BOUND: Self = Self { computing: 1.0, waiting: 0.0 };
+
+    /// The seconds of its estimate that the job gets through in a second, if each of the cores that
+    /// it asked for gives it `speed` reference cores.
+    pub fn rate(self, speed: f64) -> f64 {
+        1.0 / (self.computing / speed.max(1e-9) + self.waiting)
+    }
+}
+
+impl fmt::Display for Basis {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.pad(match self {
+            Self::History => "history",
+            Self::Declared => "declared",
+            Self::Guess => "none",
+        })
+    }
 }
 
 #[cfg(test)]
@@ -116,15 +120,16 @@ mod tests {
     #[test]
     fn the_prior_has_the_stated_spread() {
         let estimate = Estimate::declared(Duration::from_secs(100));
-        let rounded = |probability| estimate.quantile(probability).round();
+        let rounded = |probability| estimate.runtime.quantile(probability).round();
         assert_eq!([rounded(0.5), rounded(0.9), rounded(0.99)], [100.0, 139.0, 199.0]);
     }
 
     #[test]
-    fn progress_shortens_what_is_left_until_the_job_overruns() {
-        let estimate = Estimate::declared(Duration::from_secs(100));
-        let left = |done| estimate.after(done).mean;
-        assert!(left(50.0) < left(0.0) - 45.0);
-        assert!(left(1000.0) > left(150.0), "a long overrun says that the estimate was wrong");
+    fn a_fast_node_shortens_computing_and_not_waiting() {
+        let declared = Estimate::declared(Duration::from_secs(1));
+        let rate = |cpu_share| {
+            Estimate { cpu_share, ..declared.clone() }.fit(CpuModel::named("any")).rate(4.0)
+        };
+        assert_eq!([rate(1.0), rate(0.5), rate(0.0)], [4.0, 1.6, 1.0]);
     }
 }

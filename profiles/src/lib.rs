@@ -1,24 +1,36 @@
 //! What a node is and what a job needs, in terms that mean the same on every machine.
 //!
 //! This crate owns the units, the computer profile, the requirements that are matched against it,
-//! the benchmark that gives a node its marks, and the run-time estimate from which confidence is
-//! computed. It depends on no other crate of the workspace.
+//! the benchmark that gives a node its marks, and the predictor, which learns application profiles
+//! and gives the estimates from which confidence is computed. It depends on no other crate of the
+//! workspace.
 
+mod application;
 pub mod benchmark;
 mod computer;
+mod distribution;
 mod estimate;
 mod inventory;
+mod predictor;
+mod record;
 mod requirement;
 mod text;
 mod units;
 
+pub use application::{
+    AppId, CpuModel, End, Files, Hint, Identity, Key, Measure, Run, SharedRun, Signature, Traits,
+    Usage,
+};
 pub use computer::{
     ComputerProfile, Enforcement, Facts, Gpu, Label, LabelError, Limited, NodeName, Share, Volatile,
 };
-pub use estimate::{Basis, Estimate, Remaining};
+pub use distribution::{Distribution, Remaining, logistic};
+pub use estimate::{Basis, Estimate, Fit};
 pub use inventory::{
     Installed, Inventory, Item, JOB_FOLDER, PROGRAM_FOLDERS, SYSTEM_FOLDERS, Sketch,
 };
+pub use predictor::{AppProfile, Change, Memo, MemoKey, Predictor};
+pub use record::{Band, Calibration, Record};
 pub use requirement::{Requirement, RequirementError};
 pub use text::Text;
 pub use units::{

@@ -63,7 +63,7 @@ proptest! {
         probability in 0.01..0.999_f64,
     ) {
         let estimate = Estimate::declared(Duration::from_secs_f64(declared));
-        let remaining = estimate.after(declared * progress);
+        let remaining = estimate.runtime.after(declared * progress);
         prop_assert!(estimate.is_sound() && remaining.mean > 0.0);
         prop_assert!((remaining.within(remaining.quantile(probability)) - probability).abs() < 1e-6);
     }

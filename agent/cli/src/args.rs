@@ -17,6 +17,7 @@ use crate::{
         agent::AgentFlags,
         membership::{AuthorityAction, JoinFlags},
     },
+    sim::Simulation,
 };
 
 /// Pools Linux machines with no server, and runs jobs on them under deadlines
@@ -79,6 +80,8 @@ pub(crate) enum Command {
         #[arg(default_value = ".", value_name = "DIR")]
         folder: PathBuf,
     },
+    /// Show what has been learned of your applications, and how stated odds have held up
+    Apps,
     /// Found a pool, or rejoin the one in the state folder
     Agent(Box<AgentFlags>),
     /// Print a token with which other machines can join
@@ -110,6 +113,9 @@ pub(crate) enum Command {
     Drain,
     /// Let this node take jobs again
     Undrain,
+    /// Replay logs and simulate pools
+    #[command(subcommand)]
+    Sim(Simulation),
 }
 
 impl Cli {

@@ -1,7 +1,7 @@
 //! The `sord` binary: the agent, and the commands that talk to it.
 //!
-//! Every command but `agent`, `join` and `authority` is a client of the HTTP API on the agent's
-//! socket. It is this process, never the agent, that reads a user's inputs and writes their outputs.
+//! Every command but `agent`, `join`, `authority` and `sim` is a client of the HTTP API on the
+//! agent's socket. It is this process, never the agent, that reads a user's inputs and writes their outputs.
 
 mod args;
 mod client;
@@ -11,6 +11,7 @@ mod exit;
 mod flag_file;
 mod job;
 mod node;
+mod sim;
 mod state;
 mod table;
 
@@ -59,6 +60,8 @@ fn dispatch(Cli { state, command, .. }: Cli, console: Console) -> anyhow::Result
         Command::Wait { jobs } => job::ending::wait(&client()?, &jobs, console),
         Command::Cancel { jobs } => job::ending::cancel(&client()?, &jobs, console),
         Command::Fetch { job, folder } => job::outputs::fetch(&client()?, &job, &folder, console),
+        Command::Apps => job::apps::list(&client()?, console),
+        Command::Sim(simulation) => sim::run(simulation, console),
         Command::Demo { nodes } => demo::run(nodes, console),
     }
 }

@@ -11,6 +11,7 @@ use sord_trust::Certificate;
 use tokio::sync::broadcast;
 
 use crate::{
+    api::Programs,
     clock::Clock,
     handle::{Handle, blocking},
     metrics::Metrics,
@@ -33,6 +34,7 @@ pub(crate) struct Agent {
     pub(crate) gate: Arc<Gate>,
     pub(crate) store: Arc<Store>,
     pub(crate) runner: Runner,
+    pub(crate) programs: Programs,
     pub(crate) results: Results,
     pub(crate) metrics: Metrics,
     pub(crate) gauges: Gauges,

@@ -138,6 +138,7 @@ impl Driver {
                     _ = self.requests.remove(&id).map(|asker| asker.send(reply))
                 }
                 Output::Changed(job) => _ = self.agent.changes.send(job),
+                Output::List(key) => self.network.list(key),
                 Output::Explore => self.network.explore(),
                 Output::Lookup(lookup, key) => self.network.look_up(lookup, &key),
             }

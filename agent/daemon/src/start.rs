@@ -123,6 +123,7 @@ async fn serve(mut settings: Settings, state: &StateFolder) -> Result<(), Error>
         runner,
         metrics: Metrics::new().expect("the metrics' names are valid"),
         gauges: Gauges::default(),
+        programs: Default::default(),
         meter: Arc::default(),
         changes: broadcast::channel(1024).0,
     });

@@ -30,6 +30,7 @@ const SCHEMA: &str = "
 #[derive(Debug, Clone, Copy)]
 pub(crate) enum Shelf {
     Contracts,
+    Memos,
     Peers,
     Settings,
     Notices,
@@ -84,6 +85,9 @@ impl Store {
                         &id.to_string(),
                         peer.as_ref().map(|peer| (id, peer)).as_ref(),
                     )?;
+                }
+                Write::Memo(key, memo) => {
+                    put(&transaction, Shelf::Memos, &key.to_string(), memo.as_ref())?
                 }
                 Write::Draining(draining) => {
                     put(&transaction, Shelf::Settings, "draining", Some(draining))?
@@ -167,6 +171,7 @@ impl Store {
             jobs,
             contracts: store.all(Shelf::Contracts)?,
             peers: store.all(Shelf::Peers)?,
+            memos: store.all(Shelf::Memos)?,
             draining: store.get(Shelf::Settings, "draining")?.unwrap_or(false),
         };
         Ok((store, stored))
@@ -177,6 +182,7 @@ impl Shelf {
     fn name(self) -> &'static str {
         match self {
             Self::Contracts => "contracts",
+            Self::Memos => "memos",
             Self::Peers => "peers",
             Self::Settings => "settings",
             Self::Notices => "notices",

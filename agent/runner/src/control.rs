@@ -12,8 +12,8 @@ use std::{
 
 use rustix::fs::{Mode, OFlags};
 use serde::{Deserialize, Serialize};
-use sord_profiles::{Bytes, Text};
-use sord_protocol::{Ending, Pace, Sample, Usage};
+use sord_profiles::{Bytes, Text, Usage};
+use sord_protocol::{Ending, Pace, Sample};
 
 use crate::{cgroups::Delegation, confine::Confinement};
 

@@ -1,6 +1,10 @@
 //! A tree of processes, and what it is using.
 
-use std::{fs, path::Path, time::Duration};
+use std::{
+    fs,
+    path::{Path, PathBuf},
+    time::Duration,
+};
 
 use rustix::process::Pid;
 use sord_profiles::Bytes;
@@ -9,7 +13,11 @@ use crate::root::{field, read};
 
 /// A process and all its descendants, as they were at one moment.
 #[derive(Debug)]
-pub struct Tree(Vec<Pid>);
+pub struct Tree {
+    members: Vec<Pid>,
+    /// The `/proc` folder of each of the descendants' threads.
+    threads: Vec<PathBuf>,
+}
 
 #[derive(Debug, Clone, Copy, Default)]
 pub struct Footprint {
@@ -21,7 +29,7 @@ pub struct Footprint {
 
 impl Tree {
     pub fn of(root: Pid) -> Self {
-        let mut members = vec![root];
+        let (mut members, mut threads) = (vec![root], Vec::new());
         let mut next = 0;
         while let Some(parent) = members.get(next) {
             for thread in
@@ -31,14 +39,30 @@ impl Tree {
                 members.extend(
                     children.split_whitespace().filter_map(|pid| Pid::from_raw(pid.parse().ok()?)),
                 );
+                threads.extend((next > 0).then(|| thread.path()));
             }
             next += 1;
         }
-        Self(members)
+        Self { members, threads }
     }
 
     pub fn descendants(&self) -> &[Pid] {
-        &self.0[1..]
+        &self.members[1..]
+    }
+
+    /// How many threads the descendants have.
+    pub fn threads(&self) -> u32 {
+        self.threads.len() as u32
+    }
+
+    /// How many of those are running, or would be if they had a processor.
+    pub fn runnable(&self) -> u32 {
+        let is_runnable = |thread: &&PathBuf| {
+            read(&thread.join("stat"))
+                .rsplit_once(") ")
+                .is_some_and(|(_, rest)| rest.starts_with('R'))
+        };
+        self.threads.iter().filter(is_runnable).count() as u32
     }
 
     pub fn footprint(&self) -> Footprint {
@@ -49,7 +73,7 @@ impl Tree {
             let words = stat.rsplit_once(") ")?.1.split(' ').take(TIMES.end).skip(TIMES.start);
             words.map(|ticks| ticks.parse::<u64>().ok()).sum::<Option<u64>>()
         };
-        let ticks: u64 = self.0.iter().filter_map(ticks).sum();
+        let ticks: u64 = self.members.iter().filter_map(ticks).sum();
         Footprint {
             cpu: Duration::from_millis(ticks * 1000 / rustix::param::clock_ticks_per_second()),
             memory: self.descendants().iter().map(|pid| resident(*pid)).sum(),

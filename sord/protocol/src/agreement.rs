@@ -3,10 +3,10 @@
 use std::{sync::Arc, time::Duration};
 
 use serde::{Deserialize, Serialize};
-use sord_profiles::Confidence;
+use sord_profiles::{Confidence, Measure, Run};
 use sord_trust::{NodeId, Signed, Statement};
 
-use crate::{Ask, AttemptId, Bid, JobSpec};
+use crate::{Ask, AttemptId, Bid, JobSpec, Outcome, Time};
 
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 pub struct Agreement {
@@ -70,5 +70,18 @@ impl Agreement {
 
     pub fn keeper(&self) -> NodeId {
         NodeId(self.order.signer())
+    }
+
+    /// What the attempt's outcome adds to its application's profile, if anything.
+    pub(crate) fn run(&self, now: Time, outcome: &Outcome) -> Option<Run> {
+        let (spec, bid) = (&self.order.spec, &self.acceptance.bid);
+        let end = outcome.ending.lesson().filter(|_| !outcome.usage.active.is_zero())?;
+        let measure = Measure::new(&outcome.usage, end, spec.needs.cores, (bid.marks, bid.model));
+        Some(Run::new(
+            self.order.attempt.job.into(),
+            spec.signature.clone()?,
+            measure,
+            now.seconds(),
+        ))
     }
 }

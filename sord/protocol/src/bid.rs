@@ -3,7 +3,9 @@
 use std::{cmp::Reverse, fmt, time::Duration};
 
 use serde::{Deserialize, Serialize};
-use sord_profiles::{Basis, Confidence, Cores, Facts, Installed, Marks, NodeName, Work};
+use sord_profiles::{
+    Basis, Confidence, Cores, CpuModel, Facts, Installed, Marks, NodeName, SharedRun, Work,
+};
 
 use crate::{Contact, Needs, User};
 
@@ -21,6 +23,7 @@ pub struct Ask {
 #[derive(Debug, Clone, Copy, PartialEq, Serialize, Deserialize)]
 pub struct Bid {
     pub marks: Marks,
+    pub model: CpuModel,
     /// Free before the deadline, or in the next hour if there is none.
     pub unsubscribed: Work,
     /// Cores that nothing is using or waiting for.
@@ -32,6 +35,8 @@ pub struct Bid {
     /// The chance that the node's earlier promises would all still hold.
     pub promises_confidence: Confidence,
     pub basis: Option<Basis>,
+    /// How many earlier runs the estimate rests on.
+    pub runs: u32,
     /// Whether later jobs will be kept from putting this one at risk.
     pub promised: bool,
     /// How long before its deadline it stands in the plan. Zero, unless its odds rest on going
@@ -82,6 +87,9 @@ pub struct Answer {
     pub contact: Contact,
     pub name: NodeName,
     pub verdict: Result<Bid, Decline>,
+    /// What the node knows of an application that is new to the asker.
+    #[serde(default, skip_serializing_if = "<[_]>::is_empty")]
+    pub runs: Box<[SharedRun]>,
 }
 
 /// The result of a query.
@@ -128,6 +136,11 @@ impl Needs {
 }
 
 impl Bid {
+    /// Whether its finish and confidence may be told. Those that rest on a guess only rank it.
+    pub fn is_founded(&self) -> bool {
+        self.basis.is_some_and(|basis| basis != Basis::Guess)
+    }
+
     /// Less is better: the surest, then the soonest, then the least crowded.
     fn rank(&self, cores: Cores) -> impl Ord + use<> {
         let permille = |confidence: Confidence| (confidence.get() * 1000.0).round() as u32;
@@ -163,6 +176,10 @@ impl fmt::Display for Reason {
 }
 
 impl Answer {
+    pub(crate) fn new(contact: Contact, name: NodeName, verdict: Result<Bid, Decline>) -> Self {
+        Self { contact, name, verdict, runs: Box::default() }
+    }
+
     /// Whether the node could run the job, now or later.
     pub(crate) fn is_match(&self) -> bool {
         self.verdict.as_ref().err().is_none_or(|decline| decline.reason.may_pass())

@@ -2,7 +2,7 @@
 
 use std::{sync::Arc, time::Duration};
 
-use sord_profiles::{ComputerProfile, Volatile};
+use sord_profiles::{ComputerProfile, Signature, Volatile};
 use sord_trust::{NodeId, Standing};
 
 use crate::{
@@ -48,8 +48,12 @@ pub enum Input {
 
 #[derive(Debug, Clone)]
 pub enum Request {
-    Bid(Ask),
-    Submit { spec: Arc<JobSpec>, deadline: Option<Duration> },
+    /// With a signature, the keeper works out the estimate.
+    Bid(Ask, Option<Box<Signature>>),
+    Submit {
+        spec: Arc<JobSpec>,
+        deadline: Option<Duration>,
+    },
     Cancel(JobId),
     Census,
     Profile(String),

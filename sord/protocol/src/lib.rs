@@ -26,9 +26,7 @@ pub use agreement::{Acceptance, Agreement, Order, Ticket};
 pub use bid::{Answer, Ask, Bid, Decline, Finish, Reason, Tally};
 pub use contractor::Contract;
 pub use input::{Input, Request};
-pub use job::{
-    AttemptId, Digest, Ending, JobId, JobSpec, Needs, Outcome, SpecError, Task, Usage, User,
-};
+pub use job::{AttemptId, Digest, Ending, JobId, JobSpec, Needs, Outcome, SpecError, Task, User};
 pub use keeper::{Conclusion, Job, JobState, Phase, Placement, Setback, Verdict};
 pub use machine::Policy;
 pub use message::{Message, Progress};

@@ -2,12 +2,14 @@
 
 use std::{mem, sync::Arc, time::Duration};
 
-use sord_profiles::{Bytes, ComputerProfile, Cores, Facts, Human, Marks, Volatile, Work};
+use sord_profiles::{
+    Bytes, ComputerProfile, Confidence, Cores, Facts, Human, Marks, Volatile, Work,
+};
 use sord_trust::NodeId;
 
 use crate::{
     Ask, AttemptId, Bid, Decline, Ending, Load, Provider, Reason, Report, Time, Turn, User,
-    plan::{Booking, Capacity, Lever, Plan, Stage, Terms},
+    plan::{Booking, Capacity, Lever, Plan, Stage, Staging, Terms},
 };
 
 /// How far ahead unsubscribed capacity is counted when there is no deadline.
@@ -36,6 +38,7 @@ pub(crate) struct Machine {
     draining: bool,
     store_failure: Option<String>,
     plan: Plan,
+    staging: Staging,
     /// Nobody else is evicted until this one is gone.
     evicting: Option<AttemptId>,
     changed: bool,
@@ -57,6 +60,7 @@ impl Machine {
             draining: false,
             store_failure: None,
             plan: Plan::default(),
+            staging: Staging::default(),
             evicting: None,
             changed: true,
         }
@@ -130,6 +134,7 @@ impl Machine {
             cores: (self.unloaded_cpus().max(SCRAPS) * oversold).min(offered.get()),
             speed: benchmark.per_core(offered.min(self.plan.cores() + extra)).speed(),
             memory: memory.offered.min(self.volatile.free_memory + self.memory_in_use()),
+            staging: self.staging,
         }
     }
 
@@ -161,7 +166,7 @@ impl Machine {
             Some(due) => Terms::Effort { due },
             None => Terms::Filler,
         };
-        Booking::new(ask.user.clone(), terms, &ask.needs, ask.needs.eligible_gpus(self.facts()))
+        Booking::new(now, ask.user.clone(), terms, &ask.needs, self.facts())
     }
 
     /// The reasons, other than the plan, for which a matching job is not taken.
@@ -194,6 +199,21 @@ impl Machine {
         Err(Decline::new(reason, detail))
     }
 
+    /// Says whether the job is expected to fit the node's memory. A learned peak refuses no job by
+    /// itself, but nothing is promised against it.
+    fn holds(&self, ask: &Ask) -> Result<bool, Decline> {
+        let offered = self.facts().memory.offered;
+        match ask.needs.learned_memory().filter(|peak| *peak > offered) {
+            Some(peak) if ask.deadline.is_some() && ask.confidence > Confidence::ANY => {
+                let detail = format!(
+                    "memory is {offered}, and its runs suggest {peak}; --memory overrides that"
+                );
+                Err(Decline::new(Reason::Deadline, detail))
+            }
+            peak => Ok(peak.is_none()),
+        }
+    }
+
     /// When memory really runs out, the job furthest over its plan goes.
     fn victim(&self) -> Option<(AttemptId, Ending)> {
         let offered = self.facts().memory.offered;
@@ -218,7 +238,8 @@ impl Provider for Machine {
         self.is_open_to(keeper, ask)?;
 
         let capacity = self.capacity(needs.cores);
-        let booking = self.booking(now, ask, needs.estimate.is_some());
+        let fits = self.holds(ask)?;
+        let booking = self.booking(now, ask, fits && needs.founded().is_some());
         let odds = self.plan.admit(now, &capacity, booking).map_err(|mut decline| {
             if let Some(earliest) = decline.earliest {
                 decline.detail += &format!("; could promise {}", Human(earliest));
@@ -227,12 +248,14 @@ impl Provider for Machine {
         })?;
         Ok(Bid {
             marks: Marks::from_speed(capacity.speed),
+            model: self.facts().model(),
             unsubscribed: self.plan.unsubscribed(now, &capacity, ask.deadline.unwrap_or(HORIZON)),
             idle: Cores::about(capacity.cores) - self.plan.cores(),
-            finish: odds.finish,
-            confidence: odds.confidence,
+            finish: odds.finish.filter(|_| fits),
+            confidence: odds.confidence.filter(|_| fits),
             promises_confidence: odds.promises_confidence,
-            basis: needs.estimate.map(|estimate| estimate.basis),
+            basis: needs.estimate.as_ref().map(|estimate| estimate.basis),
+            runs: needs.estimate.as_ref().map_or(0, |estimate| estimate.runs),
             promised: odds.promised,
             lead: odds.lead,
         })
@@ -257,7 +280,11 @@ impl Provider for Machine {
         let speed = self.capacity(Cores::ZERO).speed;
         let Some(booking) = self.plan.get_mut(attempt) else { return };
         match report {
-            Report::Staged => booking.stage = Stage::Ready,
+            Report::Staged => {
+                if let Stage::Staging(size) = mem::replace(&mut booking.stage, Stage::Ready) {
+                    self.staging.note(size, now.since(booking.booked));
+                }
+            }
             Report::NeverStarted => booking.stage = Stage::Staging(Bytes::ZERO),
             Report::Sample(sample) => booking.sample(now, *sample, speed),
             Report::StagingInterrupted | Report::Ended { .. } => return,

@@ -53,7 +53,7 @@ pub enum Inquiry {
     },
     Quoted {
         query: u64,
-        answer: Answer,
+        answer: Box<Answer>,
     },
     /// Passed on to every neighbour, once.
     Sweep {
@@ -116,7 +116,7 @@ pub enum ToContractor {
 
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 pub enum ToKeeper {
-    Accepted(Signed<Acceptance>),
+    Accepted(Box<Signed<Acceptance>>),
     Declined {
         attempt: AttemptId,
         decline: Decline,

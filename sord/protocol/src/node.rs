@@ -7,19 +7,19 @@ use std::{
 };
 
 use rand::{SeedableRng, rngs::Xoshiro256PlusPlus};
-use sord_profiles::{ComputerProfile, Sketch, Volatile};
+use sord_profiles::{ComputerProfile, Estimate, Memo, Predictor, Signature, Sketch, Volatile};
 use sord_trust::{Certificate, NodeId, Role, SecretKey, Standing};
 
 use crate::{
     Address, AttemptId, Card, Contact, Contract, Input, Job, JobId, Message, NeighbourView, Outbox,
-    Policy, Remembered, Reply, Request, RequestId, State, Time, Tuning, Write,
+    Policy, Remembered, Reply, Report, Request, RequestId, State, Time, Tuning, User, Write,
     contractor::Contractor,
     keeper::Keeper,
     machine::Machine,
     message::Question,
     outbox::Context,
     overlay::Overlay,
-    query::{Asker, Local, Queries, Reach},
+    query::{Asker, Local, Queries},
 };
 
 /// A wake-up that is this late shows that the node itself was stopped, starved or asleep.
@@ -47,6 +47,8 @@ pub struct Stored {
     pub contracts: Vec<Contract>,
     pub peers: Vec<(NodeId, Remembered)>,
     pub draining: bool,
+    /// In the order in which they were first written.
+    pub memos: Vec<Memo>,
 }
 
 /// One node of a pool.
@@ -79,6 +81,7 @@ macro_rules! local {
         Local {
             overlay: &$parts.overlay,
             machine: &$parts.machine,
+            predictor: $parts.keeper.predictor(),
             waitlist: &$parts.contractor.waitlist,
         }
     };
@@ -94,7 +97,7 @@ impl Node {
             peers: BTreeMap::new(),
             overlay: Overlay::new(now, card, stored.peers, tuning),
             queries: Queries::new(tuning),
-            keeper: Keeper::new(tuning),
+            keeper: Keeper::new(tuning, stored.memos),
             contractor: Contractor::new(stored.epoch, tuning),
             machine: Machine::new(me.node, policy, profile, volatile),
             me,
@@ -154,6 +157,15 @@ impl Node {
     /// What holds an open job up, beyond what [`Job::detail`] says.
     pub fn holdup(&self, id: JobId) -> Option<&str> {
         self.parts.keeper.holdup(id)
+    }
+
+    /// What a job would be expected to need, were it submitted now.
+    pub fn estimate(&self, now: Time, user: &User, job: &Signature) -> Estimate {
+        self.predictor().estimate(now.seconds(), &user.0, &job.traits)
+    }
+
+    pub fn predictor(&self) -> &Predictor {
+        self.parts.keeper.predictor()
     }
 
     pub fn contract(&self, attempt: AttemptId) -> Option<&Contract> {
@@ -232,9 +244,7 @@ impl Parts {
                 self.machine.set_profile(profile);
             }
             Input::Sensed(volatile) => self.machine.sense(volatile),
-            Input::Report(attempt, report) => {
-                self.contractor.report(cx, &mut self.machine, attempt, report)
-            }
+            Input::Report(attempt, report) => self.report(cx, attempt, report),
             Input::Collected(attempt, result) => self.keeper.collected(cx, attempt, result),
             Input::Durable(seq) => {
                 self.machine.set_store_failure(None);
@@ -275,12 +285,20 @@ impl Parts {
         }
     }
 
+    fn report(&mut self, cx: &mut Context<'_>, attempt: AttemptId, report: Report) {
+        if let (Report::Ended { outcome, .. }, Some(contract)) =
+            (&report, self.contractor.contract(attempt))
+            && let Some(run) = contract.agreement.run(cx.now, outcome)
+        {
+            self.keeper.witness(cx, &run);
+        }
+        self.contractor.report(cx, &mut self.machine, attempt, report);
+    }
+
     fn request(&mut self, cx: &mut Context<'_>, id: RequestId, request: Request) {
         match request {
-            Request::Bid(ask) => match ask.needs.check() {
-                Ok(()) => {
-                    self.queries.canvass(cx, local!(self), Asker::Request(id), ask, Reach::AsNeeded)
-                }
+            Request::Bid(ask, signature) => match ask.needs.check() {
+                Ok(()) => self.keeper.inquire(cx.now, id, ask, signature.map(|job| *job)),
                 Err(error) => cx.reply(id, Reply::Refused(error.into())),
             },
             Request::Submit { spec, deadline } => self.keeper.submit(cx, id, spec, deadline),
@@ -330,7 +348,7 @@ impl Parts {
                         // Whoever asked may take one of these bids next.
                         let bidders = tally.answers.iter().filter(|answer| answer.verdict.is_ok());
                         self.overlay.discover(cx, bidders.map(|answer| answer.contact.clone()));
-                        cx.reply(request, Reply::Bids(tally));
+                        self.keeper.inquired(cx, request, tally);
                     }
                 }
             } else {

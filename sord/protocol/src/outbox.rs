@@ -3,7 +3,7 @@
 use std::{collections::VecDeque, sync::Arc};
 
 use rand::rngs::Xoshiro256PlusPlus;
-use sord_profiles::ComputerProfile;
+use sord_profiles::{ComputerProfile, Memo, MemoKey};
 use sord_trust::{NodeId, SecretKey};
 
 use crate::{
@@ -42,6 +42,8 @@ pub enum Output {
     Explore,
     /// Find members that are indexed under one of their [`index_keys`](crate::index_keys).
     Lookup(LookupId, String),
+    /// List this node in the index under one more key.
+    List(String),
 }
 
 /// `None` deletes.
@@ -51,6 +53,7 @@ pub enum Write {
     Contract(AttemptId, Option<Box<Contract>>),
     Peer(NodeId, Option<Remembered>),
     Draining(bool),
+    Memo(MemoKey, Option<Box<Memo>>),
 }
 
 /// The position of a write among all writes.

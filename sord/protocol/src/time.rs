@@ -17,6 +17,11 @@ impl Time {
         Duration::from_micros(self.0.saturating_sub(earlier.0))
     }
 
+    /// As the predictor counts time.
+    pub fn seconds(self) -> f64 {
+        self.since(Self::ZERO).as_secs_f64()
+    }
+
     #[must_use]
     pub fn before(self, by: Duration) -> Self {
         Self(self.0.saturating_sub(micros(by)))

@@ -5,5 +5,6 @@
 
 pub mod overlay;
 pub mod pool;
+pub mod predict;
 pub mod swf;
 pub mod world;

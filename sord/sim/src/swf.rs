@@ -7,6 +7,7 @@ use std::{
 };
 
 use flate2::read::MultiGzDecoder;
+use sord_profiles::{AppId, Bytes, Cores, Hint, Key, Signature, Traits};
 
 const FIELDS: [&str; 18] = [
     "job number",
@@ -82,6 +83,25 @@ pub enum Fault {
     TooMany,
 }
 
+impl Request {
+    /// A log has no arguments, so the settings stand for them. The requested time is a limit.
+    pub fn signature(&self) -> Signature {
+        let application = self.executable.map(|number| AppId(Key(number as u64)));
+        let arguments = Key::of([self.settings.map(i64::to_le_bytes).as_flattened()]);
+        let traits = Traits {
+            application,
+            lineage: application.map_or(Key(u64::MAX), |application| application.0),
+            shape: arguments,
+            arguments,
+            numbers: [0.0; Traits::NUMBERS],
+            input: Bytes::ZERO,
+            cores: Cores::whole(self.processors),
+            hint: self.time.map(|seconds| Hint::Limit(seconds.max(0.001) as f32)),
+        };
+        Signature { name: Default::default(), traits }
+    }
+}
+
 /// Reads a log, through gzip if its name ends in `.gz`.
 pub fn open(path: &Path) -> Result<Vec<Entry>, LogError> {
     let file = File::open(path).map_err(LogError::Open)?;
@@ -138,7 +158,7 @@ fn parse(line: &str) -> Result<Option<Entry>, Fault> {
     };
     Ok(Some(Entry {
         number: words[0].into(),
-        submitted: numbers[1].max(0.0),
+        submitted: known(1).unwrap_or(0.0),
         request,
         wait: known(2).unwrap_or(0.0),
         runtime: known(3),

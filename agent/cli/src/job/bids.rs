@@ -82,7 +82,11 @@ fn offers(answers: &Bids) -> String {
             or_dash(bid.finish_p90.map(span)),
             bid.marks.to_string(),
             format!("{:.0} core-s", bid.unsubscribed),
-            bid.basis.clone(),
+            if bid.runs > 0 {
+                format!("{} of {}", bid.basis, count(bid.runs, "run"))
+            } else {
+                bid.basis.clone()
+            },
         ]
     });
     Table::new(header, rows).to_string()

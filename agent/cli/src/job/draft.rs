@@ -33,13 +33,18 @@ impl Draft {
         let is_shared = shares.iter().any(|share| here.starts_with(share));
         let chdir =
             flags.chdir.map(path::absolute).transpose()?.or(is_shared.then(|| here.clone()));
+        let command: Vec<Text> = flags.command.into_iter().map(Text::from).collect();
         let inputs = match chdir {
             Some(_) => Inputs::default(),
-            None => Inputs::find(&here, &flags.command, &flags.input)?,
+            None => Inputs::find(&here, &command, &flags.input)?,
         };
         let relative = |path: &Path| Text::from(path.strip_prefix(&here).unwrap_or(path));
+        let folder = chdir.as_deref().unwrap_or(&here);
+
         let mut request = JobRequest {
-            command: flags.command.into_iter().map(Text::from).collect(),
+            shared_files: inputs.others_named(folder, &command),
+            inputs: inputs.outline(&command)?,
+            command,
             name: flags.name,
             confidence: flags.confidence,
             runtime: seconds(flags.runtime),
@@ -52,11 +57,11 @@ impl Draft {
             require: flags.require,
             env: flags.env.into_iter().collect(),
             chdir: chdir.as_deref().map(utf8).transpose()?,
-            inputs: inputs.outline()?,
+
             outputs: flags.output.iter().map(|path| relative(path)).collect(),
             ..JobRequest::default()
         };
-        let folder = chdir.as_deref().unwrap_or(&here);
+
         Surroundings { folder, shares: &shares, inputs: &inputs }.provide_for(&mut request)?;
         Ok(Self { request, inputs, deadline: flags.deadline })
     }

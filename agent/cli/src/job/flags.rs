@@ -25,7 +25,7 @@ pub(crate) struct JobFlags {
     /// The least chance of meeting the deadline that will do. 0 takes the best bid [default: 0.9]
     #[arg(long, value_name = "P")]
     pub(super) confidence: Option<Confidence>,
-    /// The expected wall time on idle reference cores. It never ends a job
+    /// The expected wall time on idle reference cores. History corrects it, and it never ends a job
     #[arg(long, value_name = "DURATION", value_parser = parse_duration)]
     pub(super) runtime: Option<Duration>,
     /// A guaranteed share, not a cap [default: 1]

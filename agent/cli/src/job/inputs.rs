@@ -2,7 +2,7 @@
 
 use std::{
     collections::{BTreeMap, btree_map},
-    ffi::{OsStr, OsString},
+    ffi::OsStr,
     fs::Metadata,
     io::{self, Read},
     os::unix::ffi::OsStrExt,
@@ -11,8 +11,8 @@ use std::{
 
 use anyhow::{Context, Result, anyhow, bail};
 use ignore::WalkBuilder;
-use sord_daemon::StateFolder;
-use sord_profiles::Text;
+use sord_daemon::{StateFolder, schema::SharedFile};
+use sord_profiles::{Bytes, Identity, PROGRAM_FOLDERS, Text};
 use sord_protocol::Digest;
 use sord_runner::{Entry, FileError, Kind, Manifest, bundle, hash_file};
 use ureq::{SendBody, http::Method};
@@ -35,18 +35,14 @@ struct Source {
 
 impl Inputs {
     /// The files that `command` names by relative path, and all that is `named` with `--input`.
-    pub(super) fn find(here: &Path, command: &[OsString], named: &[PathBuf]) -> Result<Self> {
+    pub(super) fn find(here: &Path, command: &[Text], named: &[PathBuf]) -> Result<Self> {
         let mut inputs = Self::default();
         for path in named {
             let misuse = |error| Misuse(format!("--input {}: {error:#}", path.display()));
             inputs.add_named(here, path).map_err(misuse)?;
         }
-        // A bare program is sought on the PATH, not here.
-        let is_bare = command.first().is_some_and(|program| !program.as_bytes().contains(&b'/'));
-        for word in command.iter().skip(is_bare.into()) {
-            for path in [Some(word.as_os_str()), value_of(word)].into_iter().flatten() {
-                inputs.add_mentioned(here, Path::new(path))?;
-            }
+        for path in mentions(command) {
+            inputs.add_mentioned(here, path)?;
         }
         inputs.drop_links_above_files();
         Ok(inputs)
@@ -56,9 +52,31 @@ impl Inputs {
         self.0.keys().any(|path| path.file_name() == Some(name.as_ref()))
     }
 
-    /// The manifest without its hashes, which is enough to ask for bids.
-    pub(super) fn outline(&self) -> Result<Manifest> {
-        self.manifest(|_| Ok(Digest([0; 32])))
+    /// The manifest with only the application's own files hashed, which is enough to ask for bids.
+    pub(super) fn outline(&self, command: &[Text]) -> Result<Manifest> {
+        let own = application(command).filter_map(|word| self.0.get(&inside(word.as_path())?));
+        let own: Vec<&PathBuf> = own.map(|source| &source.path).collect();
+        self.manifest(|source| match own.contains(&&source.path) {
+            true => hash_file(&source.path),
+            false => Ok(Digest([0; 32])),
+        })
+    }
+
+    /// The files that a command names from `folder`, and that are not among these.
+    pub(super) fn others_named(&self, folder: &Path, command: &[Text]) -> Vec<SharedFile> {
+        let is_sent = |path: &Path| inside(path).is_some_and(|name| self.0.contains_key(&name));
+        let is_systems = |path: &Path| PROGRAM_FOLDERS.iter().any(|known| path.starts_with(known));
+        let describe = |path: &Path| {
+            let file = folder.join(path);
+            let size = Bytes(file.metadata().ok().filter(Metadata::is_file)?.len());
+            let is_code = application(command).any(|word| word.as_path() == path);
+            let digest = is_code.then(|| hash_file(&file).ok()).flatten();
+            Some(SharedFile { path: path.into(), size, digest })
+        };
+        mentions(command)
+            .filter(|path| !is_sent(path) && !is_systems(path))
+            .filter_map(describe)
+            .collect()
     }
 
     pub(super) fn upload(&self, client: &Client) -> Result<Manifest> {
@@ -187,6 +205,18 @@ fn walk(root: &Path) -> ignore::Walk {
         .build()
 }
 
+/// All that could be a path in a command. A bare program is sought on the PATH, not here.
+fn mentions(command: &[Text]) -> impl Iterator<Item = &Path> {
+    let is_bare = command.first().is_some_and(|program| !program.0.contains(&b'/'));
+    let words = command.iter().skip(is_bare.into()).map(Text::as_os_str);
+    words.flat_map(|word| [Some(word), value_of(word)]).flatten().map(Path::new)
+}
+
+/// The words that name the program and its script.
+fn application(command: &[Text]) -> impl Iterator<Item = &Text> {
+    Identity::of(command).into_iter().flat_map(|identity| identity.files(command))
+}
+
 /// The `data.csv` of `--table=data.csv`.
 fn value_of(word: &OsStr) -> Option<&OsStr> {
     word.as_bytes().splitn(2, |byte| *byte == b'=').nth(1).map(OsStr::from_bytes)
@@ -237,10 +267,10 @@ mod tests {
         }
         fs::write(here.join(".gitignore"), "*.log\n").unwrap();
         std::os::unix::fs::symlink("data", here.join("link")).unwrap();
-        let command: Vec<OsString> = command.split(' ').map(Into::into).collect();
+        let command: Vec<Text> = command.split(' ').map(Into::into).collect();
         let inputs =
             Inputs::find(&here, &command, &named.iter().map(Into::into).collect::<Vec<_>>())?;
-        Ok(inputs.outline()?.entries().iter().map(|entry| entry.path.to_string()).collect())
+        Ok(inputs.outline(&[])?.entries().iter().map(|entry| entry.path.to_string()).collect())
     }
 
     #[test]

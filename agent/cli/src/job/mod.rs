@@ -1,5 +1,6 @@
 //! Commands about jobs.
 
+pub(crate) mod apps;
 pub(crate) mod bids;
 mod draft;
 pub(crate) mod ending;

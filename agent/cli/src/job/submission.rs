@@ -41,19 +41,19 @@ pub(super) fn hand_over(client: &Client, mut draft: Draft, console: Console) -> 
         error => error.into(),
     })?;
     let place = job.node.as_ref().map_or("waits for room".into(), |node| format!("goes to {node}"));
-    match (&job.promise, job.deadline_at, draft.request.runtime) {
+    match (&job.promise, job.deadline_at, &*job.basis) {
         (Some(promise), ..) => console.note(format_args!(
             "job {} {place}, which is {} sure of the deadline and expects to take {}",
             job.id,
             Confidence::of(promise.confidence),
             span(promise.finish_p50.unwrap_or_default())
         )),
-        (None, Some(_), None) => console.warn(format_args!(
-            "job {} {place}, but nothing was promised: without --runtime, no node can tell when \
-             it will end",
+        (None, Some(_), "none") => console.warn(format_args!(
+            "job {} {place}, but nothing was promised: with no earlier run and no --runtime, no \
+             node can tell when it will end",
             job.id
         )),
-        (None, Some(_), Some(_)) => console.warn(format_args!(
+        (None, Some(_), _) => console.warn(format_args!(
             "job {} {place}, but nothing was promised: earlier promises come first",
             job.id
         )),

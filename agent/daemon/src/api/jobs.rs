@@ -10,7 +10,7 @@ use utoipa::IntoParams;
 use super::{
     caller::Caller,
     failure::{Document, Failure, InPath, InQuery, Result},
-    schema::{Bids, Job, JobRequest, Problem},
+    schema::{App, Apps, Bids, Job, JobRequest, Problem},
     submission::duration,
 };
 use crate::{agent::Agent, handle::blocking};
@@ -23,7 +23,12 @@ pub(super) async fn bid(
 ) -> Result<Json<Bids>> {
     let ask = request.ask(caller.user)?;
     let _timer = caller.agent.metrics.query_seconds.start_timer();
-    match caller.agent.node.request(Request::Bid(ask)).await {
+    let agent = caller.agent.clone();
+    let signature = match request.command.is_empty() {
+        true => None,
+        false => blocking(move || request.signature(&agent.programs)).await?,
+    };
+    match caller.agent.node.request(Request::Bid(ask, signature.map(Box::new))).await {
         Reply::Bids(tally) => Ok(Json(tally.into())),
         other => Err(other.into()),
     }
@@ -41,16 +46,9 @@ pub(super) async fn submit(
     Document(request): Document<JobRequest>,
 ) -> Result<(StatusCode, Json<Job>)> {
     let Caller { agent, user, .. } = caller;
-    let (cache, ask) = (agent.pool.cache(&user), request.ask(user)?);
-    let (inputs, request) = match request.inputs.entries() {
-        [] => (None, request),
-        _ => {
-            blocking(move || request.save_inputs(&cache).map(|inputs| (Some(inputs), request)))
-                .await?
-        }
-    };
-    let deadline = ask.deadline;
-    let spec = Arc::new(request.spec(ask, inputs)?);
+    let ask = request.ask(user)?;
+    let (deadline, reader) = (ask.deadline, agent.clone());
+    let spec = Arc::new(blocking(move || request.spec(ask, &reader)).await?);
     match agent.node.request(Request::Submit { spec, deadline }).await {
         Reply::Submitted(id) => Ok((StatusCode::CREATED, view(&agent, id).await?)),
         other => {
@@ -128,6 +126,24 @@ pub(super) async fn cancel(caller: Caller, InPath(id): InPath<String>) -> Result
     let id = caller.job(&id).await?.id;
     caller.agent.node.request(Request::Cancel(id)).await;
     view(&caller.agent, id).await
+}
+
+/// List the caller's application profiles, and how this node's stated odds have held up
+///
+/// An admin gets everyone's.
+#[utoipa::path(get, path = "/v1/apps", responses((status = 200, body = Apps)))]
+pub(super) async fn apps(caller: Caller) -> Json<Apps> {
+    let Caller { agent, user, is_admin, .. } = caller;
+    let (clock, only) = (agent.clock, (!is_admin).then_some(user.0));
+    let learned = agent.node.inspect(move |node| {
+        let predictor = node.predictor();
+        let profiles = predictor.profiles(clock.now().seconds(), only.as_deref());
+        Apps {
+            apps: profiles.into_iter().map(|profile| App::new(profile, clock)).collect(),
+            calibration: predictor.record().bands().map(Into::into).collect(),
+        }
+    });
+    Json(learned.await)
 }
 
 async fn view(agent: &Agent, id: JobId) -> Result<Json<Job>> {

@@ -7,6 +7,7 @@ mod files;
 mod jobs;
 mod pool;
 pub mod schema;
+mod signature;
 mod streams;
 mod submission;
 
@@ -33,7 +34,7 @@ use utoipa::{
 };
 use utoipa_axum::{router::OpenApiRouter, routes};
 
-pub(crate) use self::caller::Readiness;
+pub(crate) use self::{caller::Readiness, signature::Programs};
 use self::{
     caller::{Api, LocalUser},
     failure::{Failure, Result},
@@ -102,6 +103,7 @@ fn routes() -> OpenApiRouter<Api> {
         .routes(routes!(jobs::submit, jobs::list))
         .routes(routes!(jobs::show))
         .routes(routes!(jobs::cancel))
+        .routes(routes!(jobs::apps))
         .routes(routes!(streams::logs))
         .routes(routes!(streams::feed))
         .routes(routes!(files::missing))

@@ -10,6 +10,7 @@ use super::{
     failure::{Failure, Result},
     schema::JobRequest,
 };
+use crate::agent::Agent;
 
 impl JobRequest {
     pub(super) fn ask(&self, user: User) -> Result<Ask> {
@@ -27,14 +28,20 @@ impl JobRequest {
             memory: self.memory,
             gpus: self.gpus,
             disk: self.inputs.size(),
-            estimate: duration("runtime", self.runtime)?.map(Estimate::declared),
+            estimate: duration("runtime", self.runtime)?
+                .map(|time| Estimate::declared(time).into()),
             ..Needs::default()
         };
         let confidence = self.confidence.unwrap_or(Confidence::DEFAULT);
         Ok(Ask { user, needs, deadline: duration("deadline", self.deadline)?, confidence })
     }
 
-    pub(super) fn spec(self, ask: Ask, inputs: Option<Digest>) -> Result<JobSpec> {
+    /// It blocks, to save the list of inputs.
+    pub(super) fn spec(self, ask: Ask, agent: &Agent) -> Result<JobSpec> {
+        let has_inputs = !self.inputs.entries().is_empty();
+        let inputs =
+            has_inputs.then(|| self.save_inputs(&agent.pool.cache(&ask.user))).transpose()?;
+        let signature = self.signature(&agent.programs)?;
         let task = Task {
             command: self.command,
             env: self.env.into_iter().map(|(name, value)| (name.as_str().into(), value)).collect(),
@@ -49,6 +56,7 @@ impl JobRequest {
             user: ask.user,
             needs: ask.needs,
             task,
+            signature,
             confidence: ask.confidence,
             retries: self.retries,
             lost_after: duration("lost_after", self.lost_after)?
@@ -57,7 +65,7 @@ impl JobRequest {
     }
 
     /// Checks that the inputs have been uploaded, and saves the list of them.
-    pub(super) fn save_inputs(&self, cache: &Cache) -> Result<Digest> {
+    fn save_inputs(&self, cache: &Cache) -> Result<Digest> {
         if let Some(missing) = cache.missing(self.inputs.digests()).first() {
             return Err(FileError::Missing(*missing).into());
         }
@@ -66,7 +74,7 @@ impl JobRequest {
                 && cache.path(digest).metadata()?.len() != size
             {
                 return Err(Failure::invalid(format_args!(
-                    "the size given for `{}` is not its content's",
+                    "`{}` is not of the size given for it: it may have changed while it was sent",
                     entry.path
                 )));
             }

@@ -30,6 +30,11 @@ impl Index {
         self.publish(kademlia);
     }
 
+    pub(super) fn add_key(&mut self, kademlia: &mut Kademlia, key: String) {
+        provide(kademlia, &key);
+        self.keys.push(key);
+    }
+
     /// The nodes nearest to a key change as the pool grows, so each doubling publishes again.
     pub(super) fn member_added(&mut self, kademlia: &mut Kademlia) {
         self.members += 1;
@@ -65,11 +70,13 @@ impl Index {
 
     fn publish(&mut self, kademlia: &mut Kademlia) {
         self.published_among = self.members;
-        for key in &self.keys {
-            if let Err(error) = kademlia.start_providing(RecordKey::new(key)) {
-                tracing::debug!(%error, key, "a key is not indexed");
-            }
-        }
+        self.keys.iter().for_each(|key| provide(kademlia, key));
+    }
+}
+
+fn provide(kademlia: &mut Kademlia, key: &str) {
+    if let Err(error) = kademlia.start_providing(RecordKey::new(&key)) {
+        tracing::debug!(%error, key, "a key is not indexed");
     }
 }
 

@@ -176,6 +176,10 @@ impl Network {
         self.index.set_keys(kademlia, keys);
     }
 
+    pub(crate) fn list(&mut self, key: String) {
+        self.index.add_key(&mut self.swarm.behaviour_mut().index, key);
+    }
+
     pub(crate) fn look_up(&mut self, lookup: LookupId, key: &str) {
         self.index.look_up(&mut self.swarm.behaviour_mut().index, lookup, key);
     }

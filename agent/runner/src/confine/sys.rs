@@ -11,6 +11,7 @@ use std::{
 };
 
 use rustix::process::Pid;
+use sord_profiles::{Bytes, Usage};
 
 /// Forks, into new namespaces if `flags` names any. The child gets `None`.
 ///
@@ -96,13 +97,20 @@ pub(crate) fn kill_namespace() {
 }
 
 /// Waits for a child, and gives the processor time of it and all that it waited for.
-pub(crate) fn reap(child: Pid) -> io::Result<Duration> {
+pub(crate) fn reap(child: Pid) -> io::Result<Usage> {
     // SAFETY: `rusage` is plain integers, for which zero is valid.
     let mut usage: libc::rusage = unsafe { mem::zeroed() };
     // SAFETY: The pointer is valid for the call, and the status may be null.
     check(unsafe { libc::wait4(child.as_raw_pid(), ptr::null_mut(), 0, &raw mut usage) }.into())?;
     let time = |time: libc::timeval| Duration::new(time.tv_sec as u64, time.tv_usec as u32 * 1000);
-    Ok(time(usage.ru_utime) + time(usage.ru_stime))
+    let blocks = |count: libc::c_long| Bytes(count as u64 * 512);
+    Ok(Usage {
+        cpu: time(usage.ru_utime) + time(usage.ru_stime),
+        peak_memory: Bytes(usage.ru_maxrss as u64 * 1024),
+        read: blocks(usage.ru_inblock),
+        written: blocks(usage.ru_oublock),
+        ..Usage::default()
+    })
 }
 
 fn check(result: libc::c_long) -> io::Result<libc::c_long> {

@@ -2,6 +2,7 @@
 //!
 //! It starts in the attempt's folder, with its listening socket as standard input.
 
+mod activity;
 mod disk_guard;
 mod streams;
 mod throttle;
@@ -16,8 +17,8 @@ use std::{
 };
 
 use sord_host::{Disk, clock};
-use sord_profiles::Bytes;
-use sord_protocol::{Ending, Pace, Usage};
+use sord_profiles::{Bytes, Usage};
+use sord_protocol::{Ending, Pace};
 
 use self::watchdog::Watchdog;
 use crate::{
@@ -75,8 +76,9 @@ fn run(launch: &Launch, folder: &Folder) -> io::Result<(Ending, Usage)> {
     let keepers: Vec<_> = keepers.collect();
     thread::spawn(move || sender.send(Signal::Ended(frame::read(reported).ok())));
 
-    let (mut ending, mut usage) = Watchdog::new(launch, folder, &groups, init).watch(&signals);
-    usage.cpu = usage.cpu.max(confine::reap(init)?);
+    let mut watchdog = Watchdog::new(launch, folder, &groups, init);
+    let mut ending = watchdog.watch(&signals);
+    let usage = watchdog.usage(confine::reap(init)?);
     let failure = keepers.into_iter().find_map(|keeper| keeper.join().ok()?.err());
     if let (Ending::Exited(0), Some(error)) = (&ending, failure) {
         let full = Disk::of(&folder.0).usable() == Bytes::ZERO;

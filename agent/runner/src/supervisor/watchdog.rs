@@ -8,10 +8,10 @@ use std::{
 
 use rustix::process::{self, Pid};
 use sord_host::Tree;
-use sord_profiles::Bytes;
-use sord_protocol::{Ending, Pace, Sample, Usage};
+use sord_profiles::{Bytes, Usage};
+use sord_protocol::{Ending, Pace, Sample};
 
-use super::{Signal, disk_guard::DiskGuard, throttle::Throttle};
+use super::{Signal, activity::Activity, disk_guard::DiskGuard, throttle::Throttle};
 use crate::{Event, Folder, cgroups::JobGroups, control::Launch, frame};
 
 const SAMPLE: Duration = Duration::from_millis(500);
@@ -28,6 +28,7 @@ pub(super) struct Watchdog<'a> {
     throttle: Throttle,
     watcher: Option<UnixStream>,
     usage: Usage,
+    activity: Activity,
     /// This clock stands still while the machine sleeps, so a sleep is not counted.
     ticked: Instant,
     sampled: Option<Instant>,
@@ -53,6 +54,7 @@ impl<'a> Watchdog<'a> {
             throttle: Throttle::default(),
             watcher: None,
             usage: Usage::default(),
+            activity: Activity::default(),
             ticked: Instant::now(),
             sampled: None,
             paused: false,
@@ -64,7 +66,7 @@ impl<'a> Watchdog<'a> {
     }
 
     /// Returns when the job's first process has reported, or died.
-    pub(super) fn watch(mut self, signals: &Receiver<Signal>) -> (Ending, Usage) {
+    pub(super) fn watch(&mut self, signals: &Receiver<Signal>) -> Ending {
         let own_ending = loop {
             match signals.recv_timeout(self.interval().saturating_sub(self.ticked.elapsed())) {
                 Ok(Signal::Watch(connection)) => {
@@ -83,7 +85,22 @@ impl<'a> Watchdog<'a> {
         let cause = self.stopping.take().map(|(ending, _)| ending);
         let cause = cause
             .or_else(|| failed.then(|| self.kernel_kill().or_else(|| self.full_disk())).flatten());
-        (cause.or(own_ending).unwrap_or(Ending::Signalled(9)), self.usage)
+        cause.or(own_ending).unwrap_or(Ending::Signalled(9))
+    }
+
+    /// What was seen, with what the kernel `counted` by the end. Its figure for memory includes
+    /// mapped files, so that serves only for a job that ended before the first look.
+    pub(super) fn usage(self, counted: Usage) -> Usage {
+        let Usage { cpu, active, peak_memory, peak_threads, .. } = self.usage;
+        let mut usage = Usage {
+            cpu: cpu.max(counted.cpu),
+            active,
+            peak_memory: if peak_threads == 0 { counted.peak_memory } else { peak_memory },
+            peak_threads: peak_threads.max(1),
+            ..counted
+        };
+        self.activity.conclude(&mut usage);
+        usage
     }
 
     fn interval(&self) -> Duration {
@@ -107,6 +124,10 @@ impl<'a> Watchdog<'a> {
         let footprint = tree.footprint();
         let cpu = footprint.cpu.saturating_sub(self.usage.cpu);
         self.usage.cpu += cpu;
+        self.usage.peak_threads = self.usage.peak_threads.max(tree.threads());
+        if !self.paused {
+            self.activity.look(elapsed, tree.runnable());
+        }
         // Forked workers share most of their pages, which the quick figure counts many times.
         let doubtful = tree.descendants().len() > 1 && footprint.memory > self.usage.peak_memory;
         let due = self.sampled.is_none_or(|at| at.elapsed() + CLOSE_WATCH / 2 >= SAMPLE);

@@ -114,7 +114,7 @@ impl Contractor {
                 let attempt = order.attempt;
                 let answer = self.award(cx, provider, keeper, vouched(order.ask()), order);
                 let declined = |decline| ToKeeper::Declined { attempt, decline };
-                cx.send(keeper, answer.map_or_else(declined, ToKeeper::Accepted));
+                cx.send(keeper, answer.map(Box::new).map_or_else(declined, ToKeeper::Accepted));
             }
             ToContractor::Withdraw(attempt) => {
                 if self.contract(attempt).is_some_and(|held| held.is_unconfirmed_by(keeper)) {

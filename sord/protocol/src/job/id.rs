@@ -19,6 +19,12 @@ impl From<u64> for JobId {
     }
 }
 
+impl From<JobId> for u64 {
+    fn from(id: JobId) -> u64 {
+        id.0
+    }
+}
+
 impl fmt::Display for JobId {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let letter =
@@ -110,10 +116,25 @@ impl Serialize for Digest {
 
 impl<'de> Deserialize<'de> for Digest {
     fn deserialize<D: serde::Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
-        let bytes = serde_bytes::ByteBuf::deserialize(deserializer)?;
-        match bytes.as_slice().try_into() {
-            Ok(raw) if !bytes.iter().all(u8::is_ascii_hexdigit) => Ok(Self(raw)),
-            _ => blake3::Hash::from_hex(bytes).map(Self::from).map_err(serde::de::Error::custom),
-        }
+        deserializer.deserialize_any(DigestVisitor)
+    }
+}
+
+/// Goes by what it finds, since serde hides the format from a flattened field.
+struct DigestVisitor;
+
+impl serde::de::Visitor<'_> for DigestVisitor {
+    type Value = Digest;
+
+    fn expecting(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str("a BLAKE3 hash, as 64 hexadecimal digits")
+    }
+
+    fn visit_str<E: serde::de::Error>(self, text: &str) -> Result<Digest, E> {
+        text.parse().map_err(E::custom)
+    }
+
+    fn visit_bytes<E: serde::de::Error>(self, bytes: &[u8]) -> Result<Digest, E> {
+        bytes.try_into().map(Digest).map_err(|_| E::invalid_length(bytes.len(), &self))
     }
 }

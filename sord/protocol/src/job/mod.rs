@@ -5,5 +5,5 @@ mod outcome;
 mod spec;
 
 pub use id::{AttemptId, Digest, JobId, User};
-pub use outcome::{Ending, Outcome, Usage};
+pub use outcome::{Ending, Outcome};
 pub use spec::{JobSpec, Needs, SpecError, Task};

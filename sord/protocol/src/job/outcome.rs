@@ -1,7 +1,7 @@
 use std::{fmt, time::Duration};
 
 use serde::{Deserialize, Serialize};
-use sord_profiles::{Bytes, Human, Text};
+use sord_profiles::{Bytes, End, Human, Text, Usage};
 
 use super::Digest;
 
@@ -20,15 +20,6 @@ impl From<Ending> for Outcome {
     fn from(ending: Ending) -> Self {
         Self { ending, usage: Usage::default(), outputs: None, logs: [0, 0] }
     }
-}
-
-/// What an attempt's whole process tree used.
-#[derive(Debug, Clone, Copy, Default, PartialEq, Serialize, Deserialize)]
-pub struct Usage {
-    pub cpu: Duration,
-    /// Wall time, less time paused or suspended.
-    pub active: Duration,
-    pub peak_memory: Bytes,
 }
 
 /// Why an attempt is over.
@@ -73,6 +64,21 @@ impl Ending {
             Self::CannotStart(_) => Some(126),
             Self::BadOutput(_) => Some(1),
             Self::Cancelled | Self::Vanished(_) => None,
+        }
+    }
+
+    /// What it says of how long the job takes, if anything.
+    pub(crate) fn lesson(&self) -> Option<End> {
+        match self {
+            Self::Exited(0) => Some(End::Finished),
+            Self::Signalled(2 | 9 | 15)
+            | Self::Cancelled
+            | Self::TimeLimit(_)
+            | Self::MemoryLimit { .. }
+            | Self::NodeOutOfMemory { .. }
+            | Self::DiskFull { .. } => Some(End::Stopped),
+            Self::Exited(_) | Self::Signalled(_) | Self::BadOutput(_) => Some(End::Failed),
+            Self::NoSuchProgram(_) | Self::CannotStart(_) | Self::Vanished(_) => None,
         }
     }
 }

@@ -1,7 +1,7 @@
-use std::{collections::BTreeMap, path::Component, time::Duration};
+use std::{collections::BTreeMap, path::Component, sync::Arc, time::Duration};
 
 use serde::{Deserialize, Serialize, de::IgnoredAny};
-use sord_profiles::{Bytes, Confidence, Cores, Estimate, Requirement, Text};
+use sord_profiles::{AppId, Bytes, Confidence, Cores, Estimate, Requirement, Signature, Text};
 
 use super::{Digest, User};
 
@@ -12,6 +12,8 @@ pub struct JobSpec {
     pub user: User,
     pub needs: Needs,
     pub task: Task,
+    /// With one, the keeper works out the job's estimate, and learns from its run.
+    pub signature: Option<Signature>,
     pub confidence: Confidence,
     /// How many more attempts may follow one whose node failed.
     pub retries: u32,
@@ -27,7 +29,7 @@ pub struct Needs {
     pub gpus: u32,
     /// The size of the inputs.
     pub disk: Bytes,
-    pub estimate: Option<Estimate>,
+    pub estimate: Option<Arc<Estimate>>,
     /// Constraints that only a newer version knows. They are declined, never dropped.
     #[serde(flatten)]
     pub unknown: BTreeMap<String, Opaque>,
@@ -113,13 +115,27 @@ impl Default for Needs {
 }
 
 impl Needs {
+    /// Its estimate, if a confidence may be stated on it.
+    pub(crate) fn founded(&self) -> Option<&Estimate> {
+        self.estimate.as_deref().filter(|estimate| estimate.is_founded())
+    }
+
+    pub(crate) fn learned_memory(&self) -> Option<Bytes> {
+        self.estimate.as_ref()?.memory.filter(|_| self.memory.is_none())
+    }
+
+    /// The application, if its keeper knows no run of it.
+    pub(crate) fn seeking(&self) -> Option<AppId> {
+        self.estimate.as_ref()?.seeking
+    }
+
     pub fn check(&self) -> Result<(), SpecError> {
         at_most("requirements", self.require.len(), 512)?;
         if self.cores == Cores::ZERO {
             Err(SpecError::Zero("cores"))
         } else if self.memory == Some(Bytes::ZERO) {
             Err(SpecError::Zero("memory"))
-        } else if self.estimate.is_some_and(|estimate| !estimate.is_sound()) {
+        } else if self.estimate.as_ref().is_some_and(|estimate| !estimate.is_sound()) {
             Err(SpecError::Estimate)
         } else {
             Ok(())

@@ -178,6 +178,7 @@ impl Keeper {
         let Some(entry) = self.jobs.get_mut(&id) else { return };
         let (outcome, at) = last.map_or((None, cx.now), |(outcome, at)| (Some(outcome), at));
         entry.job.phase = Phase::Ended(Box::new(Conclusion { verdict, at, placement, outcome }));
+        self.learner.ended(cx, &entry.job);
         self.save(cx, id);
     }
 
@@ -211,8 +212,12 @@ impl Keeper {
             }
             Progress::Staging | Progress::Waiting | Progress::Unknown => None,
         };
+        let first_start = started.filter(|_| placement.started.is_none());
         placement.started = placement.started.into_iter().chain(started).min();
         placement.progress = progress;
+        if let Some((at, entry)) = first_start.zip(self.jobs.get(&id)) {
+            self.learner.started(at, &entry.job);
+        }
         cx.emit(Output::Changed(id));
     }
 
@@ -241,7 +246,7 @@ impl Keeper {
         let may_retry = job.setbacks.len() < job.spec.retries as usize;
         // The last moment at which a fresh attempt could still meet the deadline.
         let needed =
-            job.spec.needs.estimate.map(|estimate| Human::seconds(estimate.quantile(0.95)).0);
+            job.spec.needs.founded().map(|known| Human::seconds(known.runtime.quantile(0.95)).0);
         let pressing = job.due.zip(needed).is_some_and(|(due, needed)| cx.now + needed >= due);
         if placement.cancelling {
             self.conclude(cx, id, Verdict::Cancelled, None);

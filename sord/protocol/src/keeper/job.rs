@@ -3,7 +3,7 @@
 use std::{fmt, sync::Arc, time::Duration};
 
 use serde::{Deserialize, Serialize};
-use sord_profiles::{Human, NodeName};
+use sord_profiles::{Confidence, Human, NodeName};
 use sord_trust::NodeId;
 
 use crate::{Agreement, AttemptId, Contact, Ending, JobId, JobSpec, Outcome, Progress, Time};
@@ -169,6 +169,12 @@ impl Job {
 }
 
 impl Placement {
+    /// The odds that its user was told, whether or not they were promised.
+    pub fn stated(&self) -> Option<Confidence> {
+        let bid = &self.agreement.acceptance.bid;
+        bid.confidence.filter(|_| bid.is_founded())
+    }
+
     pub fn attempt(&self) -> AttemptId {
         self.agreement.order.attempt
     }

@@ -8,6 +8,7 @@
 mod awarded;
 mod following;
 mod job;
+mod learning;
 mod placing;
 mod queue;
 
@@ -18,10 +19,11 @@ use std::{
 };
 
 use rand::RngExt;
+use sord_profiles::Memo;
 use sord_trust::NodeId;
 
 pub use self::job::{Conclusion, Job, JobState, Phase, Placement, Setback, Verdict};
-use self::{awarded::Awarded, following::Watch, placing::Placing, queue::Queue};
+use self::{awarded::Awarded, following::Watch, learning::Learner, placing::Placing, queue::Queue};
 use crate::{
     Address, Ask, AttemptId, Card, Contact, JobId, JobSpec, Outcome, Output, Refusal, Reply,
     RequestId, Seq, Ticket, Time, Tuning, Write,
@@ -42,6 +44,7 @@ pub(crate) struct Keeper {
     placing: BTreeMap<JobId, Placing>,
     awarded: Awarded,
     queue: Queue,
+    learner: Learner,
     watches: BTreeMap<NodeId, Watch>,
     /// Writes that are on their way to the disk, oldest first.
     unsaved: VecDeque<(Seq, JobId)>,
@@ -65,8 +68,8 @@ struct Entry {
 }
 
 impl Keeper {
-    pub(crate) fn new(tuning: Tuning) -> Self {
-        Self { tuning, ..Self::default() }
+    pub(crate) fn new(tuning: Tuning, memos: Vec<Memo>) -> Self {
+        Self { tuning, learner: Learner::restore(memos), ..Self::default() }
     }
 
     pub(crate) fn restore(&mut self, now: Time, job: Job) {
@@ -89,13 +92,14 @@ impl Keeper {
         &mut self,
         cx: &mut Context<'_>,
         request: RequestId,
-        spec: Arc<JobSpec>,
+        mut spec: Arc<JobSpec>,
         deadline: Option<Duration>,
     ) {
         if let Err(refusal) = self.may_take(&spec) {
             return cx.reply(request, Reply::Refused(refusal));
         }
         let id = JobId::from(cx.rng.random::<u64>());
+        self.learner.appraise(cx.now, id, &mut spec);
         let due = deadline.map(|deadline| cx.now + deadline);
         let job =
             Job { id, spec, submitted: cx.now, due, setbacks: Vec::new(), phase: Phase::Queued };
@@ -133,7 +137,7 @@ impl Keeper {
 
     pub(crate) fn receive(&mut self, cx: &mut Context<'_>, from: NodeId, message: ToKeeper) {
         match message {
-            ToKeeper::Accepted(acceptance) => self.accepted(cx, from, acceptance),
+            ToKeeper::Accepted(acceptance) => self.accepted(cx, from, *acceptance),
             ToKeeper::Declined { attempt, decline } => self.declined(cx, from, attempt, decline),
             ToKeeper::Room(line) => self.room(cx, from, line),
             ToKeeper::Progress { epoch, attempts } => {
@@ -160,7 +164,7 @@ impl Keeper {
         for (id, request) in unacknowledged.collect::<Vec<_>>() {
             self.withdraw(id);
             self.unplace(id);
-            self.jobs.remove(&id);
+            self.disown(cx, id);
             cx.store(Write::Job(id, None));
             cx.reply(request, Reply::Refused(Refusal::Store(failure.clone())));
         }
@@ -243,6 +247,13 @@ impl Keeper {
         self.placing.remove(&id);
         if let Some(entry) = self.jobs.get(&id) {
             self.queue.remove(id, &entry.ask_to_wait());
+        }
+    }
+
+    /// Drops a job that was never acknowledged.
+    fn disown(&mut self, cx: &mut Context<'_>, id: JobId) {
+        if let Some(entry) = self.jobs.remove(&id) {
+            self.learner.ended(cx, &entry.job);
         }
     }
 

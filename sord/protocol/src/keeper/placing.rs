@@ -91,10 +91,14 @@ impl Keeper {
 
     pub(crate) fn bids(&mut self, cx: &mut Context<'_>, id: JobId, mut tally: Tally) {
         let (Some(&Placing::Asking { round, asked }), Some(entry)) =
-            (self.placing.get(&id), self.jobs.get(&id))
+            (self.placing.get(&id), self.jobs.get_mut(&id))
         else {
             return;
         };
+        if self.learner.hears_of_runs(cx, &entry.job.spec.needs, &tally) {
+            self.learner.appraise(cx.now, id, &mut entry.job.spec);
+            return self.ask_for_bids(cx.now, id, round);
+        }
         // A node that failed this job is tried again only after all the others.
         let failed =
             |answer: &Answer| entry.job.setbacks.iter().any(|s| s.node == answer.contact.id);
@@ -157,11 +161,7 @@ impl Keeper {
         match award.source {
             Some(mut round) => {
                 round.tally.answers.remove(0);
-                round.tally.answers.push(Answer {
-                    contact: award.contact,
-                    name: award.name,
-                    verdict: Err(decline),
-                });
+                round.tally.answers.push(Answer::new(award.contact, award.name, Err(decline)));
                 self.award_best(cx, id, Round { lost_one: true, ..round });
             }
             None => self.wait_in_line(cx.now, id, true),
@@ -236,7 +236,7 @@ impl Keeper {
         let Some(entry) = self.jobs.get(&id) else { return };
         let may_wait = entry.job.due.is_none() && tally.answers.iter().any(Answer::is_match);
         if let Some(request) = entry.request.filter(|_| !may_wait) {
-            self.jobs.remove(&id);
+            self.disown(cx, id);
             return cx.reply(request, Reply::Refused(Refusal::NoBid(tally)));
         }
         let ask = entry.ask_to_wait();

@@ -41,9 +41,9 @@ impl LineId {
     /// All else that a node could decline for counts, or it would offer room that it then refuses.
     pub(crate) fn of(ask: &Ask) -> Self {
         let needs = &ask.needs;
-        let memory = needs.memory.map_or(0, |memory| memory.0);
+        let memory = (needs.memory, needs.learned_memory());
         let disk = rounded_up(needs.disk).0;
-        let mut key = format!("{}\n{} {memory} {} {disk}", ask.user, needs.cores, needs.gpus);
+        let mut key = format!("{}\n{} {memory:?} {} {disk}", ask.user, needs.cores, needs.gpus);
         needs.unknown.keys().for_each(|name| key += &format!(" {name}"));
         needs.require.iter().for_each(|wanted| key += &format!("\n{wanted}"));
         let hash = blake3::hash(key.as_bytes());

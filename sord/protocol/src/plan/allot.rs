@@ -3,7 +3,10 @@
 
 use sord_profiles::{Bytes, Cores};
 
-use super::booking::{Booking, Stage};
+use super::{
+    Staging,
+    booking::{Booking, Stage},
+};
 
 /// What the plan may hand out.
 #[derive(Debug, Clone, Copy)]
@@ -14,14 +17,16 @@ pub(crate) struct Capacity {
     /// Of each core, in reference cores.
     pub(crate) speed: f64,
     pub(crate) memory: Bytes,
+    pub(crate) staging: Staging,
 }
 
 impl Capacity {
-    /// The declared memory, or else the node's memory per core. The guess is at most half of the
-    /// node, so that an urgent job can still pass a slack one on a single core.
+    /// The declared memory, or the learned peak, or else the node's memory per core. That guess is
+    /// at most half of the node, so that an urgent job can still pass a slack one on a single core.
     pub(crate) fn planned_memory(&self, booking: &Booking) -> Bytes {
         let share = (booking.cores.get() / self.offered.get()).min(0.5);
-        booking.memory.unwrap_or(self.memory.scaled(share))
+        let learned = booking.learned_memory.map(|peak| peak.min(self.memory));
+        booking.memory.or(learned).unwrap_or(self.memory.scaled(share))
     }
 }
 
@@ -40,8 +45,10 @@ pub(super) struct Claim {
 impl Claim {
     pub(super) fn of(booking: &Booking, capacity: &Capacity) -> Self {
         let memory = match (booking.memory, booking.run()) {
-            // A guess gives way to a measurement.
-            (None, Some(run)) if run.peak_memory > Bytes::ZERO => run.peak_memory,
+            // A guess gives way to a measurement. A learned peak may be yet to come.
+            (None, Some(run)) if run.peak_memory > Bytes::ZERO => {
+                run.peak_memory.max(booking.learned_memory.unwrap_or_default().min(capacity.memory))
+            }
             _ => capacity.planned_memory(booking),
         };
         Self {

@@ -2,9 +2,9 @@
 
 use std::time::Duration;
 
-use sord_profiles::{Bytes, Confidence, Cores, Estimate, Remaining};
+use sord_profiles::{Bytes, Calibration, Confidence, Cores, Distribution, Facts, Fit, Remaining};
 
-use crate::{Bid, Pace, Sample, Time, User};
+use crate::{Bid, Needs, Pace, Sample, Time, User};
 
 /// Short of this quantile of its estimate, no job has overrun.
 const OVERRUN: f64 = 0.9;
@@ -19,6 +19,8 @@ pub(crate) struct Booking {
     pub(crate) cores: Cores,
     /// As declared.
     pub(crate) memory: Option<Bytes>,
+    pub(super) learned_memory: Option<Bytes>,
+    pub(crate) booked: Time,
     pub(crate) gpus: u32,
     pub(crate) eligible_gpus: u64,
     pub(crate) stage: Stage,
@@ -27,7 +29,9 @@ pub(crate) struct Booking {
     /// As in its bid.
     pub(super) lead: Duration,
     stated: Confidence,
-    estimate: Option<Estimate>,
+    runtime: Option<Distribution>,
+    pub(super) fit: Fit,
+    pub(super) calibration: Calibration,
     pub(super) remaining: Option<Remaining>,
     overrun: bool,
 }
@@ -67,20 +71,25 @@ pub(crate) struct Run {
 }
 
 impl Booking {
-    pub(crate) fn new(user: User, terms: Terms, needs: &crate::Needs, eligible_gpus: u64) -> Self {
+    pub(crate) fn new(now: Time, user: User, terms: Terms, needs: &Needs, facts: &Facts) -> Self {
+        let estimate = needs.estimate.as_ref();
         Self {
             user,
             terms,
             cores: needs.cores,
             memory: needs.memory,
+            learned_memory: needs.learned_memory(),
+            booked: now,
             gpus: needs.gpus,
-            eligible_gpus,
+            eligible_gpus: needs.eligible_gpus(facts),
             stage: Stage::Staging(needs.disk),
             arrival: u64::MAX,
             lead: Duration::ZERO,
             stated: Confidence::ANY,
-            estimate: needs.estimate,
-            remaining: needs.estimate.map(|estimate| estimate.after(0.0)),
+            runtime: estimate.map(|estimate| estimate.runtime),
+            fit: estimate.map_or(Fit::CPU_BOUND, |estimate| estimate.fit(facts.model())),
+            calibration: estimate.map(|estimate| estimate.calibration).unwrap_or_default(),
+            remaining: estimate.map(|estimate| estimate.runtime.after(0.0)),
             overrun: false,
         }
     }
@@ -114,16 +123,17 @@ impl Booking {
         // Spare cores are a gift: using them does not bring a job nearer to overrunning.
         let adopted = run.cpu.is_zero() && cpu > LONGEST_GAP;
         let most = if adopted { f64::INFINITY } else { elapsed };
-        run.done += (core_seconds / self.cores.get()).min(most) * speed;
+        let share = (core_seconds / self.cores.get()).min(most) / elapsed;
+        run.done += elapsed * self.fit.rate(share * speed);
         run.demand = if sample.held { f64::INFINITY } else { cpu / elapsed };
         run.memory = sample.memory;
         run.peak_memory = run.peak_memory.max(sample.memory);
         (run.cpu, run.sampled) = (sample.cpu, now);
 
-        self.remaining = self.estimate.map(|estimate| estimate.after(run.done));
-        if let (Some(estimate), Terms::Promise { due, .. }) = (self.estimate, self.terms) {
+        self.remaining = self.runtime.map(|runtime| runtime.after(run.done));
+        if let (Some(runtime), Terms::Promise { due, .. }) = (self.runtime, self.terms) {
             let risk = if now < due { (1.0 - self.stated.get()) * RISK_OF_GIVING_WAY } else { 1.0 };
-            self.overrun = run.done > estimate.quantile(OVERRUN.max(1.0 - risk));
+            self.overrun = run.done > runtime.quantile(OVERRUN.max(1.0 - risk));
         }
     }
 

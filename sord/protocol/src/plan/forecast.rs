@@ -8,11 +8,11 @@
 
 use std::{collections::VecDeque, f64::consts::PI};
 
-use sord_profiles::Remaining;
+use sord_profiles::{Calibration, Fit, Remaining, logistic};
 
 use super::{
     allot::{Capacity, Claim, Held, allot},
-    booking::Booking,
+    booking::{Booking, Stage},
 };
 
 /// The distribution of the seconds until a job ends.
@@ -22,6 +22,9 @@ pub(super) struct Forecast {
     /// Seconds of its estimate that it gets through in a second, with nothing ahead of it.
     rate: f64,
     delay: Delay,
+    /// The seconds that its inputs take, beyond those that it would wait anyway.
+    staging: f64,
+    calibration: Calibration,
 }
 
 /// A log-logistic time spent behind other jobs.
@@ -36,6 +39,7 @@ struct Runner {
     index: usize,
     claim: Claim,
     own: Option<Remaining>,
+    fit: Fit,
     left: f64,
     /// The part of its cores that it had, and the step in which it last had any.
     share: (f64, usize),
@@ -57,6 +61,7 @@ pub(super) fn forecast(capacity: &Capacity, bookings: &[&Booking]) -> Vec<Option
         index,
         claim: Claim::of(booking, capacity).once_ready(),
         own: booking.remaining,
+        fit: booking.fit,
         left: booking.remaining.map_or(f64::INFINITY, |remaining| remaining.mean),
         share: (0.0, 0),
         inherited: Slip::default(),
@@ -82,22 +87,27 @@ pub(super) fn forecast(capacity: &Capacity, bookings: &[&Booking]) -> Vec<Option
         }
         awaited.take_if(|_| grants.iter().any(|grant| grant.starts.is_some()));
 
-        let seconds_left =
-            |index: usize| queue[index].left / (queue[index].share.0 * capacity.speed);
+        let seconds_left = |index: usize| queue[index].left / queue[index].rate(capacity);
         let ends = grants.iter().map(|grant| (grant.index, seconds_left(grant.index)));
         let Some((first, seconds)) = ends.min_by(|a, b| a.1.total_cmp(&b.1)) else { break };
         for grant in &grants {
             let runner = &mut queue[grant.index];
-            runner.left -= seconds * runner.share.0 * capacity.speed;
+            runner.left -= seconds * runner.rate(capacity);
         }
         clock += seconds;
 
         let Some(ended @ Runner { own: Some(own), .. }) = queue.remove(first) else { break };
         held.give_back(&ended.claim);
-        let rate = (capacity.cores / ended.claim.cores).min(1.0) * capacity.speed;
+        let rate = ended.fit.rate((capacity.cores / ended.claim.cores).min(1.0) * capacity.speed);
         let Slip { lag, variance } = ended.inherited;
         let delay = Delay::new(clock + lag - own.mean / rate, variance);
-        forecasts[ended.index] = Some(Forecast { own, rate, delay });
+        let Booking { stage, calibration, .. } = bookings[ended.index];
+        let staging = match stage {
+            Stage::Staging(size) => (capacity.staging.seconds(*size) - delay.median).max(0.0),
+            Stage::Ready | Stage::Running(_) => 0.0,
+        };
+        forecasts[ended.index] =
+            Some(Forecast { own, rate, delay, staging, calibration: *calibration });
         last_ending = Slip { lag, variance: variance + own.variance / rate.powi(2) };
         awaited =
             Some(awaited.map_or(last_ending, |earlier| last_ending.or_later(earlier, seconds)));
@@ -113,6 +123,10 @@ impl Claim {
 }
 
 impl Runner {
+    fn rate(&self, capacity: &Capacity) -> f64 {
+        self.fit.rate(self.share.0 * capacity.speed)
+    }
+
     fn take_share(&mut self, share: f64, step: usize, slip: Slip) {
         let before = if self.share.1 + 1 == step { self.share.0 } else { 0.0 };
         let gain = (share - before).max(0.0);
@@ -139,10 +153,18 @@ impl Slip {
 }
 
 impl Forecast {
-    /// The probability of ending within `seconds`.
-    ///
-    /// It sums over quantiles of the narrower of the two parts, and takes the wider one exactly.
+    /// The probability of ending within `seconds`, as its keeper's record corrects it.
     pub(super) fn within(&self, seconds: f64) -> f64 {
+        self.calibration.apply(self.once_staged(seconds - self.staging))
+    }
+
+    /// The seconds within which the job ends with the given probability.
+    pub(super) fn quantile(&self, probability: f64) -> f64 {
+        self.staging + self.quantile_once_staged(self.calibration.invert(probability))
+    }
+
+    /// It sums over quantiles of the narrower of the two parts, and takes the wider one exactly.
+    fn once_staged(&self, seconds: f64) -> f64 {
         if self.delay.median == 0.0 {
             self.own.within(seconds * self.rate)
         } else if self.delay.variance > self.own.variance / self.rate.powi(2) {
@@ -152,8 +174,7 @@ impl Forecast {
         }
     }
 
-    /// The seconds within which the job ends with the given probability.
-    pub(super) fn quantile(&self, probability: f64) -> f64 {
+    fn quantile_once_staged(&self, probability: f64) -> f64 {
         let own = self.own.quantile(probability) / self.rate;
         if self.delay.median == 0.0 {
             return own;
@@ -161,7 +182,7 @@ impl Forecast {
         let (mut low, mut high) = (0.0, 4.0 * (own + self.delay.quantile(probability)));
         for _ in 0..16 {
             let middle = f64::midpoint(low, high);
-            if self.within(middle) < probability { low = middle } else { high = middle }
+            if self.once_staged(middle) < probability { low = middle } else { high = middle }
         }
         high
     }
@@ -198,8 +219,4 @@ fn expectation(value: impl Fn(f64) -> f64) -> f64 {
         below = above;
     }
     sum
-}
-
-fn logistic(log_odds: f64) -> f64 {
-    1.0 / (1.0 + (-log_odds).exp())
 }

@@ -9,6 +9,7 @@ mod allot;
 mod booking;
 mod control;
 mod forecast;
+mod staging;
 #[cfg(test)]
 mod tests;
 
@@ -20,6 +21,7 @@ pub(crate) use self::{
     allot::Capacity,
     booking::{Booking, Stage, Terms},
     control::Lever,
+    staging::Staging,
 };
 use crate::{AttemptId, Time};
 

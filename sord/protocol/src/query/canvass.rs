@@ -11,7 +11,7 @@ use std::{
 use sord_profiles::{Confidence, Requirement};
 use sord_trust::{NodeId, Role};
 
-use super::{Local, LookupId};
+use super::{Local, LookupId, application_key};
 use crate::{
     Answer, Ask, Bid, Output, Tally, Time, message::Inquiry, outbox::Context, overlay::NEAR,
 };
@@ -122,14 +122,15 @@ impl Canvass {
         let mut bids = self.answers.values().filter_map(|answer| answer.verdict.as_ref().ok());
         let named_has_spoken = self.named().is_some_and(|node| self.answers.contains_key(&node));
         let may_stop = self.reach == Reach::AsNeeded;
+        // A sweep of a pool in which everyone is a neighbour is quicker than a lookup.
+        let may_look_up =
+            may_stop && self.stage == Stage::Neighbours && local.overlay.is_well_linked();
+        let key = may_look_up.then(|| self.worth_looking_up()).flatten();
+        let may_stop = may_stop && key.is_none();
         if named_has_spoken || (may_stop && bids.any(|bid| self.is_good_enough(bid))) {
             return Next::Done;
         }
-        let unmatched = may_stop
-            && self.stage == Stage::Neighbours
-            && !self.answers.values().any(Answer::is_match);
-        // A sweep of a pool in which everyone is a neighbour is quicker than a lookup.
-        match self.ask.needs.index_key().filter(|_| unmatched && local.overlay.is_well_linked()) {
+        match key {
             Some(key) => {
                 (self.stage, self.until) = (Stage::LookingUp, cx.now + STRANGERS);
                 cx.emit(Output::Lookup(LookupId(self.id), key));
@@ -152,7 +153,7 @@ impl Canvass {
             let card = &neighbour.card;
             if let Err(decline) = self.ask.needs.matches(&card.facts, &card.sketch) {
                 let (contact, name) = (local.overlay.contact(id), card.facts.node.clone());
-                self.answers.entry(id).or_insert(Answer { contact, name, verdict: Err(decline) });
+                self.answers.entry(id).or_insert(Answer::new(contact, name, Err(decline)));
             }
         }
         Tally::new(self.asked.len(), self.answers.into_values().collect(), &self.ask.needs)
@@ -197,13 +198,25 @@ impl Canvass {
             .find_map(|n| n.parse().ok())
     }
 
+    /// A requirement that no neighbour meets, or an application that none knows, and without whose
+    /// runs nothing can be promised.
+    fn worth_looking_up(&self) -> Option<String> {
+        let Ask { needs, deadline, confidence, .. } = &*self.ask;
+        if !self.answers.values().any(Answer::is_match) {
+            return needs.index_key();
+        }
+        let wants_a_promise = deadline.is_some() && *confidence > Confidence::ANY;
+        let is_unknown =
+            needs.founded().is_none() && self.answers.values().all(|a| a.runs.is_empty());
+        needs.seeking().filter(|_| wants_a_promise && is_unknown).map(application_key)
+    }
+
     /// Whoever takes any odds still wants the best, so a poor bid is a reason to look further.
     fn is_good_enough(&self, bid: &Bid) -> bool {
-        match bid.confidence {
-            Some(confidence) => {
-                self.ask.confidence > Confidence::ANY || confidence >= Confidence::DEFAULT
-            }
-            None => self.ask.deadline.is_none() || bid.idle.ceil() >= self.ask.needs.cores.ceil(),
-        }
+        let is_likely = bid.confidence.is_some_and(|odds| odds >= Confidence::DEFAULT);
+        let starts_at_once = bid.idle.ceil() >= self.ask.needs.cores.ceil();
+        self.ask.deadline.is_none()
+            || is_likely
+            || if bid.is_founded() { self.ask.confidence > Confidence::ANY } else { starts_at_once }
     }
 }

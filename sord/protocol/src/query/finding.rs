@@ -1,7 +1,7 @@
 //! What one node contributes to a question: its own answer, and word of those that cannot answer.
 
 use serde::{Deserialize, Serialize};
-use sord_profiles::{Bytes, Cores, Facts, Marks, NodeName, Requirement};
+use sord_profiles::{AppId, Bytes, Cores, Facts, Marks, NodeName, Predictor, Requirement};
 use sord_trust::{Lineage, NodeId, Role};
 
 use crate::{
@@ -44,6 +44,11 @@ pub fn index_keys(facts: &Facts) -> Vec<String> {
 
 const GPU: &str = "gpu";
 
+/// The key of the nodes that know runs of an application. No label holds a colon before its `=`.
+pub(crate) fn application_key(application: AppId) -> String {
+    format!("app:{application}")
+}
+
 impl Needs {
     pub(super) fn index_key(&self) -> Option<String> {
         let label = self.require.iter().find_map(Requirement::wanted_label);
@@ -56,6 +61,7 @@ impl Needs {
 pub(crate) struct Local<'a> {
     pub(crate) overlay: &'a Overlay,
     pub(crate) machine: &'a Machine,
+    pub(crate) predictor: &'a Predictor,
     pub(crate) waitlist: &'a crate::contractor::Waitlist,
 }
 
@@ -66,6 +72,11 @@ impl Local<'_> {
             contact: self.overlay.own_contact(cx.me),
             name: self.overlay.card().facts.node.clone(),
             verdict: quote.and_then(|bid| self.waitlist.lets_in(keeper, ask).map(|()| bid)),
+            runs: ask
+                .needs
+                .seeking()
+                .map(|app| self.predictor.shared(app).into())
+                .unwrap_or_default(),
         }
     }
 
@@ -101,11 +112,12 @@ impl Local<'_> {
         match question {
             Question::Census => Some(sighting(id, card, presence)),
             Question::Quote(ask) if ask.needs.matches(&card.facts, &card.sketch).is_ok() => {
-                Some(Finding::Answer(Answer {
-                    contact: self.overlay.contact(id),
-                    name: card.facts.node.clone(),
-                    verdict: Err(Decline::new(Reason::Absent, "matches, and is not answering")),
-                }))
+                let silent = Err(Decline::new(Reason::Absent, "matches, and is not answering"));
+                Some(Finding::Answer(Answer::new(
+                    self.overlay.contact(id),
+                    card.facts.node.clone(),
+                    silent,
+                )))
             }
             Question::Quote(_) | Question::Profile(_) => None,
         }

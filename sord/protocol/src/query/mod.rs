@@ -14,7 +14,10 @@ use rand::RngExt;
 use sord_trust::{NodeId, Role};
 
 pub use self::finding::{Presence, Sighting, index_keys};
-pub(crate) use self::{canvass::Reach, finding::Local};
+pub(crate) use self::{
+    canvass::Reach,
+    finding::{Local, application_key},
+};
 use self::{
     canvass::{Canvass, Next},
     sweep::Sweeps,
@@ -89,14 +92,17 @@ impl Queries {
     ) {
         match inquiry {
             Inquiry::Quote { query, ask } => {
-                cx.send(from, Inquiry::Quoted { query, answer: local.answer(cx, from, &ask) });
+                cx.send(
+                    from,
+                    Inquiry::Quoted { query, answer: local.answer(cx, from, &ask).into() },
+                );
             }
             Inquiry::Quoted { query, answer } => {
                 let speaks_for_itself = answer.contact.id == from && role != Role::Client;
                 if let Some((_, canvass)) =
                     self.canvasses.get_mut(&query).filter(|_| speaks_for_itself)
                 {
-                    canvass.record(answer);
+                    canvass.record(*answer);
                     self.advance(cx, local, query);
                 }
             }

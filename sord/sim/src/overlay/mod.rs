@@ -161,7 +161,10 @@ impl Pool {
     fn ask_at_once(&mut self, askers: usize, ask: &Ask) -> usize {
         let world = &mut self.world;
         for _ in 0..askers {
-            world.request(self.rng.random_range(0..world.hosts.len()), Request::Bid(ask.clone()));
+            world.request(
+                self.rng.random_range(0..world.hosts.len()),
+                Request::Bid(ask.clone(), None),
+            );
         }
         let end = world.now() + LONGEST_QUERY;
         while world.replies.len() < askers && world.step(end) {}
@@ -183,7 +186,7 @@ fn ask(requirement: Option<&str>) -> Ask {
     let parse = |text: &str| text.parse::<Requirement>().expect("the requirement is well formed");
     let needs = Needs {
         require: requirement.into_iter().map(parse).collect(),
-        estimate: Some(Estimate::declared(Duration::from_secs(60))),
+        estimate: Some(Estimate::declared(Duration::from_secs(60)).into()),
         ..Needs::default()
     };
     let deadline = Some(Duration::from_secs(600));

@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use sord_profiles::{Confidence, Estimate, Human};
+use sord_profiles::{Confidence, Human};
 use sord_protocol::{JobSpec, JobState, Needs, Reply, RequestId, Task, Time, Tuning, User};
 
 use super::{
@@ -34,7 +34,6 @@ struct Pool {
     /// Each job's keeper, and the request by which it was submitted there.
     submissions: Vec<(usize, RequestId)>,
     last_due: Time,
-    last: std::collections::BTreeMap<i64, f64>,
 }
 
 pub(super) fn replay(workload: &Workload, options: &Options, deadlines: Deadlines) -> Replay {
@@ -67,28 +66,32 @@ impl Pool {
             submissions: Vec::new(),
             last_due: world.now(),
             world,
-            last: Default::default(),
         }
     }
 
     fn submit(&mut self, job: &Job) {
         self.saboteur.run_until(&mut self.world, self.opened + Human::seconds(job.arrival).0);
         let keeper = self.nearest_living(job.home);
-        let last = self.last.insert(job.request.user, job.runtime).unwrap_or(600.0);
-        let estimate = Estimate::declared(Human::seconds(last).0);
+        let user = User(job.request.user.to_string());
+        // It runs on one core here, but the processors that it asked for still tell it from others.
+        let signature = job.request.signature();
+        let deadline = match self.deadlines {
+            Deadlines::FromTruth => Some(job.deadline),
+            Deadlines::FromEstimate => self.world.hosts[keeper].node().map(|node| {
+                f64::from(node.estimate(self.world.now(), &user, &signature).typical) * job.slack
+            }),
+        };
         let spec = JobSpec {
             name: None,
-            user: User(job.request.user.to_string()),
-            needs: Needs { estimate: Some(estimate), ..Needs::default() },
+            user,
+            signature: Some(signature),
+            needs: Needs::default(),
             task: Task::default(),
             confidence: self.confidence,
             retries: 0,
             lost_after: JobSpec::DEFAULT_LOST_AFTER,
         };
-        let deadline = match self.deadlines {
-            Deadlines::FromTruth => Some(job.deadline),
-            Deadlines::FromEstimate => Some(estimate.quantile(0.5) * job.slack),
-        };
+
         let deadline = deadline.map(|seconds| Human::seconds(seconds).0);
         self.last_due = self.last_due.max(self.world.now() + deadline.unwrap_or_default());
         let request = self.world.hand_in(keeper, spec, deadline, Human::seconds(job.runtime).0);
@@ -133,7 +136,7 @@ impl Pool {
         Fate {
             turnout,
             promised: bid.is_some_and(|bid| bid.promised),
-            stated: bid.and_then(|bid| bid.confidence),
+            stated: job.placement().and_then(|placement| placement.stated()),
         }
     }
 }

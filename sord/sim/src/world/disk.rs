@@ -3,6 +3,7 @@
 use std::{collections::BTreeMap, time::Duration};
 
 use serde::{Serialize, de::DeserializeOwned};
+use sord_profiles::{Memo, MemoKey};
 use sord_protocol::{AttemptId, Contract, Input, Job, JobId, Remembered, Seq, Stored, Write};
 use sord_trust::NodeId;
 
@@ -15,6 +16,9 @@ pub struct Disk {
     pub contracts: BTreeMap<AttemptId, Contract>,
     peers: BTreeMap<NodeId, Remembered>,
     draining: bool,
+    /// Each with its place in the order of writing.
+    memos: BTreeMap<MemoKey, (u64, Memo)>,
+    memos_written: u64,
     epoch: u64,
 }
 
@@ -26,6 +30,8 @@ impl Default for Disk {
             contracts: BTreeMap::new(),
             peers: BTreeMap::new(),
             draining: false,
+            memos: BTreeMap::new(),
+            memos_written: 0,
             epoch: 0,
         }
     }
@@ -41,7 +47,10 @@ impl Disk {
         let open = self.jobs.values().filter(|job| job.is_open());
         let mut jobs: Vec<Job> = open.map(read_back).collect();
         jobs.sort_by_key(|job| job.submitted);
+        let mut memos: Vec<_> = self.memos.values().collect();
+        memos.sort_by_key(|(written, _)| *written);
         Stored {
+            memos: memos.into_iter().map(|(_, memo)| read_back(memo)).collect(),
             epoch: self.epoch,
             jobs,
             contracts: self.contracts.values().map(read_back).collect(),
@@ -61,6 +70,10 @@ impl Disk {
             Write::Contract(id, contract) => put(&mut self.contracts, id, contract.map(|c| *c)),
             Write::Peer(id, peer) => put(&mut self.peers, id, peer),
             Write::Draining(draining) => self.draining = draining,
+            Write::Memo(key, memo) => {
+                self.memos_written += 1;
+                put(&mut self.memos, key, memo.map(|memo| (self.memos_written, *memo)));
+            }
         }
     }
 }

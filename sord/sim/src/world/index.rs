@@ -18,9 +18,11 @@ pub(super) struct Index {
 
 impl Index {
     pub(super) fn list(&mut self, host: &Host) {
-        for key in index_keys(&host.profile.facts) {
-            self.listed.entry(key).or_default().push(host.number);
-        }
+        index_keys(&host.profile.facts).into_iter().for_each(|key| self.add(key, host.number));
+    }
+
+    fn add(&mut self, key: String, host: usize) {
+        self.listed.entry(key).or_default().push(host);
     }
 }
 
@@ -31,6 +33,12 @@ impl World {
         let listed = self.index.listed.get(key).into_iter().flatten().take(MOST_LISTED);
         let contacts = listed.map(|listed| self.hosts[*listed].contact()).collect();
         self.input_after(time, host, Input::Found(lookup, contacts));
+    }
+
+    pub(super) fn list(&mut self, host: usize, key: String) {
+        if self.walk(host).is_some() {
+            self.index.add(key, host);
+        }
     }
 
     /// Meets one random host for each question and answer of the walk.

@@ -237,6 +237,7 @@ impl World {
                 assert!(self.replies.insert(request, reply).is_none(), "answered twice");
             }
             Output::Lookup(lookup, key) => self.look_up(host, lookup, &key),
+            Output::List(key) => self.list(host, key),
             Output::Explore => self.explore(host),
             Output::Changed(_) => {}
         }

@@ -3,8 +3,8 @@
 
 use std::{collections::BTreeMap, time::Duration};
 
-use sord_profiles::{Bytes, Cores, Human, Marks};
-use sord_protocol::{AttemptId, Pace, Sample, Time, Usage};
+use sord_profiles::{Bytes, Cores, Human, Marks, Usage};
+use sord_protocol::{AttemptId, Pace, Sample, Time};
 
 /// What every job uses: little enough that memory decides nothing.
 const MEMORY: Bytes = Bytes::mib(1);
@@ -78,7 +78,7 @@ impl Processor {
     pub(super) fn stop(&mut self, now: Time, attempt: AttemptId) -> Option<Usage> {
         let run = self.change(now, |runs| runs.remove(&attempt))?;
         let (cpu, active) = (Human::seconds(run.cpu).0, Human::seconds(run.active).0);
-        Some(Usage { cpu, active, peak_memory: MEMORY })
+        Some(Usage { cpu, active, peak_memory: MEMORY, ..Usage::default() })
     }
 
     pub(super) fn finished(&mut self, now: Time) -> Vec<AttemptId> {

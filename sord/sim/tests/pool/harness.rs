@@ -33,8 +33,12 @@ pub(crate) struct Submission {
 pub(crate) fn job(seconds: u64) -> Submission {
     let spec = JobSpec {
         name: None,
+        signature: None,
         user: User("ada".into()),
-        needs: Needs { estimate: Some(Estimate::declared(secs(seconds))), ..Needs::default() },
+        needs: Needs {
+            estimate: Some(Estimate::declared(secs(seconds)).into()),
+            ..Needs::default()
+        },
         task: Task::default(),
         confidence: Confidence::DEFAULT,
         retries: 0,
@@ -182,9 +186,9 @@ impl Pool {
     }
 
     pub(crate) fn bids(&mut self, host: usize, job: Submission) -> Tally {
-        let JobSpec { user, needs, confidence, .. } = job.spec;
+        let JobSpec { user, needs, confidence, signature, .. } = job.spec;
         let ask = Ask { user, needs, deadline: job.deadline, confidence };
-        match self.call(host, Request::Bid(ask)) {
+        match self.call(host, Request::Bid(ask, signature.map(Box::new))) {
             Reply::Bids(tally) => tally,
             other => panic!("{other:?}"),
         }

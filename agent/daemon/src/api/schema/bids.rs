@@ -1,4 +1,5 @@
 use serde::{Deserialize, Serialize};
+
 use sord_profiles::Basis;
 use sord_protocol::{Answer, Tally};
 use utoipa::ToSchema;
@@ -26,11 +27,11 @@ pub struct Bid {
     pub unsubscribed: f64,
     pub finish_p50: Option<f64>,
     pub finish_p90: Option<f64>,
-    /// The chance of ending by the deadline. Null with no deadline or no run time.
+    /// The chance of ending by the deadline. Null with no deadline, or when `basis` is `none`.
     pub confidence: Option<f64>,
     /// The chance that the node's existing promises would all still hold.
     pub promises_confidence: f64,
-    /// Where the run time comes from: `declared` or `none`.
+    /// Where the run time comes from: `history`, `declared` or `none`.
     pub basis: String,
     /// How many earlier runs the estimate rests on.
     pub runs: u32,
@@ -52,21 +53,10 @@ impl From<Tally> for Bids {
         let earliest_finish = tally.earliest().map(seconds);
         let mut all =
             Self { asked: tally.asked, bids: Vec::new(), declined: Vec::new(), earliest_finish };
-        for Answer { contact, name, verdict } in tally.answers {
+        for Answer { contact, name, verdict, .. } in tally.answers {
             let (node, node_id) = (name.to_string(), contact.id.to_string());
             match verdict {
-                Ok(bid) => all.bids.push(Bid {
-                    node,
-                    node_id,
-                    marks: bid.marks.0,
-                    unsubscribed: bid.unsubscribed.0,
-                    finish_p50: bid.finish.map(|finish| seconds(finish.p50)),
-                    finish_p90: bid.finish.map(|finish| seconds(finish.p90)),
-                    confidence: bid.confidence.map(Into::into),
-                    promises_confidence: bid.promises_confidence.get(),
-                    basis: bid.basis.map_or("none", |Basis::Declared| "declared").into(),
-                    runs: 0,
-                }),
+                Ok(bid) => all.bids.push(Bid::new(node, node_id, &bid)),
                 Err(decline) => all.declined.push(Declined {
                     node,
                     node_id,
@@ -77,5 +67,23 @@ impl From<Tally> for Bids {
             }
         }
         all
+    }
+}
+
+impl Bid {
+    fn new(node: String, node_id: String, bid: &sord_protocol::Bid) -> Self {
+        let finish = bid.finish.filter(|_| bid.is_founded());
+        Self {
+            node,
+            node_id,
+            marks: bid.marks.0,
+            unsubscribed: bid.unsubscribed.0,
+            finish_p50: finish.map(|finish| seconds(finish.p50)),
+            finish_p90: finish.map(|finish| seconds(finish.p90)),
+            confidence: bid.confidence.filter(|_| bid.is_founded()).map(Into::into),
+            promises_confidence: bid.promises_confidence.get(),
+            basis: bid.basis.unwrap_or(Basis::Guess).to_string(),
+            runs: bid.runs,
+        }
     }
 }

@@ -1,7 +1,8 @@
 use std::collections::BTreeMap;
 
 use serde::{Deserialize, Serialize};
-use sord_profiles::{Bytes, Confidence, Cores, Requirement, Text};
+use sord_profiles::{Basis, Bytes, Confidence, Cores, Requirement, Text};
+use sord_protocol::Digest;
 use sord_runner::Manifest;
 use utoipa::ToSchema;
 
@@ -21,7 +22,7 @@ pub struct JobRequest {
     /// The least chance of meeting the deadline that will do. The default is 0.9; 0 takes any.
     #[schema(value_type = Option<f64>, minimum = 0, maximum = 1)]
     pub confidence: Option<Confidence>,
-    /// The expected wall time on idle reference cores.
+    /// The expected wall time on idle reference cores. History corrects it.
     pub runtime: Option<f64>,
     /// A guaranteed share, not a cap. The default is 1.
     #[schema(value_type = Option<f64>)]
@@ -47,11 +48,27 @@ pub struct JobRequest {
     /// The files to send along. For a submission, their content must have been uploaded.
     #[schema(value_type = Vec<EntrySchema>)]
     pub inputs: Manifest,
+    /// The files that the command names and that are not sent, such as those in a shared folder.
+    /// They tell the predictor which application it is, and how large its input.
+    pub shared_files: Vec<SharedFile>,
     /// The files and folders to bring back. If empty, all that is new or changed.
     #[schema(value_type = Vec<TextSchema>)]
     pub outputs: Vec<Text>,
     /// Whether standard input will be fed. Otherwise it is empty.
     pub stdin: bool,
+}
+
+#[derive(Debug, Clone, Serialize, Deserialize, ToSchema)]
+#[serde(deny_unknown_fields)]
+pub struct SharedFile {
+    /// As the command names it.
+    #[schema(value_type = TextSchema)]
+    pub path: Text,
+    #[schema(value_type = u64)]
+    pub size: Bytes,
+    /// The BLAKE3 hash in hexadecimal, for the program and its script.
+    #[schema(value_type = Option<String>)]
+    pub digest: Option<Digest>,
 }
 
 #[derive(Debug, Clone, Serialize, Deserialize, ToSchema)]
@@ -83,6 +100,8 @@ pub struct Job {
     pub ended_at: Option<f64>,
     pub deadline_at: Option<f64>,
     pub deadline_met: Option<bool>,
+    /// Where its run time comes from: `history`, `declared` or `none`.
+    pub basis: String,
     /// Null if nothing was promised.
     pub promise: Option<Promise>,
     pub cpu_seconds: Option<f64>,
@@ -146,6 +165,13 @@ impl Job {
             ended_at: job.conclusion().map(|conclusion| clock.to_unix(conclusion.at)),
             deadline_at: job.due.map(|due| clock.to_unix(due)),
             deadline_met: job.deadline_met(),
+            basis: job
+                .spec
+                .needs
+                .estimate
+                .as_ref()
+                .map_or(Basis::Guess, |known| known.basis)
+                .to_string(),
             promise: bid.and_then(|bid| {
                 let finish =
                     |pick: fn(sord_protocol::Finish) -> _| bid.finish.map(pick).map(seconds);

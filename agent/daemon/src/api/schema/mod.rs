@@ -1,5 +1,6 @@
 //! The API's documents. Times are seconds, moments are seconds since 1970, and sizes are bytes.
 
+mod apps;
 mod bids;
 mod jobs;
 mod pool;
@@ -8,8 +9,9 @@ use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
 
 pub use self::{
+    apps::{App, Apps, Stated},
     bids::{Bid, Bids, Declined},
-    jobs::{Fed, Job, JobRequest, Promise, Transfer},
+    jobs::{Fed, Job, JobRequest, Promise, SharedFile, Transfer},
     pool::{
         ApiToken, Drain, InvitationRequest, Invited, Neighbour, NodeSummary, Profile,
         RevocationRequest, Revoked, Status, TokenRequest,

@@ -26,7 +26,11 @@ fn play(cores: u32, plan: &[(Ask, Bid)]) -> Vec<f64> {
     for _ in 0..RUNS {
         let mut rig = Rig::new(cores, Lever::Weights);
         for (ask, bid) in plan {
-            rig.commit(ask.clone(), *bid, ask.needs.estimate.unwrap().quantile(rng.random()));
+            rig.commit(
+                ask.clone(),
+                *bid,
+                ask.needs.estimate.as_ref().unwrap().runtime.quantile(rng.random()),
+            );
         }
         rig.run_to_the_end();
         for (count, job) in on_time.iter_mut().zip(&rig.jobs) {

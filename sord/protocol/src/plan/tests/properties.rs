@@ -8,7 +8,7 @@ use sord_profiles::{Bytes, Confidence, Cores};
 use super::rig::{MEMORY, Rig, ask};
 use crate::{
     Ask, Time,
-    plan::{Booking, Capacity, Lever, Plan, Terms, forecast::forecast},
+    plan::{Booking, Capacity, Lever, Plan, Staging, Terms, forecast::forecast},
 };
 
 const CORES: u32 = 2;
@@ -28,7 +28,7 @@ fn any_ask() -> impl Strategy<Value = Ask> {
 fn loaded(asks: Vec<Ask>) -> Rig {
     let mut rig = Rig::new(CORES, Lever::Weights);
     for ask in asks {
-        let seconds = ask.needs.estimate.unwrap().quantile(0.5);
+        let seconds = ask.needs.estimate.as_ref().unwrap().runtime.quantile(0.5);
         let _ = rig.book(ask, seconds);
         rig.run_for(1.0);
     }
@@ -57,7 +57,7 @@ proptest! {
     #[test]
     fn no_admission_takes_a_promise_below_its_agreed_confidence(asks in vec(any_ask(), 1..16)) {
         let offered = Cores::whole(CORES);
-        let capacity = Capacity { offered, cores: offered.get(), speed: 1.0, memory: MEMORY };
+        let capacity = Capacity { offered, cores: offered.get(), speed: 1.0, memory: MEMORY, staging: Staging::default() };
         let mut rig = Rig::new(CORES, Lever::Weights);
         for ask in asks {
             let _ = rig.book(ask, 1.0);

@@ -43,7 +43,7 @@ pub(super) struct Job {
 
 /// A small one-core job of `ada`'s, which declares `runtime`.
 pub(super) fn ask(runtime: f64, deadline: Option<f64>) -> Ask {
-    let estimate = Some(Estimate::declared(Duration::from_secs_f64(runtime)));
+    let estimate = Some(Estimate::declared(Duration::from_secs_f64(runtime)).into());
     Ask {
         user: User("ada".into()),
         needs: Needs { estimate, memory: Some(Bytes::mib(1)), ..Needs::default() },

@@ -1,0 +1,116 @@
+//! Which application a requested job is.
+
+use std::{
+    collections::HashMap,
+    fs::Metadata,
+    os::unix::fs::MetadataExt,
+    path::{Component, Path, PathBuf},
+    sync::{Mutex, MutexGuard, PoisonError},
+};
+
+use sord_profiles::{
+    Bytes, Cores, Files, Hint, Identity, PROGRAM_FOLDERS, SYSTEM_FOLDERS, Signature, Text,
+};
+use sord_protocol::Digest;
+use sord_runner::{Kind, hash_file};
+
+use super::{failure::Result, schema::JobRequest, submission::duration};
+
+const MOST_PROGRAMS: usize = 1024;
+
+/// The hashes of this machine's programs, each kept until its file changes.
+#[derive(Debug, Default)]
+pub(crate) struct Programs(Mutex<HashMap<PathBuf, (Version, Digest)>>);
+
+type Version = (u64, u64, i64, i64);
+
+/// A request's files, by the names that its command has for them.
+struct Named<'a> {
+    /// With their hashes, where those were given.
+    files: HashMap<PathBuf, (Bytes, Option<Digest>)>,
+    /// The system's programs that the application is made of.
+    programs: Vec<(&'a Text, Digest)>,
+}
+
+impl JobRequest {
+    /// There is none without a command. It blocks, to read a program that it has not seen before.
+    pub(super) fn signature(&self, programs: &Programs) -> Result<Option<Signature>> {
+        let Some(identity) = Identity::of(&self.command) else { return Ok(None) };
+        let sent = self.inputs.entries().iter().filter_map(|entry| match entry.kind {
+            Kind::File { digest, size, .. } => Some((&entry.path, Bytes(size), Some(digest))),
+            _ => None,
+        });
+        let shared = self.shared_files.iter().map(|file| (&file.path, file.size, file.digest));
+        let files =
+            sent.chain(shared).map(|(path, size, hash)| (plain(path.as_path()), (size, hash)));
+        let installed =
+            identity.files(&self.command).filter_map(|word| Some((word, programs.hash(word)?)));
+        let named = Named { files: files.collect(), programs: installed.collect() };
+
+        let env: Vec<_> =
+            self.env.iter().map(|(name, value)| (name.as_str().into(), value.clone())).collect();
+        let hint =
+            Hint::of(duration("runtime", self.runtime)?, duration("time_limit", self.time_limit)?);
+        Ok(Signature::of(&self.command, &env, &named, self.cores.unwrap_or(Cores::ONE), hint))
+    }
+}
+
+impl Files for Named<'_> {
+    fn hash(&self, word: &Text) -> Option<[u8; 32]> {
+        let given = self.files.get(&plain(word.as_path())).and_then(|(_, digest)| *digest);
+        let installed = || Some(self.programs.iter().find(|(name, _)| *name == word)?.1);
+        Some(given.or_else(installed)?.0)
+    }
+
+    fn size(&self, path: &Path) -> Option<Bytes> {
+        Some(self.files.get(&plain(path))?.0)
+    }
+
+    fn total(&self) -> Bytes {
+        self.files.values().map(|(size, _)| *size).sum()
+    }
+}
+
+impl Programs {
+    /// Only a program that any user could read and run is ever opened.
+    fn hash(&self, word: &Text) -> Option<Digest> {
+        let (path, metadata) = installed(word.as_path())?;
+        let version = (metadata.ino(), metadata.len(), metadata.ctime(), metadata.ctime_nsec());
+        if let Some((_, digest)) = self.known().get(&path).filter(|(known, _)| *known == version) {
+            return Some(*digest);
+        }
+        let digest = hash_file(&path).ok()?;
+        let mut known = self.known();
+        if known.len() >= MOST_PROGRAMS {
+            known.clear();
+        }
+        known.insert(path, (version, digest));
+        Some(digest)
+    }
+
+    fn known(&self) -> MutexGuard<'_, HashMap<PathBuf, (Version, Digest)>> {
+        self.0.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+}
+
+fn installed(program: &Path) -> Option<(PathBuf, Metadata)> {
+    let is_bare = program.components().count() == 1;
+    let is_systems = SYSTEM_FOLDERS.iter().any(|folder| program.starts_with(folder))
+        && !program.components().any(|part| part == Component::ParentDir);
+    let folders: &[&str] = if is_bare {
+        &PROGRAM_FOLDERS
+    } else if is_systems {
+        &["/"]
+    } else {
+        &[]
+    };
+    folders.iter().find_map(|folder| {
+        let path = Path::new(folder).join(program);
+        let metadata = path.metadata().ok()?;
+        (metadata.is_file() && metadata.mode() & 0o005 == 0o005).then_some((path, metadata))
+    })
+}
+
+fn plain(path: &Path) -> PathBuf {
+    path.components().filter(|part| *part != Component::CurDir).collect()
+}

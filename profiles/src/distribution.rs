@@ -1,0 +1,117 @@
+//! How long a job takes, as a table of quantiles.
+
+use serde::{Deserialize, Serialize};
+
+/// The log-odds at which quantiles are kept: from 2% to 99.6%, with the median and 90% exactly.
+pub(crate) const LEVELS: [f64; 13] =
+    [-4.0, -3.0, -2.0, -1.25, -0.6, 0.0, 0.6, 1.2, 1.7, 2.197_224_577_336_22, 3.0, 4.0, 5.5];
+
+/// A distribution of seconds, of any shape.
+///
+/// Between and beyond its entries the logarithm of time is linear in log-odds, which gives tails
+/// that fall as a power of time.
+#[derive(Debug, Clone, Copy, PartialEq, Serialize, Deserialize)]
+#[serde(transparent)]
+pub struct Distribution {
+    pub(crate) log_seconds: [f32; LEVELS.len()],
+}
+
+impl Distribution {
+    pub(crate) fn log_logistic(median: f64, spread: f64) -> Self {
+        let median = median.max(0.001).ln();
+        Self { log_seconds: LEVELS.map(|level| (median + spread * level) as f32) }
+    }
+
+    /// Whether the table is a distribution. One that came from a peer may be anything.
+    pub(crate) fn is_sound(&self) -> bool {
+        self.log_seconds.iter().all(|log| log.abs() < 30.0)
+            && self.log_seconds.is_sorted_by(|shorter, longer| shorter < longer)
+    }
+
+    /// The time within which the job ends with the given probability.
+    pub fn quantile(&self, probability: f64) -> f64 {
+        self.time_at_survival(1.0 - probability)
+    }
+
+    /// What is left of a job that has had `done` seconds and has not ended.
+    pub fn after(&self, done: f64) -> Remaining {
+        const POINTS: usize = 32;
+        let mut remaining = Remaining {
+            whole: *self,
+            done,
+            survival: self.survival(done),
+            mean: 0.0,
+            variance: 0.0,
+        };
+        let times: [f64; POINTS] =
+            std::array::from_fn(|point| remaining.quantile((point as f64 + 0.5) / POINTS as f64));
+        let mean = times.iter().sum::<f64>() / POINTS as f64;
+        remaining.mean = mean;
+        remaining.variance = times.iter().map(|t| (t - mean).powi(2)).sum::<f64>() / POINTS as f64;
+        remaining
+    }
+
+    /// The probability of taking longer than `seconds`.
+    pub(crate) fn survival(&self, seconds: f64) -> f64 {
+        if seconds <= 0.0 {
+            return 1.0;
+        }
+        let log_odds = interpolate(&self.log_seconds.map(f64::from), &LEVELS, seconds.ln());
+        logistic(-log_odds.min(600.0))
+    }
+
+    fn time_at_survival(&self, survival: f64) -> f64 {
+        let log_odds = (-logit(survival)).clamp(-30.0, 700.0);
+        interpolate(&LEVELS, &self.log_seconds.map(f64::from), log_odds).min(60.0).exp()
+    }
+}
+
+/// The distribution of the time that a job still needs, given what it has had.
+#[derive(Debug, Clone, Copy, PartialEq)]
+pub struct Remaining {
+    whole: Distribution,
+    done: f64,
+    survival: f64,
+    pub mean: f64,
+    pub variance: f64,
+}
+
+impl Remaining {
+    /// The probability that `seconds` more are enough.
+    pub fn within(&self, seconds: f64) -> f64 {
+        (1.0 - self.whole.survival(self.done + seconds.max(0.0)) / self.survival).max(0.0)
+    }
+
+    pub fn quantile(&self, probability: f64) -> f64 {
+        (self.whole.time_at_survival(self.survival * (1.0 - probability)) - self.done).max(0.0)
+    }
+}
+
+/// The probability that has these log-odds.
+pub fn logistic(log_odds: f64) -> f64 {
+    1.0 / (1.0 + (-log_odds).exp())
+}
+
+pub(crate) fn logit(probability: f64) -> f64 {
+    (probability / (1.0 - probability)).ln()
+}
+
+/// The line through the two points nearest to `x`, also beyond the table's ends.
+pub(crate) fn interpolate(xs: &[f64], ys: &[f64], x: f64) -> f64 {
+    let upper = xs.partition_point(|&known| known < x).clamp(1, xs.len() - 1);
+    let lower = upper - 1;
+    ys[lower] + (x - xs[lower]) * (ys[upper] - ys[lower]) / (xs[upper] - xs[lower])
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn progress_shortens_what_is_left_until_the_job_overruns() {
+        let runtime = Distribution::log_logistic(100.0, 0.15);
+        let left = |done| runtime.after(done).mean;
+        assert!(left(50.0) < left(0.0) - 45.0);
+        assert!(left(1000.0) > left(150.0), "a long overrun says that the estimate was wrong");
+    }
+}

@@ -1,0 +1,54 @@
+//! The predictor's knowledge in pieces, so that a job's end rewrites only a few small ones.
+
+use std::fmt;
+
+use serde::{Deserialize, Serialize};
+
+use super::model::{Habits, Model};
+use crate::{Record, Run};
+
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub enum Memo {
+    /// A shared run has no user.
+    Run(Option<String>, Run),
+    Habits(String, Habits),
+    Model(Model),
+    Record(Record),
+}
+
+#[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord)]
+pub enum MemoKey {
+    Run(u64),
+    SharedRun(u64),
+    Habits(String),
+    Model,
+    Record,
+}
+
+/// A memo to store, or with `None` to delete.
+pub type Change = (MemoKey, Option<Box<Memo>>);
+
+impl Memo {
+    pub(super) fn stored(self) -> Change {
+        let key = match &self {
+            Self::Run(Some(_), run) => MemoKey::Run(run.id),
+            Self::Run(None, run) => MemoKey::SharedRun(run.id),
+            Self::Habits(user, _) => MemoKey::Habits(user.clone()),
+            Self::Model(_) => MemoKey::Model,
+            Self::Record(_) => MemoKey::Record,
+        };
+        (key, Some(Box::new(self)))
+    }
+}
+
+impl fmt::Display for MemoKey {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Run(id) => write!(f, "run/{id:x}"),
+            Self::SharedRun(id) => write!(f, "shared/{id:x}"),
+            Self::Habits(user) => write!(f, "habits/{user}"),
+            Self::Model => write!(f, "model"),
+            Self::Record => write!(f, "record"),
+        }
+    }
+}

@@ -1,0 +1,150 @@
+//! The keeper's dealings with the predictor: an estimate for each job, a lesson from each ending,
+//! and what other nodes know of an application that is new here.
+
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    sync::Arc,
+};
+
+use sord_profiles::{AppId, Estimate, Memo, Predictor, Run, SharedRun, Signature};
+
+use super::{Job, Keeper};
+use crate::{
+    Ask, JobId, JobSpec, Needs, Output, Reply, RequestId, Tally, Time, User, Write,
+    outbox::Context,
+    query::{Asker, Reach, application_key},
+};
+
+/// An application is listed in the pool's index once it has run this often, so a one-off never is.
+const WORTH_LISTING: usize = 3;
+const MOST_LISTED: usize = 256;
+
+#[derive(Debug, Default)]
+pub(super) struct Learner {
+    pub(super) predictor: Predictor,
+    /// Requests for bids, which are asked again if the answers tell of earlier runs.
+    inquiries: BTreeMap<RequestId, (Ask, Signature)>,
+    listed: BTreeSet<AppId>,
+}
+
+impl Learner {
+    pub(super) fn restore(memos: Vec<Memo>) -> Self {
+        Self { predictor: Predictor::restore(memos), ..Self::default() }
+    }
+
+    /// Gives a job its estimate. One with no signature keeps what it came with.
+    pub(super) fn appraise(&mut self, now: Time, id: JobId, spec: &mut Arc<JobSpec>) {
+        let JobSpec { user, needs, signature, .. } = Arc::make_mut(spec);
+        needs.estimate = match signature {
+            Some(job) => {
+                Some(self.predictor.submit(now.seconds(), &user.0, id.into(), &job.traits).into())
+            }
+            None => needs.estimate.take().map(|given| self.calibrated(given)),
+        };
+    }
+
+    pub(super) fn started(&mut self, at: Time, job: &Job) {
+        if let Some(Signature { traits, .. }) = &job.spec.signature {
+            self.predictor.start(at.seconds(), &job.spec.user.0, job.id.into(), traits);
+        }
+    }
+
+    /// Learns what it can from a job that has ended, or that was refused.
+    pub(super) fn ended(&mut self, cx: &mut Context<'_>, job: &Job) {
+        let Some(estimate) = &job.spec.needs.estimate else { return };
+        let stated = job.placement().and_then(|placement| placement.stated());
+        if let Some((stated, met)) = stated.zip(job.deadline_met()) {
+            self.predictor.audit(stated, estimate, met);
+        }
+        let run = || job.placement()?.agreement.run(cx.now, job.outcome()?);
+        match run() {
+            Some(run) => {
+                let application = run.signature.traits.application;
+                self.predictor.learn(&job.spec.user.0, run, estimate);
+                application.inspect(|application| self.list(cx, *application));
+            }
+            None => self.predictor.forget(&job.spec.user.0, job.id.into()),
+        }
+        self.save(cx);
+    }
+
+    /// Says whether the estimate, for which these answers came, could now be bettered.
+    pub(super) fn hears_of_runs(
+        &mut self,
+        cx: &mut Context<'_>,
+        needs: &Needs,
+        tally: &Tally,
+    ) -> bool {
+        let Some(sought) = needs.seeking() else { return false };
+        let told = tally.answers.iter().flat_map(|answer| answer.runs.iter());
+        let told = told.filter(|run| run.application == sought).take(SharedRun::MOST_KEPT);
+        told.for_each(|run| self.predictor.overhear(*run));
+        self.save(cx);
+        !self.predictor.shared(sought).is_empty()
+    }
+
+    fn estimate(&self, now: Time, user: &User, job: &Signature) -> Arc<Estimate> {
+        self.predictor.estimate(now.seconds(), &user.0, &job.traits).into()
+    }
+
+    fn calibrated(&self, mut estimate: Arc<Estimate>) -> Arc<Estimate> {
+        Arc::make_mut(&mut estimate).calibration = self.predictor.record().calibration;
+        estimate
+    }
+
+    fn list(&mut self, cx: &mut Context<'_>, application: AppId) {
+        let is_due = self.listed.len() < MOST_LISTED
+            && !self.listed.contains(&application)
+            && self.predictor.shared(application).len() >= WORTH_LISTING;
+        if is_due {
+            self.listed.insert(application);
+            cx.emit(Output::List(application_key(application)));
+        }
+    }
+
+    fn save(&mut self, cx: &mut Context<'_>) {
+        while let Some((key, memo)) = self.predictor.poll_change() {
+            cx.store(Write::Memo(key, memo));
+        }
+    }
+}
+
+impl Keeper {
+    /// Asks the pool for bids on a job that is not being submitted.
+    pub(crate) fn inquire(
+        &mut self,
+        now: Time,
+        id: RequestId,
+        mut ask: Ask,
+        job: Option<Signature>,
+    ) {
+        let learner = &mut self.learner;
+        ask.needs.estimate = match &job {
+            Some(job) => Some(learner.estimate(now, &ask.user, job)),
+            None => ask.needs.estimate.take().map(|given| learner.calibrated(given)),
+        };
+        if let Some(job) = job.filter(|_| ask.needs.seeking().is_some()) {
+            learner.inquiries.insert(id, (ask.clone(), job));
+        }
+        self.asks.push_back((Asker::Request(id), ask, Reach::AsNeeded));
+    }
+
+    pub(crate) fn inquired(&mut self, cx: &mut Context<'_>, id: RequestId, tally: Tally) {
+        match self.learner.inquiries.remove(&id) {
+            Some((ask, job)) if self.learner.hears_of_runs(cx, &ask.needs, &tally) => {
+                self.inquire(cx.now, id, ask, Some(job))
+            }
+            _ => cx.reply(id, Reply::Bids(tally)),
+        }
+    }
+
+    /// Notes a run that this node did for any keeper.
+    pub(crate) fn witness(&mut self, cx: &mut Context<'_>, run: &Run) {
+        run.shared().inspect(|run| self.learner.predictor.overhear(*run));
+        self.learner.save(cx);
+    }
+
+    pub(crate) fn predictor(&self) -> &Predictor {
+        &self.learner.predictor
+    }
+}
