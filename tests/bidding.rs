@@ -1,10 +1,8 @@
 //! Bids, promises and the queue.
 
-use std::thread;
-
 use serde_json::Value;
 
-use crate::harness::{ALICE, Lab, Node};
+use crate::harness::{ALICE, Lab, Node, number, on_core};
 
 #[test]
 fn bids_come_best_first_with_the_reasons_of_those_that_decline() {
@@ -77,7 +75,7 @@ fn figure_two(owner: Option<u32>) {
         let lab = Lab::alone().open_to_other_users();
         let a = lab.found("a", "--cores 0");
         let b = lab.node("b").owned_by(owner).joined(&a.sord("invite").text());
-        let b = if affinity { on_one_core(|| b.started(flags)) } else { b.started(flags) };
+        let b = if affinity { on_core(0, || b.started(flags)) } else { b.started(flags) };
         lab.write("burn.sh", include_str!("../agent/cli/src/demo/burn.sh"));
         let submit = |seconds: f64, deadline: &str| {
             let runtime = seconds * speed(&b);
@@ -152,20 +150,4 @@ fn two_hundred_jobs_wait_for_busy_nodes_and_then_all_run() {
 
 fn speed(node: &Node) -> f64 {
     number(&node.sord("profile --json").json(), "marks") / 1000.0
-}
-
-fn number(document: &Value, field: &str) -> f64 {
-    document[field].as_f64().unwrap_or_else(|| panic!("no number `{field}` in {document}"))
-}
-
-/// What is started meanwhile may use only the first of this process's processors.
-fn on_one_core<T: Send>(start: impl FnOnce() -> T + Send) -> T {
-    use rustix::thread::{CpuSet, sched_getaffinity, sched_setaffinity};
-    let confined = || {
-        let (allowed, mut one) = (sched_getaffinity(None).unwrap(), CpuSet::new());
-        one.set((0..CpuSet::MAX_CPU).find(|cpu| allowed.is_set(*cpu)).unwrap());
-        sched_setaffinity(None, &one).unwrap();
-        start()
-    };
-    thread::scope(|scope| scope.spawn(confined).join().unwrap())
 }

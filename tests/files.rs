@@ -1,6 +1,11 @@
 //! Files go to the job and come back, and none of the user's is destroyed.
 
-use std::{fs, os::unix::fs::PermissionsExt, process::Command};
+use std::{
+    fs,
+    os::unix::fs::{PermissionsExt, symlink},
+    process::Command,
+    time::{Duration, UNIX_EPOCH},
+};
 
 use crate::harness::{Lab, noise, set_mode};
 
@@ -103,4 +108,39 @@ fn a_job_in_a_shared_folder_runs_there() {
     let printed = a.sord("run").script("cp unnamed copy; echo $SORD_NODE $(pwd)").text();
     assert_eq!(printed, format!("b {}", lab.path("work").display()));
     assert_eq!(lab.read("copy"), "seen");
+}
+
+#[test]
+fn folders_keep_their_modes_and_times_and_a_linked_one_is_no_obstacle() {
+    let lab = Lab::new();
+    let (a, _b) = lab.pair("");
+    lab.write("tree/private/file", "x");
+    set_mode(&lab.work("tree/private"), 0o750);
+    let time = UNIX_EPOCH + Duration::from_secs(1_000_000);
+    fs::File::open(lab.work("tree/private")).unwrap().set_modified(time).unwrap();
+    assert_eq!(a.sord("run --input tree -- stat -c %a.%Y tree/private").text(), "750.1000000");
+
+    symlink("tree/private", lab.work("linked")).unwrap();
+    assert_eq!(a.sord("run -- cat linked/file").text(), "x");
+    a.sord("run --output tree/private/made").script("echo y >tree/private/made").exits(0);
+    assert_eq!(lab.read("tree/private/made"), "y\n");
+}
+
+#[test]
+fn an_agents_state_is_never_sent() {
+    let lab = Lab::new();
+    let (a, _b) = lab.pair("");
+    for folder in [a.state.clone(), a.state.join("pools")] {
+        a.sord("run --input").arg(folder).arg("--").arg("true").says(2, "holds its keys");
+    }
+}
+
+#[test]
+fn one_path_that_is_too_long_loses_no_other_file() {
+    let lab = Lab::new();
+    let (a, _b) = lab.pair("");
+    let script = "echo kept >good; for i in $(seq 30); do mkdir $NAME && cd -P $NAME; done";
+    let name = format!("NAME={}", "n".repeat(200));
+    a.sord("run --env").arg(name).script(script).says(1, "over 3072 bytes were left out");
+    assert_eq!(lab.read("good"), "kept\n");
 }

@@ -8,10 +8,13 @@ use std::{
     fs::{self, File},
     os::unix::fs::PermissionsExt,
     path::{Path, PathBuf},
+    process::Command,
     thread,
     time::{Duration, Instant},
 };
 
+use rustix::thread::{CpuSet, sched_getaffinity, sched_setaffinity};
+use serde_json::Value;
 use tempfile::TempDir;
 
 pub(crate) use self::{
@@ -44,7 +47,15 @@ impl Lab {
     /// Other users may not be able to reach the build folder, so they get a copy of the binary.
     pub(crate) fn open_to_other_users(mut self) -> Self {
         assert!(rustix::process::geteuid().is_root(), "this test needs root");
-        fs::copy(&self.program, self.path("sord")).unwrap();
+        // Were it written here, another test's fork could hold it open, and it could not be run.
+        assert!(
+            Command::new("cp")
+                .arg(&self.program)
+                .arg(self.path("sord"))
+                .status()
+                .unwrap()
+                .success()
+        );
         self.program = self.path("sord");
         self
     }
@@ -130,4 +141,20 @@ pub(crate) fn noise(length: usize) -> Vec<u8> {
     let mut bytes = vec![0; length];
     blake3::Hasher::new().finalize_xof().fill(&mut bytes);
     bytes
+}
+
+#[track_caller]
+pub(crate) fn number(document: &Value, field: &str) -> f64 {
+    document[field].as_f64().unwrap_or_else(|| panic!("no number `{field}` in {document}"))
+}
+
+/// What is started meanwhile may use only one of this process's processors, counted from 0.
+pub(crate) fn on_core<T: Send>(core: usize, start: impl FnOnce() -> T + Send) -> T {
+    let confined = || {
+        let (allowed, mut one) = (sched_getaffinity(None).unwrap(), CpuSet::new());
+        one.set((0..CpuSet::MAX_CPU).filter(|cpu| allowed.is_set(*cpu)).nth(core).unwrap());
+        sched_setaffinity(None, &one).unwrap();
+        start()
+    };
+    thread::scope(|scope| scope.spawn(confined).join().unwrap())
 }

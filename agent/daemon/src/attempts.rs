@@ -15,6 +15,7 @@ use sord_trust::NodeId;
 use tokio::{
     sync::mpsc::{self, error::TrySendError},
     task::JoinHandle,
+    time::timeout,
 };
 
 use crate::{agent::Agent, handle::blocking, net::framing, sensing::JobMeter, transfer};
@@ -143,19 +144,34 @@ impl Attempt {
             let end = self.converse(supervisor).await;
             tracing::trace!(attempt = %self.id, ?end, "a supervisor hung up");
         }
-        let (agent, id) = (self.agent.clone(), self.id);
-        let report = blocking(move || {
-            child.map(|mut child| child.wait());
-            agent.runner.conclude(id, &spec, &agent.pool.cache(&spec.user))
-        });
-        let report = report.await;
+        let report = self.conclude(spec, child).await;
         let cpu = if let Report::Ended { outcome, .. } = &report {
             outcome.usage.cpu
         } else {
             Duration::ZERO
         };
-        self.meter().ended(id, cpu);
+        self.meter().ended(self.id, cpu);
         report
+    }
+
+    /// Waits for room on the disk, rather than lose the job's files, unless the job is stopped.
+    async fn conclude(&mut self, spec: Arc<JobSpec>, mut child: Option<Child>) -> Report {
+        const RETRY: Duration = Duration::from_secs(2);
+        loop {
+            let (agent, id, spec, child) =
+                (self.agent.clone(), self.id, spec.clone(), child.take());
+            let concluded = blocking(move || {
+                child.map(|mut child| child.wait());
+                agent.runner.conclude(id, &spec, &agent.pool.cache(&spec.user))
+            });
+            let without_files = match concluded.await {
+                Ok(report) => return report,
+                Err(report) => report,
+            };
+            if let Ok(Some(Process::Stop(_)) | None) = timeout(RETRY, self.orders.recv()).await {
+                return without_files;
+            }
+        }
     }
 
     /// Passes orders one way and samples the other, until the supervisor's process ends.

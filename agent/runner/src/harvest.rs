@@ -6,19 +6,18 @@ use std::{
     path::{Component, Path, PathBuf},
 };
 
-use sord_profiles::Text;
 use sord_protocol::{Digest, Task};
 
 use crate::{
     Cache, Entry, FileError, Folder, Kind, Manifest,
-    files::{At, make_readable, walk},
+    files::{At, LONGEST_PATH, is_too_long, make_readable, walk},
     hash_file,
 };
 
 pub(crate) struct Harvest {
     pub(crate) outputs: Option<Digest>,
-    /// The first named output that is not there.
-    pub(crate) missing: Option<Text>,
+    /// What is wrong with them, to follow "The job exited with code 0, but".
+    pub(crate) flaw: Option<String>,
 }
 
 /// Puts the named outputs in the cache, or else all that is new or changed.
@@ -26,23 +25,31 @@ pub(crate) struct Harvest {
 /// If a named output is missing, everything is kept, since it may only have been misnamed.
 pub(crate) fn harvest(folder: &Folder, task: &Task, cache: &Cache) -> Result<Harvest, FileError> {
     let work = folder.work();
-    let found = walk(&work)?;
+    let (too_long, found): (Vec<_>, Vec<_>) =
+        walk(&work)?.into_iter().partition(|(path, _)| is_too_long(path));
     let named: Vec<PathBuf> =
         task.outputs.iter().map(|output| without_dots(output.as_path())).collect();
     let exists =
         |name: &Path| name.as_os_str().is_empty() || found.iter().any(|(path, _)| path == name);
-    let missing =
-        named.iter().position(|name| !exists(name)).map(|index| task.outputs[index].clone());
+    let missing = named.iter().position(|name| !exists(name)).map(|index| &task.outputs[index]);
     let only_named = !named.is_empty() && missing.is_none();
+    let is_named = |path: &Path| named.iter().any(|name| path.starts_with(name));
+    let is_cut = too_long.iter().any(|(path, _)| !only_named || is_named(path));
+    let flaw =
+        missing.map(|output| format!("did not make its output `{output}`")).or(is_cut
+            .then(|| format!("files whose paths are over {LONGEST_PATH} bytes were left out")));
 
     let inputs = task.inputs.map(|digest| cache.manifest(digest)).transpose()?.unwrap_or_default();
-    let inputs = inputs.by_path();
+    let (parents, inputs) = (inputs.parents(), inputs.by_path());
     let staged = folder.staged().metadata().at(&folder.staged())?;
     let (mut entries, mut files) = (Vec::new(), Vec::new());
     for (path, metadata) in &found {
         let sent = inputs.get(path.as_path()).copied();
         let unwanted = match only_named {
-            true => !named.iter().any(|name| path.starts_with(name)),
+            true => !is_named(path),
+            false if metadata.is_dir() => {
+                parents.contains(path.as_path()) || sent.is_some_and(Kind::is_folder)
+            }
             false => sent.is_some_and(|sent| is_untouched(sent, metadata, &staged)),
         };
         if unwanted {
@@ -55,11 +62,11 @@ pub(crate) fn harvest(folder: &Folder, task: &Task, cache: &Cache) -> Result<Har
         }
     }
     if entries.is_empty() {
-        return Ok(Harvest { outputs: None, missing });
+        return Ok(Harvest { outputs: None, flaw });
     }
     let manifest = Manifest::try_from(entries)?;
     cache.adopt(&files)?;
-    Ok(Harvest { outputs: Some(cache.save(&manifest)?), missing })
+    Ok(Harvest { outputs: Some(cache.save(&manifest)?), flaw })
 }
 
 fn describe(path: &Path, metadata: &Metadata) -> Result<Option<Kind>, FileError> {

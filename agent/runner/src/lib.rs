@@ -16,7 +16,9 @@ mod runner;
 mod supervisor;
 
 pub use control::{Event, Instruction, short_path};
-pub use files::{Cache, Entry, FileError, Kind, Manifest, bundle, hash_file, lay_out};
+pub use files::{
+    Cache, Entry, FileError, Kind, Manifest, bundle, finish_folder, hash_file, lay_out,
+};
 pub use folder::{Folder, LOG_CAP, Stream};
 pub use runner::{Runner, Site};
 pub use supervisor::{SUBCOMMAND, supervise};

@@ -23,13 +23,13 @@ use sord_profiles::{Enforcement, Facts, JOB_FOLDER, PROGRAM_FOLDERS, Text};
 use sord_protocol::{AttemptId, Ending, JobSpec, Outcome, Pace, Report};
 
 use crate::{
-    Cache, FileError, Folder, Kind, SUBCOMMAND, Stream,
+    Cache, FileError, Folder, Kind, Manifest, SUBCOMMAND, Stream,
     cgroups::Delegation,
     confine::{self, Confinement, Identity, Namespaces},
     control::{Launch, Record, short_path},
     files::{At, walk},
-    frame,
-    harvest::harvest,
+    finish_folder, frame,
+    harvest::{Harvest, harvest},
     lay_out,
 };
 
@@ -119,16 +119,8 @@ impl Runner {
         let folder = self.folder(attempt);
         prepare(&folder).at(&folder.0)?;
         let inputs = spec.task.inputs.map(|digest| cache.manifest(digest)).transpose()?;
-        for entry in inputs.unwrap_or_default().entries() {
-            let path = folder.work().join(entry.path.as_path());
-            fs::create_dir_all(path.parent().unwrap_or(&path)).at(entry.path.as_path())?;
-            lay_out(&entry.kind, &path, |mut file| {
-                let Kind::File { digest, .. } = entry.kind else { return Ok(()) };
-                let mut source =
-                    File::open(cache.path(digest)).map_err(|_| FileError::Missing(digest))?;
-                io::copy(&mut source, &mut file).map(drop).at(entry.path.as_path())
-            })?;
-        }
+        let inputs = inputs.unwrap_or_default();
+        lay_out_inputs(&inputs, &folder.work(), cache)?;
         if let Identity::Switch(account) = self.identity(spec) {
             self.hand_over(&folder, &account)?;
         }
@@ -159,7 +151,15 @@ impl Runner {
     }
 
     /// What became of an attempt whose supervisor is gone, with its files put in the cache.
-    pub fn conclude(&self, attempt: AttemptId, spec: &JobSpec, cache: &Cache) -> Report {
+    ///
+    /// While the disk has no room for that, the report is an `Err`: it says that the files are lost,
+    /// which they are not if this is called again in time.
+    pub fn conclude(
+        &self,
+        attempt: AttemptId,
+        spec: &JobSpec,
+        cache: &Cache,
+    ) -> Result<Report, Report> {
         let folder = self.folder(attempt);
         let same_boot =
             fs::read_to_string(folder.staged()).is_ok_and(|boot| boot == clock::boot_id());
@@ -170,7 +170,7 @@ impl Runner {
                 Outcome { usage, ..ending.into() }
             }
             Err(error) if same_boot && error.kind() == io::ErrorKind::NotFound => {
-                return Report::NeverStarted;
+                return Ok(Report::NeverStarted);
             }
             Err(_) if same_boot => Ending::Vanished("its supervisor was killed".into()).into(),
             // Even with a record, the files that it wrote may not have reached the disk.
@@ -181,12 +181,21 @@ impl Runner {
         }
         outcome.logs =
             Stream::BOTH.map(|stream| folder.log(stream).metadata().map_or(0, |log| log.len()));
-        if let Err(why) = gather(&folder, spec, cache, &mut outcome)
-            && outcome.ending == Ending::Exited(0)
-        {
+        // A job in a shared folder leaves its files there.
+        let harvested = spec.task.chdir.is_none().then(|| harvest(&folder, &spec.task, cache));
+        let lacks_room = matches!(&harvested, Some(Err(error)) if error.is_for_want_of_space());
+        let flaw = harvested.and_then(|harvested| match harvested {
+            Ok(Harvest { outputs, flaw }) => {
+                outcome.outputs = outputs;
+                flaw
+            }
+            Err(error) => Some(format!("its files could not be kept: {error}")),
+        });
+        if let (Some(why), Ending::Exited(0)) = (flaw, &outcome.ending) {
             outcome.ending = Ending::BadOutput(why);
         }
-        Report::Ended { outcome: Box::new(outcome), ago }
+        let report = Report::Ended { outcome: Box::new(outcome), ago };
+        if lacks_room { Err(report) } else { Ok(report) }
     }
 
     fn try_confinement(&self, trial: &Folder) -> io::Result<Result<(), String>> {
@@ -289,20 +298,24 @@ impl Runner {
     }
 }
 
-/// A job in a shared folder leaves its files there. What filled the disk is not kept.
-fn gather(
-    folder: &Folder,
-    spec: &JobSpec,
-    cache: &Cache,
-    outcome: &mut Outcome,
-) -> Result<(), String> {
-    if spec.task.chdir.is_some() || matches!(outcome.ending, Ending::DiskFull { .. }) {
-        return Ok(());
+fn lay_out_inputs(inputs: &Manifest, work: &Path, cache: &Cache) -> Result<(), FileError> {
+    for parent in inputs.parents() {
+        let mode = fs::Permissions::from_mode(Kind::folder_mode());
+        fs::create_dir(work.join(parent))
+            .and_then(|()| fs::set_permissions(work.join(parent), mode))
+            .at(parent)?;
     }
-    let found = harvest(folder, &spec.task, cache)
-        .map_err(|error| format!("its files could not be kept: {error}"))?;
-    outcome.outputs = found.outputs;
-    found.missing.map_or(Ok(()), |output| Err(format!("did not make its output `{output}`")))
+    for entry in inputs.entries() {
+        lay_out(&entry.kind, &work.join(entry.path.as_path()), |mut file| {
+            let Kind::File { digest, .. } = entry.kind else { return Ok(()) };
+            let mut source =
+                File::open(cache.path(digest)).map_err(|_| FileError::Missing(digest))?;
+            io::copy(&mut source, &mut file).map(drop).at(entry.path.as_path())
+        })?;
+    }
+    let mut innermost_first = inputs.entries().iter().rev();
+    innermost_first
+        .try_for_each(|entry| finish_folder(&entry.kind, &work.join(entry.path.as_path())))
 }
 
 fn prepare(folder: &Folder) -> io::Result<()> {

@@ -11,7 +11,10 @@ use sord_daemon::schema::{JobRequest, Status};
 use sord_profiles::Text;
 
 use super::{flags::JobFlags, inputs::Inputs, program::Surroundings};
-use crate::{client::Client, exit::Refusal};
+use crate::{
+    client::Client,
+    exit::{Misuse, Refusal},
+};
 
 #[derive(Debug)]
 pub(super) struct Draft {
@@ -30,15 +33,25 @@ impl Draft {
                 client.get::<Status>("status")?.shares.into_iter().map(PathBuf::from).collect()
             }
         };
-        let is_shared = shares.iter().any(|share| here.starts_with(share));
-        let chdir =
-            flags.chdir.map(path::absolute).transpose()?.or(is_shared.then(|| here.clone()));
-        let command: Vec<Text> = flags.command.into_iter().map(Text::from).collect();
-        let inputs = match chdir {
-            Some(_) => Inputs::default(),
-            None => Inputs::find(&here, &command, &flags.input)?,
+        let is_shared = |path: &Path| {
+            path.canonicalize().is_ok_and(|real| shares.iter().any(|share| real.starts_with(share)))
         };
+        let chdir =
+            flags.chdir.map(path::absolute).transpose()?.or(is_shared(&here).then(|| here.clone()));
+        let command: Vec<Text> = flags.command.into_iter().map(Text::from).collect();
+
         let relative = |path: &Path| Text::from(path.strip_prefix(&here).unwrap_or(path));
+        let outputs: Vec<Text> = flags.output.iter().map(|path| relative(path)).collect();
+        let mut inputs = Inputs::default();
+        if chdir.is_none() {
+            inputs = Inputs::find(&here, &command, &flags.input)?;
+            inputs.make_way_for(&here, &outputs);
+        } else if let Some(stray) = flags.input.iter().find(|path| !is_shared(&here.join(path))) {
+            bail!(Misuse(format!(
+                "--input {}: this folder is shared, so the job runs in it and no files travel; copy it into the share",
+                stray.display()
+            )));
+        }
         let folder = chdir.as_deref().unwrap_or(&here);
 
         let mut request = JobRequest {
@@ -58,7 +71,7 @@ impl Draft {
             env: flags.env.into_iter().collect(),
             chdir: chdir.as_deref().map(utf8).transpose()?,
 
-            outputs: flags.output.iter().map(|path| relative(path)).collect(),
+            outputs,
             ..JobRequest::default()
         };
 

@@ -9,7 +9,7 @@ use std::{
     path::{Component, Path, PathBuf},
 };
 
-use anyhow::{Context, Result, anyhow, bail};
+use anyhow::{Context, Result, anyhow, bail, ensure};
 use ignore::WalkBuilder;
 use sord_daemon::{StateFolder, schema::SharedFile};
 use sord_profiles::{Bytes, Identity, PROGRAM_FOLDERS, Text};
@@ -46,6 +46,23 @@ impl Inputs {
         }
         inputs.drop_links_above_files();
         Ok(inputs)
+    }
+
+    /// Sends, empty, each folder here that an output is to be written in.
+    pub(super) fn make_way_for(&mut self, here: &Path, outputs: &[Text]) {
+        for parent in outputs.iter().filter_map(|output| inside(output.as_path().parent()?)) {
+            let is_new = parent
+                .ancestors()
+                .all(|above| self.0.get(above).is_none_or(|held| held.metadata.is_dir()));
+            let path = here.join(&parent);
+            if let Some(metadata) = path
+                .metadata()
+                .ok()
+                .filter(|found| found.is_dir() && is_new && parent != Path::new(""))
+            {
+                self.0.entry(parent).or_insert(Source { path, metadata });
+            }
+        }
     }
 
     pub(super) fn has_file_called(&self, name: &str) -> bool {
@@ -128,6 +145,7 @@ impl Inputs {
                 Text::from(name)
             )));
         };
+        keep_keys_home(&here.join(path).canonicalize()?).with_context(|| Text::from(path))?;
         self.add(name, Source { path: here.join(path), metadata })
     }
 
@@ -140,6 +158,7 @@ impl Inputs {
         if !real.is_dir() && !real.is_file() {
             bail!("it is neither a file nor a folder");
         }
+        keep_keys_home(&real)?;
         for found in walk(&real) {
             let found = found?;
             let metadata = found.metadata()?;
@@ -189,6 +208,14 @@ impl Source {
     fn size(&self) -> u64 {
         if self.metadata.is_file() { self.metadata.len() } else { 0 }
     }
+}
+
+fn keep_keys_home(path: &Path) -> Result<()> {
+    ensure!(
+        !StateFolder::guards(path),
+        "it is an agent's state, which holds its keys and is never sent"
+    );
+    Ok(())
 }
 
 /// Leaves out hidden and git-ignored files, and any agent's keys.

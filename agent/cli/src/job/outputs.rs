@@ -13,7 +13,7 @@ use serde::Serialize;
 use sord_daemon::schema::Job;
 use sord_profiles::Text;
 use sord_protocol::Digest;
-use sord_runner::{Entry, FileError, Kind, Manifest, bundle, hash_file, lay_out};
+use sord_runner::{Entry, FileError, Kind, Manifest, bundle, finish_folder, hash_file, lay_out};
 use ureq::http::Method;
 
 use super::{inputs::inside, look_up};
@@ -22,6 +22,9 @@ use crate::{
     console::{Console, progress},
     exit::Exit,
 };
+
+/// The one reason that holds in any folder.
+const ESCAPES: &str = "it is a link that leads out of the job's folder";
 
 #[derive(Debug, Default, Serialize)]
 pub(super) struct Brought {
@@ -75,7 +78,7 @@ pub(super) fn bring_back(
     for KeptBack { path, reason } in &brought.kept_back {
         console.warn(format_args!("did not write `{path}`: {reason}"));
     }
-    match brought.kept_back.is_empty() {
+    match brought.kept_back.iter().all(|kept| kept.reason == ESCAPES) {
         true => mark_collected(client, job)?,
         false => console.warn(elsewhere),
     }
@@ -106,7 +109,7 @@ fn download(client: &Client, job: &Job, folder: &Path) -> Result<Brought> {
             Verdict::Write => wanted.push(entry),
             Verdict::Same => {}
         }
-        brought.files.extend((entry.kind != Kind::Folder).then(|| entry.path.clone()));
+        brought.files.extend((!entry.kind.is_folder()).then(|| entry.path.clone()));
     }
 
     let digests: Vec<Digest> = wanted.iter().filter_map(|entry| entry.kind.digest()).collect();
@@ -114,7 +117,10 @@ fn download(client: &Client, job: &Job, folder: &Path) -> Result<Brought> {
     let body = client.open(Method::POST, &path, serde_json::to_vec(&digests)?)?;
     let bar = progress("fetching", wanted.iter().map(|entry| entry.kind.size().0).sum());
     let mut body = BufReader::with_capacity(bundle::BUFFER, bar.wrap_read(body));
-    wanted.into_iter().try_for_each(|entry| destination.write(entry, &mut body))?;
+    wanted.iter().try_for_each(|entry| destination.write(entry, &mut body))?;
+    for entry in wanted.iter().rev() {
+        finish_folder(&entry.kind, &folder.join(entry.path.as_path()))?;
+    }
     Ok(brought)
 }
 
@@ -125,19 +131,19 @@ impl Destination<'_> {
             self.folder.join(above).symlink_metadata().is_ok_and(|found| !found.is_dir())
         };
         if entry.escapes() {
-            return Ok(Verdict::KeepBack("it is a link that leads out of the job's folder"));
+            return Ok(Verdict::KeepBack(ESCAPES));
         } else if path.ancestors().skip(1).filter(|above| *above != "").any(is_obstacle) {
             return Ok(Verdict::KeepBack("a file or link stands where its folder would be"));
         }
         let local = self.folder.join(path);
         let Ok(metadata) = local.symlink_metadata() else { return Ok(Verdict::Write) };
         let present = Kind::of(&local, &metadata, || hash_file(&local))?;
-        let Some(present) = present.filter(|_| metadata.is_dir() == (entry.kind == Kind::Folder))
-        else {
+        let Some(present) = present.filter(|_| metadata.is_dir() == entry.kind.is_folder()) else {
             return Ok(Verdict::KeepBack("something of another kind has its name"));
         };
         let changed_at = metadata.ctime() as f64 + metadata.ctime_nsec() as f64 / 1e9;
         Ok(match self.sent.get(path) {
+            _ if present.is_folder() => Verdict::Same,
             Some(sent) if is_alike(&present, sent) => Verdict::Write,
             _ if is_alike(&present, &entry.kind) => Verdict::Same,
             Some(_) if metadata.is_symlink() => Verdict::KeepBack("a link has its name"),
@@ -162,7 +168,7 @@ impl Destination<'_> {
         let path = self.folder.join(entry.path.as_path());
         let parent = path.parent().unwrap_or(self.folder);
         let mut place = || {
-            if entry.kind == Kind::Folder {
+            if entry.kind.is_folder() {
                 return fs::create_dir_all(&path);
             }
             fs::create_dir_all(parent)?;

@@ -26,6 +26,15 @@ impl Surroundings<'_> {
     pub(super) fn provide_for(&self, request: &mut JobRequest) -> Result<()> {
         let Some(program) = request.command.first().cloned() else { return Ok(()) };
         self.keep_environment(program.as_path(), request)?;
+        if let Ok(name) = program.as_path().strip_prefix(self.folder)
+            && request.chdir.is_none()
+            && !self.is_on_nodes(program.as_path())
+        {
+            bail!(Refusal(format!(
+                "no node has `{program}`; name it as `./{}`, and it is sent along",
+                name.display()
+            )));
+        }
         if !program.0.contains(&b'/') || program.as_path().is_absolute() {
             return Ok(());
         }
@@ -108,6 +117,11 @@ impl Surroundings<'_> {
         let name = library.split('@').next().unwrap_or(library);
         let is_core = ["libc.so", "libm.so"].iter().any(|core| name.starts_with(core));
         !self.inputs.has_file_called(name) && (is_core || !finds_its_own)
+    }
+
+    fn is_on_nodes(&self, path: &Path) -> bool {
+        SYSTEM_FOLDERS.iter().any(|folder| path.starts_with(folder))
+            || self.shares.iter().any(|share| path.starts_with(share))
     }
 
     fn is_sent(&self, program: &Path) -> bool {

@@ -38,7 +38,7 @@ pub(crate) fn run(client: &Client, flags: JobFlags, console: Console) -> Result<
     ending::explain(&job, console);
     if could_send_more && job.state == "failed" && may_have_missed_a_file(&job) {
         console
-            .warn("only the files that the command names were sent; `--input .` sends the folder");
+            .warn("only the files that the command names by relative path were sent; `--input .` sends the folder");
     }
     // The job's own code is the result, unless it would hide that the job's files are not here.
     let all_here = brought?.kept_back.is_empty();

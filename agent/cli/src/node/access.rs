@@ -55,7 +55,10 @@ pub(crate) enum TokenAction {
     /// List your tokens
     List,
     /// End a token
-    Revoke { id: String },
+    Revoke {
+        /// Its id, or the token itself
+        id: String,
+    },
 }
 
 pub(crate) fn invite(client: &Client, flags: InviteFlags, console: Console) -> Result<Exit> {

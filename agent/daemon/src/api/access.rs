@@ -129,7 +129,10 @@ pub(super) async fn revoke_token(
     caller: Caller,
     InPath(id): InPath<String>,
 ) -> Result<Json<ApiToken>> {
-    let found = tokens(&caller).await?.into_iter().find(|(_, token)| token.id == id);
+    let found = tokens(&caller)
+        .await?
+        .into_iter()
+        .find(|(key, token)| token.id == id || *key == token_key(&id));
     let (key, token) = found.ok_or_else(|| {
         Failure::not_found("you have no such token; `sord token list` lists them")
     })?;

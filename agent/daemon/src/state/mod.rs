@@ -56,6 +56,13 @@ impl StateFolder {
         folder.join("format").is_file() && folder.join("pools").is_dir()
     }
 
+    /// Whether `path` is such a folder, or lies among the keys and jobs that one holds.
+    pub fn guards(path: &Path) -> bool {
+        let is_pools =
+            |above: &Path| above.ends_with("pools") && above.parent().is_some_and(Self::is_at);
+        Self::is_at(path) || path.ancestors().any(is_pools)
+    }
+
     /// Creates the folder if need be. Everything that this process writes from here on is private.
     pub fn lock(path: &Path) -> Result<Self, Error> {
         rustix::process::umask(rustix::fs::Mode::from_raw_mode(0o066));
@@ -132,7 +139,7 @@ impl StateFolder {
         }
         let authority = AuthorityKey(new_key());
         self.import_authority(&authority, false)?;
-        tracing::info!(pool = %format_args!("{:.8}", authority.pool()), "founded a pool; `sord invite` lets others in");
+        tracing::info!(pool = %format_args!("{:.8}", authority.pool()), "founded a new pool; `sord invite` lets others in, and to be in another pool a node needs `sord join`");
         self.pool_or_found()
     }
 

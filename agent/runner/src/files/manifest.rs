@@ -37,7 +37,12 @@ pub enum Kind {
         #[serde(default)]
         modified: Option<(i64, u32)>,
     },
-    Folder,
+    Folder {
+        #[serde(default = "Kind::folder_mode")]
+        mode: u32,
+        #[serde(default)]
+        modified: Option<(i64, u32)>,
+    },
     Link {
         target: Text,
     },
@@ -55,7 +60,10 @@ impl Kind {
         } else if metadata.is_symlink() {
             Some(Self::Link { target: fs::read_link(path).at(path)?.as_path().into() })
         } else {
-            metadata.is_dir().then_some(Self::Folder)
+            metadata.is_dir().then(|| Self::Folder {
+                mode: metadata.mode() & 0o777,
+                modified: modified(metadata),
+            })
         })
     }
 
@@ -67,8 +75,12 @@ impl Kind {
     }
 
     pub(crate) fn file(digest: Digest, metadata: &Metadata) -> Self {
-        let modified = Some((metadata.mtime(), metadata.mtime_nsec() as u32));
-        Self::File { digest, size: metadata.len(), mode: metadata.mode() & 0o777, modified }
+        Self::File {
+            digest,
+            size: metadata.len(),
+            mode: metadata.mode() & 0o777,
+            modified: modified(metadata),
+        }
     }
 
     pub fn digest(&self) -> Option<Digest> {
@@ -78,9 +90,21 @@ impl Kind {
         }
     }
 
+    pub fn is_folder(&self) -> bool {
+        matches!(self, Self::Folder { .. })
+    }
+
     fn plain_mode() -> u32 {
         0o644
     }
+
+    pub(crate) fn folder_mode() -> u32 {
+        0o755
+    }
+}
+
+fn modified(metadata: &Metadata) -> Option<(i64, u32)> {
+    Some((metadata.mtime(), metadata.mtime_nsec() as u32))
 }
 
 impl Entry {
@@ -108,6 +132,12 @@ impl Manifest {
         self.0.iter().map(|entry| (entry.path.as_path(), &entry.kind)).collect()
     }
 
+    /// The folders that hold its entries, whether or not they are listed.
+    pub(crate) fn parents(&self) -> BTreeSet<&Path> {
+        let above = self.0.iter().flat_map(|entry| entry.path.as_path().ancestors().skip(1));
+        above.filter(|folder| *folder != "").collect()
+    }
+
     pub fn digests(&self) -> BTreeSet<Digest> {
         self.0.iter().filter_map(|entry| entry.kind.digest()).collect()
     }
@@ -131,7 +161,7 @@ impl TryFrom<Vec<Entry>> for Manifest {
         entries.sort_by(|a, b| a.path.as_path().cmp(b.path.as_path()));
         for [first, second] in entries.array_windows() {
             let beneath = second.path.as_path().starts_with(first.path.as_path());
-            if first.path == second.path || (beneath && first.kind != Kind::Folder) {
+            if first.path == second.path || (beneath && !first.kind.is_folder()) {
                 return Err(FileError::Clash(second.path.clone()));
             }
         }

@@ -10,11 +10,14 @@ use std::{io, path::Path};
 use sord_profiles::Text;
 use sord_protocol::Digest;
 
-pub(crate) use self::{cache::make_readable, tree::walk};
+pub(crate) use self::{
+    cache::make_readable,
+    tree::{LONGEST_PATH, is_too_long, walk},
+};
 pub use self::{
     cache::{Cache, hash_file},
     manifest::{Entry, Kind, Manifest},
-    tree::lay_out,
+    tree::{finish_folder, lay_out},
 };
 
 #[derive(Debug, thiserror::Error)]
@@ -35,6 +38,16 @@ pub enum FileError {
     Transfer(io::Error),
     #[error("{path}: {error}")]
     Disk { path: Text, error: io::Error },
+}
+
+impl FileError {
+    pub(crate) fn is_for_want_of_space(&self) -> bool {
+        matches!(self, Self::Disk { error, .. } if is_for_want_of_space(error))
+    }
+}
+
+pub(crate) fn is_for_want_of_space(error: &io::Error) -> bool {
+    matches!(error.kind(), io::ErrorKind::StorageFull | io::ErrorKind::QuotaExceeded)
 }
 
 /// Names the file in an I/O error.

@@ -11,6 +11,8 @@ use rustix::fs::{Timespec, Timestamps};
 
 use super::{At, FileError, Kind, Manifest, cache::make_readable};
 
+pub(crate) const LONGEST_PATH: usize = 3072;
+
 /// Creates one entry at `path`, where nothing may be yet. A file gets the bytes of `content`.
 pub fn lay_out(
     kind: &Kind,
@@ -18,21 +20,36 @@ pub fn lay_out(
     content: impl FnOnce(&File) -> Result<(), FileError>,
 ) -> Result<(), FileError> {
     match kind {
-        Kind::Folder => fs::create_dir_all(path).at(path),
+        Kind::Folder { .. } => fs::create_dir_all(path).at(path),
         Kind::Link { target } => symlink(target.as_path(), path).at(path),
         Kind::File { mode, modified, .. } => {
             let file = File::create_new(path).at(path)?;
             content(&file)?;
-            file.set_permissions(fs::Permissions::from_mode(mode & 0o777)).at(path)?;
-            let Some((seconds, nanoseconds)) = *modified else { return Ok(()) };
-            let time = Timespec { tv_sec: seconds, tv_nsec: (nanoseconds % 1_000_000_000).into() };
-            rustix::fs::futimens(&file, &Timestamps { last_access: time, last_modification: time })
-                .at(path)
+            stamp(&file, *mode, *modified).at(path)
         }
     }
 }
 
-/// Everything beneath a job's folder, by relative path. No link is followed.
+/// Gives a folder its mode and time. That must wait until all that it holds is laid out.
+pub fn finish_folder(kind: &Kind, path: &Path) -> Result<(), FileError> {
+    let Kind::Folder { mode, modified } = *kind else { return Ok(()) };
+    File::open(path).and_then(|folder| stamp(&folder, mode, modified)).at(path)
+}
+
+fn stamp(file: &File, mode: u32, modified: Option<(i64, u32)>) -> io::Result<()> {
+    file.set_permissions(fs::Permissions::from_mode(mode & 0o777))?;
+    let Some((seconds, nanoseconds)) = modified else { return Ok(()) };
+    let time = Timespec { tv_sec: seconds, tv_nsec: (nanoseconds % 1_000_000_000).into() };
+    Ok(rustix::fs::futimens(file, &Timestamps { last_access: time, last_modification: time })?)
+}
+
+/// Whether a path is so long that, beneath another folder, the kernel might refuse it.
+pub(crate) fn is_too_long(path: &Path) -> bool {
+    path.as_os_str().len() > LONGEST_PATH
+}
+
+/// Everything beneath a job's folder, by relative path. No link is followed, and no folder whose path
+/// is too long is entered.
 pub(crate) fn walk(root: &Path) -> Result<Vec<(PathBuf, Metadata)>, FileError> {
     let mut found = Vec::new();
     let mut folders = vec![(PathBuf::new(), root.symlink_metadata().at(root)?.mode())];
@@ -46,7 +63,7 @@ pub(crate) fn walk(root: &Path) -> Result<Vec<(PathBuf, Metadata)>, FileError> {
                 Err(error) if error.kind() == io::ErrorKind::NotFound => continue,
                 metadata => metadata.at(&path)?,
             };
-            if metadata.is_dir() {
+            if metadata.is_dir() && !is_too_long(&path) {
                 folders.push((path.clone(), metadata.mode()));
             }
             found.push((path, metadata));

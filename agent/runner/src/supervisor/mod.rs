@@ -79,6 +79,9 @@ fn run(launch: &Launch, folder: &Folder) -> io::Result<(Ending, Usage)> {
     let mut watchdog = Watchdog::new(launch, folder, &groups, init);
     let mut ending = watchdog.watch(&signals);
     let usage = watchdog.usage(confine::reap(init)?);
+    if matches!(ending, Ending::DiskFull { .. }) {
+        disk_guard::make_room(folder);
+    }
     let failure = keepers.into_iter().find_map(|keeper| keeper.join().ok()?.err());
     if let (Ending::Exited(0), Some(error)) = (&ending, failure) {
         let full = Disk::of(&folder.0).usable() == Bytes::ZERO;

@@ -6,10 +6,11 @@ use std::{
     os::unix::net::{UnixListener, UnixStream},
     sync::{Arc, Mutex, PoisonError, mpsc::SyncSender},
     thread,
+    time::Duration,
 };
 
 use super::Signal;
-use crate::{Event, Instruction, LOG_CAP, frame};
+use crate::{Event, Instruction, LOG_CAP, files::is_for_want_of_space, frame};
 
 /// Copies a stream to its file. Past the cap it is drained, so that the job never blocks on it.
 pub(super) fn keep(mut pipe: PipeReader, mut file: File, cap: u64) -> io::Result<()> {
@@ -29,11 +30,27 @@ fn copy(from: &mut impl Read, to: &mut File) -> io::Result<u64> {
         match from.read(&mut buffer)? {
             0 => return Ok(total),
             length => {
-                to.write_all(&buffer[..length])?;
+                write_patiently(to, &buffer[..length])?;
                 total += length as u64;
             }
         }
     }
+}
+
+/// A disk that is full for a minute holds the job up, and loses none of its output.
+fn write_patiently(file: &mut File, mut bytes: &[u8]) -> io::Result<()> {
+    const PAUSE: Duration = Duration::from_millis(250);
+    let mut tries = 0..240;
+    while !bytes.is_empty() {
+        match file.write(bytes) {
+            Ok(written) => bytes = &bytes[written..],
+            Err(error) if is_for_want_of_space(&error) && tries.next().is_some() => {
+                thread::sleep(PAUSE)
+            }
+            Err(error) => return Err(error),
+        }
+    }
+    Ok(())
 }
 
 struct Stdin {

@@ -104,7 +104,10 @@ impl fmt::Display for Ending {
                  planned; declare --memory"
             ),
             Self::DiskFull { written } => {
-                write!(f, "was stopped for filling its node's disk, after writing {written}")
+                write!(
+                    f,
+                    "was stopped for filling its node's disk, after writing {written}; its largest files were deleted"
+                )
             }
             Self::NoSuchProgram(program) => write!(f, "found no program `{program}` on its node"),
             Self::CannotStart(why) => write!(f, "could not start: {why}"),

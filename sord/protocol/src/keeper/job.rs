@@ -138,7 +138,9 @@ impl Job {
 
     /// Why it is in its state, for people, where the state does not say it all.
     pub fn detail(&self, now: Time) -> Option<String> {
-        let setbacks = self.setbacks.iter().map(|s| format!("{} {}", s.name, s.what));
+        let setbacks = (1..)
+            .zip(&self.setbacks)
+            .map(|(attempt, s)| format!("in attempt {attempt}, {} {}", s.name, s.what));
         let present = match &self.phase {
             Phase::Queued => None,
             Phase::Placed(placement) => placement.detail(now, self.spec.lost_after),

@@ -53,6 +53,9 @@ pub enum EntrySchema {
     },
     Folder {
         path: TextSchema,
+        /// The default is 493, which is 0755.
+        mode: Option<u32>,
+        modified: Option<Vec<i64>>,
     },
     Link {
         path: TextSchema,
