@@ -248,8 +248,8 @@ fn a_restart_loses_nothing_and_a_sweep_pushes_out_no_other_profile() {
     let before = [lab.estimate(JOB, "make"), lab.estimate(JOB, "sweep")];
     lab.restart();
     assert_eq!(before, [lab.estimate(JOB, "make"), lab.estimate(JOB, "sweep")]);
-    assert_eq!(before.map(|estimate| estimate.runs), [8, 512]);
-    assert!(lab.stored.len() < 600, "{}", lab.stored.len());
+    assert_eq!(before.map(|estimate| estimate.runs), [8, 256]);
+    assert!(lab.stored.len() < 300, "{}", lab.stored.len());
 }
 
 fn any_run() -> impl Strategy<Value = (Job, String, f64)> {

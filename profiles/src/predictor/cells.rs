@@ -23,7 +23,7 @@ pub(super) fn cell(row: u8, column: u8) -> u8 {
 
 /// How many of the edges a value has reached.
 pub(super) fn step<const N: usize>(value: f32, edges: [f32; N]) -> u8 {
-    edges.into_iter().map(|edge| u8::from(value >= edge)).sum()
+    edges.iter().map(|edge| u32::from(value >= *edge)).sum::<u32>() as u8
 }
 
 pub(super) fn count(count: usize) -> u8 {

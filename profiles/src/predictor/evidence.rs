@@ -3,12 +3,13 @@
 use super::{
     history::History,
     likeness::{Arguments, Likeness},
+    shared::Shared,
     trend::{Restated, Trend},
 };
 use crate::{Bytes, End, Run, Traits};
 
 /// This many of the user's latest runs are taken, whatever they are.
-const RECENT: usize = 16;
+const RECENT: usize = 10;
 /// Further back, this many of each degree of kin.
 const QUOTAS: [usize; Likeness::KINS as usize] = [0, 0, 4, 8, 4, 4, 12, 32];
 /// And this many of the very same command.
@@ -40,12 +41,7 @@ pub(super) struct Evidence<'a> {
 }
 
 impl<'a> Evidence<'a> {
-    pub(super) fn gather(
-        now: f64,
-        job: &Traits,
-        history: &'a History,
-        others: &'a History,
-    ) -> Self {
+    pub(super) fn gather(now: f64, job: &Traits, history: &'a History, others: &'a Shared) -> Self {
         let (mut own, runs) = select(job, history);
         let related = own.iter().filter(|precedent| precedent.likeness.is_related());
         let mut lineage: Vec<&Run> = related.map(|precedent| precedent.run).collect();
@@ -128,11 +124,9 @@ fn select<'a>(job: &Traits, history: &'a History) -> (Vec<Precedent<'a>>, usize)
     (chosen, related)
 }
 
-fn borrow<'a>(job: &Traits, own: &[&Run], others: &'a History) -> Vec<Precedent<'a>> {
-    if own.len() >= ENOUGH_OF_ONES_OWN || job.application.is_none() {
-        return Vec::new();
-    }
-    let theirs = others.newest_first().filter(|run| run.traits().application == job.application);
+fn borrow<'a>(job: &Traits, own: &[&Run], others: &'a Shared) -> Vec<Precedent<'a>> {
+    let application = job.application.filter(|_| own.len() < ENOUGH_OF_ONES_OWN);
+    let theirs = application.into_iter().flat_map(|application| others.of(application).rev());
     let theirs = theirs.filter(|run| own.iter().all(|mine| mine.id != run.id));
     let precedent = |(rank, run): (usize, &'a Run)| {
         Precedent::new(run, Likeness::of(job, run.traits()), rank, rank)

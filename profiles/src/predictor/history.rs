@@ -1,10 +1,12 @@
-//! A bounded list of runs: one user's, or those that all users share.
+//! One user's runs and running jobs, within bounds.
 
 use std::collections::VecDeque;
 
 use crate::{Run, Traits};
 
 const MOST_RUNS: usize = 2048;
+/// So that a sweep of one application does not push out the profiles of the others.
+const MOST_OF_A_LINEAGE: usize = 256;
 const MOST_RUNNING: usize = 512;
 
 #[derive(Debug, Default)]
@@ -35,17 +37,16 @@ impl History {
         self.runs.push_back(run);
     }
 
-    /// Gives the run that made way. A lineage has at most `most`, so that a sweep of one application
-    /// does not push out the profiles of the others.
-    pub(super) fn add(&mut self, run: Run, most: usize) -> Option<Run> {
-        let lineage = run.traits().lineage;
+    /// Gives the run that made way.
+    pub(super) fn add(&mut self, run: Run) -> Option<Run> {
+        let is_kin = |other: &Run| other.traits().lineage == run.traits().lineage;
+        let oldest = match self.runs.iter().filter(|other| is_kin(other)).count() {
+            MOST_OF_A_LINEAGE.. => self.runs.iter().position(is_kin),
+            _ => (self.runs.len() >= MOST_RUNS).then_some(0),
+        };
+        let dropped = oldest.and_then(|index| self.runs.remove(index));
         self.runs.push_back(run);
-        let is_kin = |other: &Run| other.traits().lineage == lineage;
-        if self.runs.iter().filter(|other| is_kin(other)).count() > most {
-            self.runs.remove(self.runs.iter().position(is_kin)?)
-        } else {
-            (self.runs.len() > MOST_RUNS).then(|| self.runs.pop_front())?
-        }
+        dropped
     }
 
     pub(super) fn start(&mut self, job: Running) {

@@ -5,12 +5,12 @@ use std::fmt;
 use serde::{Deserialize, Serialize};
 
 use super::model::{Habits, Model};
-use crate::{Record, Run};
+use crate::{Record, Run, SharedRun};
 
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 pub enum Memo {
-    /// A shared run has no user.
-    Run(Option<String>, Run),
+    Run(String, Run),
+    SharedRun(SharedRun),
     Habits(String, Habits),
     Model(Model),
     Record(Record),
@@ -31,8 +31,8 @@ pub type Change = (MemoKey, Option<Box<Memo>>);
 impl Memo {
     pub(super) fn stored(self) -> Change {
         let key = match &self {
-            Self::Run(Some(_), run) => MemoKey::Run(run.id),
-            Self::Run(None, run) => MemoKey::SharedRun(run.id),
+            Self::Run(_, run) => MemoKey::Run(run.id),
+            Self::SharedRun(run) => MemoKey::SharedRun(run.id),
             Self::Habits(user, _) => MemoKey::Habits(user.clone()),
             Self::Model(_) => MemoKey::Model,
             Self::Record(_) => MemoKey::Record,

@@ -17,6 +17,7 @@ mod likeness;
 mod memo;
 mod model;
 mod profile;
+mod shared;
 mod tilt;
 mod trend;
 mod weights;
@@ -32,6 +33,7 @@ use self::{
     evidence::Evidence,
     history::{History, Running},
     model::{Habits, Lesson, Model},
+    shared::Shared,
 };
 pub use self::{
     memo::{Change, Memo, MemoKey},
@@ -40,10 +42,9 @@ pub use self::{
 use crate::{AppId, Basis, Confidence, End, Estimate, Hint, Record, Run, SharedRun, Traits};
 
 const MOST_USERS: usize = 1024;
-const MOST_RUNS_OF_AN_APPLICATION: usize = 512;
 
 /// For each user. Jobs beyond these still join the history, but do not train the tables.
-const MOST_LESSONS: usize = 128;
+const MOST_LESSONS: usize = 64;
 /// The tables are stored after each of the first few lessons, and then this seldom.
 const STORE_EVERY: u64 = 64;
 
@@ -56,7 +57,7 @@ static UNTAUGHT: LazyLock<(Model, User)> = LazyLock::new(Default::default);
 #[derive(Debug, Default)]
 pub struct Predictor {
     users: BTreeMap<String, User>,
-    shared: History,
+    shared: Shared,
     model: Option<Box<Model>>,
     record: Record,
     changes: VecDeque<Change>,
@@ -77,10 +78,10 @@ impl Predictor {
         let mut predictor = Self::default();
         for memo in memos {
             match memo {
-                Memo::Run(Some(user), run) => {
+                Memo::Run(user, run) => {
                     predictor.users.entry(user).or_default().history.restore(run)
                 }
-                Memo::Run(None, run) => predictor.shared.restore(run),
+                Memo::SharedRun(run) => predictor.overhear(run),
                 Memo::Habits(user, habits) => {
                     predictor.users.entry(user).or_default().habits = habits
                 }
@@ -88,6 +89,7 @@ impl Predictor {
                 Memo::Record(record) => predictor.record = record,
             }
         }
+        predictor.changes.clear();
         predictor
     }
 
@@ -132,29 +134,25 @@ impl Predictor {
         if let Some(shared) = run.shared() {
             self.overhear(shared);
         }
-        self.changes.push_back(Memo::Run(Some(user.into()), run.clone()).stored());
+        self.changes.push_back(Memo::Run(user.into(), run.clone()).stored());
         let history = &mut self.user(user).history;
         history.stop(run.id);
-        let dropped = history.add(run, MOST_RUNS_OF_AN_APPLICATION);
+        let dropped = history.add(run);
         self.changes.extend(dropped.map(|run| (MemoKey::Run(run.id), None)));
     }
 
     /// Takes in a run of somebody's.
-    pub fn overhear(&mut self, run: SharedRun) {
-        let is_new = |run: &Run| self.shared.newest_first().all(|known| known.id != run.id);
-        let Some(run) = run.to_run().filter(is_new) else { return };
-        self.changes.push_back(Memo::Run(None, run.clone()).stored());
-        let dropped = self.shared.add(run, SharedRun::MOST_KEPT);
-        self.changes.extend(dropped.map(|run| (MemoKey::SharedRun(run.id), None)));
+    pub fn overhear(&mut self, shared: SharedRun) {
+        let is_new = self.shared.of(shared.application).all(|known| known.id != shared.id);
+        let Some(run) = is_new.then(|| shared.to_run()).flatten() else { return };
+        self.changes.push_back(Memo::SharedRun(shared).stored());
+        let dropped = self.shared.add(shared.application, run);
+        self.changes.extend(dropped.iter().map(|run| (MemoKey::SharedRun(run.id), None)));
     }
 
     /// What this node can tell others of an application, oldest first.
     pub fn shared(&self, application: AppId) -> Vec<SharedRun> {
-        let runs =
-            self.shared.newest_first().filter(|run| run.traits().application == Some(application));
-        let mut runs: Vec<SharedRun> = runs.filter_map(Run::shared).collect();
-        runs.reverse();
-        runs
+        self.shared.of(application).filter_map(Run::shared).collect()
     }
 
     /// Notes whether a deadline was met, for which `stated` was given on `estimate`.

@@ -12,10 +12,10 @@ use super::{
 };
 use crate::{Distribution, End, Measure};
 
-const RATE: f32 = 0.05;
-const OWN_RATE: f32 = 0.12;
+const RATE: f32 = 0.08;
+const OWN_RATE: f32 = 0.09;
 /// A smaller gradient is not worth applying.
-const NEGLIGIBLE: f32 = 0.001;
+const NEGLIGIBLE: f32 = 0.004;
 
 /// What is learned from all of a keeper's users.
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]

@@ -113,6 +113,8 @@ impl Tour {
     fn sum_up(&self) -> Result<Exit> {
         self.say("\n")?;
         self.sord("jobs")?;
+        self.say("\n# Each run was measured, so the next one like it needs no --runtime.\n")?;
+        self.sord("apps")?;
         let jobs: Vec<Job> = self.pool.client(Pool::FOUNDER).get("jobs")?;
         let met =
             jobs.iter().filter(|job| job.deadline_met == Some(true) && job.exit_code == Some(0));
