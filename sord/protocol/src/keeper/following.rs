@@ -67,7 +67,10 @@ impl Keeper {
             (Progress::Unknown, None) => {
                 self.set_back(cx, id, "lost its record of the job".into(), None)
             }
-            (progress, None) => self.update(cx, id, progress),
+            (progress, None) => {
+                self.learner.follow(cx, &entry.job);
+                self.update(cx, id, progress);
+            }
         }
     }
 

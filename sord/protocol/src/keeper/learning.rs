@@ -25,6 +25,8 @@ pub(super) struct Learner {
     /// Requests for bids, which are asked again if the answers tell of earlier runs.
     inquiries: BTreeMap<RequestId, (Ask, Signature)>,
     listed: BTreeSet<AppId>,
+    /// Open jobs that are already in the record as late.
+    late: BTreeSet<JobId>,
 }
 
 impl Learner {
@@ -49,13 +51,21 @@ impl Learner {
         }
     }
 
+    /// Notes that a job has yet to end. A miss is recorded at once, since a late job may end long
+    /// afterwards, and until then the record would hold only good news.
+    pub(super) fn follow(&mut self, cx: &mut Context<'_>, job: &Job) {
+        if job.due.is_some_and(|due| due < cx.now) && self.late.insert(job.id) {
+            self.audit(job, false);
+            self.save(cx);
+        }
+    }
+
     /// Learns what it can from a job that has ended, or that was refused.
     pub(super) fn ended(&mut self, cx: &mut Context<'_>, job: &Job) {
-        let Some(estimate) = &job.spec.needs.estimate else { return };
-        let stated = job.placement().and_then(|placement| placement.stated());
-        if let Some((stated, met)) = stated.zip(job.deadline_met()) {
-            self.predictor.audit(stated, estimate, met);
+        if let (false, Some(met)) = (self.late.remove(&job.id), job.deadline_met()) {
+            self.audit(job, met);
         }
+        let Some(estimate) = &job.spec.needs.estimate else { return };
         let run = || job.placement()?.agreement.run(cx.now, job.outcome()?);
         match run() {
             Some(run) => {
@@ -81,6 +91,13 @@ impl Learner {
         told.for_each(|run| self.predictor.overhear(*run));
         self.save(cx);
         !self.predictor.shared(sought).is_empty()
+    }
+
+    fn audit(&mut self, job: &Job, met: bool) {
+        let stated = job.placement().and_then(|placement| placement.stated());
+        if let Some((stated, estimate)) = stated.zip(job.spec.needs.estimate.as_ref()) {
+            self.predictor.audit(stated, estimate, met);
+        }
     }
 
     fn estimate(&self, now: Time, user: &User, job: &Signature) -> Arc<Estimate> {

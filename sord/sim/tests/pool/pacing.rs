@@ -37,6 +37,20 @@ fn an_urgent_job_goes_first_and_no_core_idles() {
 }
 
 #[test]
+fn a_miss_is_in_the_keepers_record_from_the_deadline_on_and_only_once() {
+    let mut pool = Pool::of([Setup::keeper(), Setup::cores(1)]);
+    let record = |pool: &Pool| {
+        let bands = pool.node(0).predictor().record().bands();
+        bands.map(|band| (band.jobs, band.met)).collect::<Vec<_>>()
+    };
+    let id = pool.submit(0, job(10).really_taking(500).within(30));
+    pool.run_for(secs(32));
+    assert_eq!(record(&pool), [(1, 0)]);
+    pool.wait_for(id, JobState::Succeeded, secs(500));
+    assert_eq!(record(&pool), [(1, 0)]);
+}
+
+#[test]
 fn a_job_that_overruns_gives_way_to_one_that_was_promised() {
     for mut pool in either_lever() {
         pool.submit_and_start(0, job(10).really_taking(500).within(30));
