@@ -7,7 +7,7 @@ use sord_profiles::{
     Basis, Confidence, Cores, CpuModel, Facts, Installed, Marks, NodeName, SharedRun, Work,
 };
 
-use crate::{Contact, Needs, User};
+use crate::{Contact, Merit, Needs, User};
 
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 pub struct Ask {
@@ -43,6 +43,9 @@ pub struct Bid {
     /// ahead of promises that are due sooner and can afford it.
     #[serde(default)]
     pub lead: Duration,
+    /// What bids are ranked by. Absent along with the confidence.
+    #[serde(default)]
+    pub merit: Option<Merit>,
 }
 
 /// How long until the job would end.
@@ -141,13 +144,12 @@ impl Bid {
         self.basis.is_some_and(|basis| basis != Basis::Guess)
     }
 
-    /// Less is better: the surest, then the soonest, then the least crowded.
+    /// Less is better: the most merit, then the soonest, then the least crowded.
     fn rank(&self, cores: Cores) -> impl Ord + use<> {
-        let permille = |confidence: Confidence| (confidence.get() * 1000.0).round() as u32;
         // A job of unknown length goes where it would run fastest. Marks repeat only within 5%.
         let pace = (self.idle.min(cores).get() / cores.get() * self.marks.speed()).max(0.01);
         (
-            Reverse(self.confidence.map(permille)),
+            Reverse(self.merit),
             self.finish.map_or(Duration::MAX, |finish| finish.p50),
             Reverse((pace.ln() * 10.0).round() as i32),
             Reverse(self.idle),

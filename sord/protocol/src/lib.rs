@@ -33,6 +33,7 @@ pub use message::{Message, Progress};
 pub use node::{Config, Node, Stored};
 pub use outbox::{Outbox, Output, Refusal, Reply, RequestId, Seq, Write};
 pub use overlay::{Address, Card, Contact, NeighbourView, Remembered, State};
+pub use plan::Merit;
 pub use provider::{Load, Pace, Process, Provider, Report, Sample, Turn};
 pub use query::{LookupId, Presence, Sighting, index_keys};
 pub use time::Time;

@@ -258,6 +258,7 @@ impl Provider for Machine {
             runs: needs.estimate.as_ref().map_or(0, |estimate| estimate.runs),
             promised: odds.promised,
             lead: odds.lead,
+            merit: odds.merit.filter(|_| fits),
         })
     }
 
@@ -286,7 +287,13 @@ impl Provider for Machine {
                 }
             }
             Report::NeverStarted => booking.stage = Stage::Staging(Bytes::ZERO),
-            Report::Sample(sample) => booking.sample(now, *sample, speed),
+            Report::Sample(sample) => {
+                let is_news = booking.sample(now, *sample, speed) | self.plan.mark_overdue(now);
+                // Limits follow what each job uses, and weights do not.
+                if !is_news && self.lever() == Lever::Weights {
+                    return;
+                }
+            }
             Report::StagingInterrupted | Report::Ended { .. } => return,
         }
         self.changed = true;
@@ -305,6 +312,7 @@ impl Provider for Machine {
         if !mem::take(&mut self.changed) {
             return None;
         }
+        self.plan.mark_overdue(now);
         let capacity = self.capacity_to_run();
         let mut turns = Vec::new();
         for (attempt, mask) in self.plan.due_to_start(&capacity) {

@@ -149,12 +149,16 @@ impl Directory {
         self.members().map(|(id, entry)| (*id, entry.retry_at, entry.absent))
     }
 
-    /// A few members that are thought to be up, to pass on to another node.
+    /// The members that are thought to be up.
+    pub(super) fn present(&self) -> impl Iterator<Item = NodeId> {
+        self.members().filter(|(_, entry)| !entry.absent && entry.failures == 0).map(|(id, _)| *id)
+    }
+
+    /// A few of those, to pass on to another node.
     pub(super) fn sample(&self, cx: &mut Context<'_>, count: usize) -> Vec<Contact> {
-        let present: Vec<_> =
-            self.members().filter(|(_, e)| !e.absent && e.failures == 0).collect();
+        let present: Vec<_> = self.present().collect();
         let chosen = present.sample(cx.rng, count);
-        chosen.map(|(id, entry)| Contact { id: **id, addresses: entry.addresses.clone() }).collect()
+        chosen.map(|id| Contact { id: *id, addresses: self.addresses_of(*id).to_vec() }).collect()
     }
 
     pub(super) fn absent(&self) -> impl Iterator<Item = (NodeId, &Arc<Card>)> {

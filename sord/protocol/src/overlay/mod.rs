@@ -315,6 +315,11 @@ impl Overlay {
         members
     }
 
+    /// The members that it knows of and takes to be up, neighbours or not.
+    pub(crate) fn present(&self) -> impl Iterator<Item = NodeId> {
+        self.directory.present().filter(|id| self.neighbour(*id).is_none_or(Neighbour::is_alive))
+    }
+
     /// The nodes that were neighbours, and went silent or away.
     pub(crate) fn absent(&self) -> impl Iterator<Item = (NodeId, &Arc<Card>)> {
         self.directory.absent()

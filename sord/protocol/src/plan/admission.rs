@@ -1,14 +1,15 @@
 //! Whether one more job fits the plan, and on what odds.
 
-use std::{collections::BTreeSet, time::Duration};
+use std::{cell::LazyCell, collections::BTreeSet, time::Duration};
 
 use sord_profiles::{Confidence, Human};
 
 use super::{
     Plan,
     allot::{Capacity, Claim, Held},
-    booking::{Booking, Terms},
+    booking::{Booking, Terms, Urgency},
     forecast::{Forecast, forecast},
+    merit::{Merit, worth},
 };
 use crate::{Decline, Finish, Reason, Time};
 
@@ -25,6 +26,7 @@ pub(crate) struct Odds {
     pub(crate) promises_confidence: Confidence,
     pub(crate) promised: bool,
     pub(crate) lead: Duration,
+    pub(crate) merit: Option<Merit>,
 }
 
 /// The plan as it would be with a newcomer in it.
@@ -32,6 +34,8 @@ struct Trial {
     newcomer: Option<Forecast>,
     /// Treats the promises as independent, though they share their luck, so it errs low.
     all_hold: f64,
+    /// The [`worth`] that the other jobs would lose.
+    harm: f64,
     /// The last promise that would fall below what was agreed, and its odds then.
     harmed: Option<(Time, f64)>,
 }
@@ -47,22 +51,21 @@ impl Plan {
             self.has_room(capacity, &newcomer)?;
         }
         let trial = self.fit(now, capacity, &mut newcomer)?;
-        let confidence = match newcomer.terms {
-            Terms::Promise { due, .. } | Terms::Effort { due } if newcomer.remaining.is_some() => {
-                Some(stated(chance(trial.newcomer, now, due).min(SUREST)))
-            }
-            _ => None,
-        };
+        let due = newcomer.due().filter(|_| newcomer.remaining.is_some());
+        let odds = due.map(|due| chance(trial.newcomer, now, due));
+        let gain = due.map(|due| worth(trial.newcomer, now, due) - trial.harm);
+        let cores_wanted = (self.cores() + newcomer.cores).get();
         let finish = |forecast: Forecast| Finish {
             p50: Human::seconds(forecast.quantile(0.5)).0,
             p90: Human::seconds(forecast.quantile(0.9)).0,
         };
         Ok(Odds {
             finish: trial.newcomer.map(finish),
-            confidence,
+            confidence: odds.map(|odds| stated(odds.min(SUREST))),
             promises_confidence: stated(trial.all_hold),
             promised: newcomer.promise().is_some(),
             lead: newcomer.lead,
+            merit: gain.map(|gain| Merit::new(gain, cores_wanted, capacity.cores)),
         })
     }
 
@@ -108,8 +111,11 @@ impl Plan {
         if chance(forecast(capacity, &[&newcomer])[0], now, due) < wanted.get() {
             return None;
         }
-        let ahead = self.iter().map(|(_, b)| b.urgency()).filter(|at| *at <= newcomer.urgency());
-        let ahead: BTreeSet<Time> = ahead.map(|(_, turn)| turn).collect();
+        let ahead = self.iter().filter_map(|(_, booking)| match booking.urgency(true) {
+            Urgency::InTurn(turn) if turn <= due => Some(turn),
+            _ => None,
+        });
+        let ahead: BTreeSet<Time> = ahead.collect();
         ahead.into_iter().rev().take(MOST_PASSED).find_map(|turn| {
             newcomer.lead = due.since(turn) + Duration::from_micros(1);
             let trial = self.trial(now, capacity, &newcomer);
@@ -139,24 +145,30 @@ impl Plan {
     }
 
     fn trial(&self, now: Time, capacity: &Capacity, newcomer: &Booking) -> Trial {
-        let mut order: Vec<&Booking> = self.by_urgency().into_iter().map(|(_, b)| b).collect();
-        let place = order.partition_point(|booking| booking.urgency() <= newcomer.urgency());
+        let protecting = self.is_protecting() || newcomer.is_protected();
+        let mut order: Vec<_> = self.in_order(protecting).into_iter().map(|(_, b)| b).collect();
+        let urgency = newcomer.urgency(protecting);
+        let place = order.partition_point(|booking| booking.urgency(protecting) <= urgency);
         order.insert(place, newcomer);
         let mut after = forecast(capacity, &order);
         order.remove(place);
+        let before = LazyCell::new(|| forecast(capacity, &order));
 
-        let mut trial = Trial { newcomer: after.remove(place), all_hold: 1.0, harmed: None };
-        let mut before = None;
+        let newcomer = after.remove(place);
+        let mut trial = Trial { newcomer, all_hold: 1.0, harm: 0.0, harmed: None };
         for (index, booking) in order.iter().enumerate() {
-            let Some((due, agreed)) = booking.promise() else { continue };
+            let Some(due) = booking.due().filter(|_| !booking.overdue) else { continue };
+            let is_touched = index >= place && after[index] != before[index];
+            if is_touched {
+                let worth = |forecasts: &[_]| worth(forecasts[index], now, due);
+                trial.harm += (worth(&before) - worth(&after)).max(0.0);
+            }
+            let Some((_, agreed)) = booking.promise() else { continue };
             let odds = chance(after[index], now, due);
             trial.all_hold *= odds;
             // A promise that is already below its agreement may only be left no worse.
-            if odds < agreed.get() {
-                let before = before.get_or_insert_with(|| forecast(capacity, &order));
-                if odds < chance(before[index], now, due) - 1e-6 {
-                    trial.harmed = Some((due, odds));
-                }
+            if is_touched && odds < agreed.get() && odds < chance(before[index], now, due) - 1e-6 {
+                trial.harmed = Some((due, odds));
             }
         }
         trial

@@ -8,8 +8,8 @@ use crate::{Bid, Needs, Pace, Sample, Time, User};
 
 /// Short of this quantile of its estimate, no job has overrun.
 const OVERRUN: f64 = 0.9;
-/// Giving way can make a job late, so until it is due that may happen only this often, as a part of
-/// the risk that its bid stated.
+/// Giving way can make a job late, so that may happen only this often, as a part of the risk that
+/// its bid stated.
 const RISK_OF_GIVING_WAY: f64 = 0.25;
 
 #[derive(Debug, Clone)]
@@ -34,6 +34,18 @@ pub(crate) struct Booking {
     pub(super) calibration: Calibration,
     pub(super) remaining: Option<Remaining>,
     overrun: bool,
+    pub(super) overdue: bool,
+}
+
+/// Less is more urgent.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub(super) enum Urgency {
+    /// With the time by which it stands in line.
+    InTurn(Time),
+    GivingWay(Time),
+    /// It is late whatever it gets, and could only make others late too.
+    Overdue(Time),
+    Filling,
 }
 
 #[derive(Debug, Clone, Copy, PartialEq)]
@@ -91,6 +103,7 @@ impl Booking {
             calibration: estimate.map(|estimate| estimate.calibration).unwrap_or_default(),
             remaining: estimate.map(|estimate| estimate.runtime.after(0.0)),
             overrun: false,
+            overdue: false,
         }
     }
 
@@ -112,11 +125,13 @@ impl Booking {
         });
     }
 
-    /// Counts the time since the last sample as progress, so far as the job had its cores.
-    pub(crate) fn sample(&mut self, now: Time, sample: Sample, speed: f64) {
+    /// Counts the time since the last sample as progress, so far as the job had its cores. Says
+    /// whether its memory or its standing has changed.
+    pub(crate) fn sample(&mut self, now: Time, sample: Sample, speed: f64) -> bool {
         /// A longer gap is a sleeping machine or a restarted agent, and proves no progress.
         const LONGEST_GAP: f64 = 5.0;
-        let Stage::Running(run) = &mut self.stage else { return };
+        let Stage::Running(run) = &mut self.stage else { return false };
+        let before = (run.memory, self.overrun);
         let elapsed = now.since(run.sampled).as_secs_f64().max(0.01);
         let cpu = sample.cpu.saturating_sub(run.cpu).as_secs_f64();
         let core_seconds = cpu.max(run.granted * elapsed.min(LONGEST_GAP));
@@ -131,10 +146,11 @@ impl Booking {
         (run.cpu, run.sampled) = (sample.cpu, now);
 
         self.remaining = self.runtime.map(|runtime| runtime.after(run.done));
-        if let (Some(runtime), Terms::Promise { due, .. }) = (self.runtime, self.terms) {
-            let risk = if now < due { (1.0 - self.stated.get()) * RISK_OF_GIVING_WAY } else { 1.0 };
+        if let Some(runtime) = self.runtime {
+            let risk = (1.0 - self.stated.get()) * RISK_OF_GIVING_WAY;
             self.overrun = run.done > runtime.quantile(OVERRUN.max(1.0 - risk));
         }
+        before != (run.memory, self.overrun)
     }
 
     pub(crate) fn run(&self) -> Option<&Run> {
@@ -144,20 +160,35 @@ impl Booking {
         }
     }
 
-    /// The due time and agreed confidence, while the job keeps to its estimate.
+    pub(super) fn due(&self) -> Option<Time> {
+        match self.terms {
+            Terms::Promise { due, .. } | Terms::Effort { due } => Some(due),
+            Terms::Filler => None,
+        }
+    }
+
+    /// The due time and agreed confidence, while the job keeps to its estimate and can be on time.
     pub(super) fn promise(&self) -> Option<(Time, Confidence)> {
         match self.terms {
-            Terms::Promise { due, confidence } if !self.overrun => Some((due, confidence)),
+            Terms::Promise { due, confidence } if !self.overrun && !self.overdue => {
+                Some((due, confidence))
+            }
             _ => None,
         }
     }
 
-    /// Less is more urgent: promises by due time, then other deadlines, then the rest.
-    pub(super) fn urgency(&self) -> (u8, Time) {
-        match self.terms {
-            Terms::Promise { due, .. } if !self.overrun => (0, due.before(self.lead)),
-            Terms::Promise { due, .. } | Terms::Effort { due } => (1, due),
-            Terms::Filler => (2, Time::ZERO),
+    /// Whether it has a promise that others could break. One at any odds cannot be.
+    pub(super) fn is_protected(&self) -> bool {
+        self.promise().is_some_and(|(_, confidence)| confidence > Confidence::ANY)
+    }
+
+    /// A job with no standing promise gives way only in a plan that is `protecting` another.
+    pub(super) fn urgency(&self, protecting: bool) -> Urgency {
+        match self.due() {
+            None => Urgency::Filling,
+            Some(due) if self.overdue => Urgency::Overdue(due),
+            Some(due) if protecting && self.promise().is_none() => Urgency::GivingWay(due),
+            Some(due) => Urgency::InTurn(due.before(self.lead)),
         }
     }
 }

@@ -16,7 +16,7 @@ use super::{
 };
 
 /// The distribution of the seconds until a job ends.
-#[derive(Debug, Clone, Copy)]
+#[derive(Debug, Clone, Copy, PartialEq)]
 pub(super) struct Forecast {
     own: Remaining,
     /// Seconds of its estimate that it gets through in a second, with nothing ahead of it.
@@ -28,7 +28,7 @@ pub(super) struct Forecast {
 }
 
 /// A log-logistic time spent behind other jobs.
-#[derive(Debug, Clone, Copy)]
+#[derive(Debug, Clone, Copy, PartialEq)]
 struct Delay {
     median: f64,
     spread: f64,
@@ -55,7 +55,7 @@ struct Slip {
 }
 
 /// A forecast for each of `bookings`, which come most urgent first. There is none for a job with
-/// no estimate, or for one that would wait for such a job.
+/// no estimate, or for one that would wait for such a job, nor always for one that is overdue.
 pub(super) fn forecast(capacity: &Capacity, bookings: &[&Booking]) -> Vec<Option<Forecast>> {
     let runner = |(index, booking): (usize, &&Booking)| Runner {
         index,
@@ -73,7 +73,12 @@ pub(super) fn forecast(capacity: &Capacity, bookings: &[&Booking]) -> Vec<Option
     // The last of the endings since any job started, all of which the next to start has waited for.
     let mut awaited: Option<Slip> = None;
 
+    let mut wanted = bookings.iter().filter(|booking| !booking.overdue).count();
+
     for step in 1.. {
+        if wanted == 0 {
+            break;
+        }
         let grants = allot(capacity, held, queue.iter().map(|runner| &runner.claim));
         for grant in &grants {
             let runner = &mut queue[grant.index];
@@ -101,7 +106,8 @@ pub(super) fn forecast(capacity: &Capacity, bookings: &[&Booking]) -> Vec<Option
         let rate = ended.fit.rate((capacity.cores / ended.claim.cores).min(1.0) * capacity.speed);
         let Slip { lag, variance } = ended.inherited;
         let delay = Delay::new(clock + lag - own.mean / rate, variance);
-        let Booking { stage, calibration, .. } = bookings[ended.index];
+        let Booking { stage, calibration, overdue, .. } = bookings[ended.index];
+        wanted -= usize::from(!overdue);
         let staging = match stage {
             Stage::Staging(size) => (capacity.staging.seconds(*size) - delay.median).max(0.0),
             Stage::Ready | Stage::Running(_) => 0.0,
@@ -155,7 +161,12 @@ impl Slip {
 impl Forecast {
     /// The probability of ending within `seconds`, as its keeper's record corrects it.
     pub(super) fn within(&self, seconds: f64) -> f64 {
-        self.calibration.apply(self.once_staged(seconds - self.staging))
+        self.calibration.apply(self.planned(seconds))
+    }
+
+    /// The probability of ending within `seconds`, by the plan alone.
+    pub(super) fn planned(&self, seconds: f64) -> f64 {
+        self.once_staged(seconds - self.staging)
     }
 
     /// The seconds within which the job ends with the given probability.

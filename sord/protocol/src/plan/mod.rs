@@ -1,14 +1,16 @@
 //! A node's subscribed load: every job that it has taken on, in order of urgency.
 //!
-//! Promises run earliest due time first, except where one is admitted only by going further ahead.
-//! Behind them come jobs that overran their estimate or were promised nothing, and last the jobs
-//! with no deadline, evenly by user.
+//! Jobs run earliest due time first, except where a promise is admitted only by going further ahead.
+//! While there is a promise to protect, jobs that overran their estimate or were promised nothing
+//! stand behind it. Then come the jobs that are already late, and last those with no deadline,
+//! evenly by user.
 
 mod admission;
 mod allot;
 mod booking;
 mod control;
 mod forecast;
+mod merit;
 mod staging;
 #[cfg(test)]
 mod tests;
@@ -17,6 +19,7 @@ use std::{collections::BTreeMap, time::Duration};
 
 use sord_profiles::{Cores, Work};
 
+pub use self::merit::Merit;
 pub(crate) use self::{
     allot::Capacity,
     booking::{Booking, Stage, Terms},
@@ -77,9 +80,24 @@ impl Plan {
         Work((least.max(0.0) * 10.0).round() / 10.0)
     }
 
+    /// Says whether any job has newly fallen due.
+    pub(crate) fn mark_overdue(&mut self, now: Time) -> bool {
+        let in_time = self.bookings.values_mut().filter(|booking| !booking.overdue);
+        let fallen_due = in_time.filter(|booking| booking.due().is_some_and(|due| due <= now));
+        fallen_due.map(|booking| booking.overdue = true).count() > 0
+    }
+
+    fn is_protecting(&self) -> bool {
+        self.bookings.values().any(Booking::is_protected)
+    }
+
     fn by_urgency(&self) -> Vec<(AttemptId, &Booking)> {
+        self.in_order(self.is_protecting())
+    }
+
+    fn in_order(&self, protecting: bool) -> Vec<(AttemptId, &Booking)> {
         let mut order: Vec<_> = self.iter().collect();
-        order.sort_unstable_by_key(|(_, booking)| (booking.urgency(), booking.arrival));
+        order.sort_by_cached_key(|(_, booking)| (booking.urgency(protecting), booking.arrival));
         // Every user's first filler comes before anyone's second.
         let fillers = order.partition_point(|(_, booking)| booking.terms != Terms::Filler);
         let mut ahead = BTreeMap::new();

@@ -1,5 +1,5 @@
-//! One query for bids, which widens only as far as it has to: some neighbours, then the nodes that
-//! the index lists for a scarce requirement, then the whole pool.
+//! One query for bids, which widens only as far as it has to: some neighbours, then either the
+//! nodes that the index lists for a scarce requirement or a few at random, then the whole pool.
 
 use std::{
     cmp::Reverse,
@@ -8,16 +8,21 @@ use std::{
     time::Duration,
 };
 
+use rand::seq::IndexedRandom;
 use sord_profiles::{Confidence, Requirement};
 use sord_trust::{NodeId, Role};
 
 use super::{Local, LookupId, application_key};
 use crate::{
-    Answer, Ask, Bid, Output, Tally, Time, message::Inquiry, outbox::Context, overlay::NEAR,
+    Answer, Ask, Bid, Merit, Output, Tally, Time, message::Inquiry, outbox::Context, overlay::NEAR,
 };
 
 const FAR_ASKED: usize = 3;
 const MOST_INDEXED_ASKED: usize = 8;
+/// With the neighbours, that is twelve questions and twelve answers.
+const ASKED_AT_RANDOM: usize = 5;
+/// The best of this many bids is taken however poor: the whole pool would seldom do much better.
+const AMPLE_CHOICE: usize = 8;
 /// Added to four round trips. A busy node may take this long to be scheduled.
 const SLACK: Duration = Duration::from_millis(100);
 /// For a lookup, or for nodes that must first be dialled.
@@ -49,7 +54,7 @@ pub(super) struct Canvass {
 enum Stage {
     Neighbours,
     LookingUp,
-    Indexed,
+    Strangers,
     Everyone,
 }
 
@@ -108,7 +113,7 @@ impl Canvass {
 
     pub(super) fn found(&mut self, cx: &mut Context<'_>, nodes: impl Iterator<Item = NodeId>) {
         if self.stage == Stage::LookingUp {
-            self.stage = Stage::Indexed;
+            self.stage = Stage::Strangers;
             let new = nodes.filter(|node| !self.answers.contains_key(node) && *node != cx.me);
             self.ask_all(cx, new.take(MOST_INDEXED_ASKED).collect::<Vec<_>>(), STRANGERS);
         }
@@ -119,27 +124,28 @@ impl Canvass {
         if self.stage == Stage::Everyone || (pending && cx.now < self.until) {
             return Next::Wait;
         }
-        let mut bids = self.answers.values().filter_map(|answer| answer.verdict.as_ref().ok());
         let named_has_spoken = self.named().is_some_and(|node| self.answers.contains_key(&node));
-        let may_stop = self.reach == Reach::AsNeeded;
-        // A sweep of a pool in which everyone is a neighbour is quicker than a lookup.
-        let may_look_up =
-            may_stop && self.stage == Stage::Neighbours && local.overlay.is_well_linked();
-        let key = may_look_up.then(|| self.worth_looking_up()).flatten();
-        let may_stop = may_stop && key.is_none();
-        if named_has_spoken || (may_stop && bids.any(|bid| self.is_good_enough(bid))) {
+        if named_has_spoken {
             return Next::Done;
         }
-        match key {
-            Some(key) => {
-                (self.stage, self.until) = (Stage::LookingUp, cx.now + STRANGERS);
-                cx.emit(Output::Lookup(LookupId(self.id), key));
-                Next::Wait
-            }
-            None => {
-                self.stage = Stage::Everyone;
-                Next::Sweep
-            }
+        let may_stop = self.reach == Reach::AsNeeded;
+        // A pool in which everyone is a neighbour is swept sooner than searched.
+        let may_search =
+            may_stop && self.stage == Stage::Neighbours && local.overlay.is_well_linked();
+        if let Some(key) = may_search.then(|| self.worth_looking_up()).flatten() {
+            (self.stage, self.until) = (Stage::LookingUp, cx.now + STRANGERS);
+            cx.emit(Output::Lookup(LookupId(self.id), key));
+            Next::Wait
+        } else if may_stop && self.bids().any(|bid| self.is_good_enough(bid)) {
+            Next::Done
+        } else if may_search && self.wants_a_second_opinion() {
+            self.ask_at_random(cx, local);
+            self.advance(cx, local)
+        } else if may_stop && self.bids().count() >= AMPLE_CHOICE {
+            Next::Done
+        } else {
+            self.stage = Stage::Everyone;
+            Next::Sweep
         }
     }
 
@@ -175,6 +181,15 @@ impl Canvass {
         self.ask_all(cx, chosen.into_iter().map(|(id, _)| id), timeout.min(NAMED));
     }
 
+    /// Without these, a busy user would fill the neighbourhood while the rest of the pool idled.
+    fn ask_at_random(&mut self, cx: &mut Context<'_>, local: Local<'_>) {
+        let unasked: Vec<_> =
+            local.overlay.present().filter(|id| !self.asked.contains(id)).collect();
+        let chosen: Vec<_> = unasked.sample(cx.rng, ASKED_AT_RANDOM).copied().collect();
+        self.stage = Stage::Strangers;
+        self.ask_all(cx, chosen, STRANGERS);
+    }
+
     fn ask_all(
         &mut self,
         cx: &mut Context<'_>,
@@ -187,6 +202,15 @@ impl Canvass {
         for node in &self.awaited {
             cx.send(*node, Inquiry::Quote { query: self.id, ask: self.ask.clone() });
         }
+    }
+
+    fn bids(&self) -> impl Iterator<Item = &Bid> {
+        self.answers.values().filter_map(|answer| answer.verdict.as_ref().ok())
+    }
+
+    /// A job with no deadline that finds no room has to know every node at which it could wait.
+    fn wants_a_second_opinion(&self) -> bool {
+        self.ask.deadline.is_some() && self.answers.values().any(Answer::is_match)
     }
 
     fn named(&self) -> Option<NodeId> {
@@ -213,7 +237,7 @@ impl Canvass {
 
     /// Whoever takes any odds still wants the best, so a poor bid is a reason to look further.
     fn is_good_enough(&self, bid: &Bid) -> bool {
-        let is_likely = bid.confidence.is_some_and(|odds| odds >= Confidence::DEFAULT);
+        let is_likely = bid.merit >= Some(Merit::GOOD);
         let starts_at_once = bid.idle.ceil() >= self.ask.needs.cores.ceil();
         self.ask.deadline.is_none()
             || is_likely

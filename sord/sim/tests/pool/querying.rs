@@ -2,6 +2,7 @@
 
 use std::collections::BTreeMap;
 
+use sord_profiles::Confidence;
 use sord_protocol::{JobState, Reason, Tally};
 
 use crate::harness::{Pool, Setup, job, millis, secs};
@@ -47,6 +48,15 @@ fn a_usual_query_asks_a_few_nodes_and_takes_one_round_trip() {
         assert_eq!((pool.network.count("Quote"), pool.network.count("Sweep")), (7, 0));
         assert!(pool.now().since(asked_at) <= millis(10));
     }
+}
+
+#[test]
+fn poor_bids_bring_a_second_opinion_and_no_sweep() {
+    let mut pool = Pool::of_size(40);
+    let mut long_shot = job(100).within(80);
+    long_shot.spec.confidence = Confidence::ANY;
+    assert_eq!(bidders(&pool.bids(0, long_shot)).len(), 13);
+    assert_eq!((pool.network.count("Quote"), pool.network.count("Sweep")), (12, 0));
 }
 
 #[test]

@@ -62,6 +62,20 @@ fn a_job_that_takes_any_odds_gets_no_promise_at_anothers_cost() {
 }
 
 #[test]
+fn of_bids_with_the_same_odds_the_one_in_nobodys_way_has_most_merit() {
+    let beside = |deadline: Option<f64>| {
+        let mut rig = one_core();
+        if deadline.is_some() {
+            rig.book(Ask { confidence: Confidence::ANY, ..ask(100.0, deadline) }, 100.0).unwrap();
+        }
+        rig.quote(&ask(50.0, Some(100.0))).unwrap()
+    };
+    let [idle, slack, tight] = [None, Some(10_000.0), Some(150.0)].map(beside);
+    assert_eq!([slack.confidence, tight.confidence], [idle.confidence; 2]);
+    assert!(idle.merit > slack.merit && slack.merit > tight.merit);
+}
+
+#[test]
 fn a_job_with_no_estimate_gets_no_confidence() {
     let bid = one_core().quote(&Ask { needs: Needs::default(), ..ask(1.0, Some(60.0)) }).unwrap();
     assert_eq!((bid.confidence, bid.finish, bid.promised), (None, None, false));

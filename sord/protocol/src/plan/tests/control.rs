@@ -1,9 +1,15 @@
 //! Who gets the cores while jobs run.
 
+use sord_profiles::Confidence;
+
 use super::rig::{Rig, ask};
 use crate::{Ask, User, plan::Lever};
 
 const LEVERS: [Lever; 3] = [Lever::Weights, Lever::Pauses, Lever::Caps];
+
+fn at_any_odds(ask: Ask) -> Ask {
+    Ask { confidence: Confidence::ANY, ..ask }
+}
 
 /// Figure 2 of the SORD paper. On equal shares the urgent job would take 40 s, and be late.
 #[test]
@@ -56,6 +62,26 @@ fn a_job_that_far_overruns_gives_way_long_before_its_own_deadline() {
     let honest = rig.book(ask(100.0, Some(200.0)), 100.0).unwrap();
     rig.run_to_the_end();
     assert!(rig.jobs[honest].was_on_time());
+}
+
+#[test]
+fn with_no_promise_to_protect_a_job_that_overruns_keeps_its_turn() {
+    let mut rig = Rig::new(1, Lever::Weights);
+    rig.book(at_any_odds(ask(10.0, Some(100.0))), 80.0).unwrap();
+    rig.book(at_any_odds(ask(100.0, Some(1000.0))), 100.0).unwrap();
+    rig.run_to_the_end();
+    assert!(rig.jobs.iter().all(|job| job.was_on_time()));
+}
+
+#[test]
+fn a_job_that_is_already_late_makes_no_other_late() {
+    for lever in LEVERS {
+        let mut rig = Rig::new(1, lever);
+        rig.book(at_any_odds(ask(100.0, Some(20.0))), 100.0).unwrap();
+        let next = rig.book(at_any_odds(ask(30.0, Some(60.0))), 30.0).unwrap();
+        rig.run_to_the_end();
+        assert!(rig.jobs[next].was_on_time(), "{lever:?}");
+    }
 }
 
 #[test]
