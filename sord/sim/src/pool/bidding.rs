@@ -49,9 +49,15 @@ pub(super) fn replay(workload: &Workload, options: &Options, deadlines: Deadline
     Replay { fates: fates.collect(), load, query_messages: pool.world.network.traffic.for_queries }
 }
 
+/// Enough that housekeeping is a small part of the replay.
+fn stretch_for(workload: &Workload) -> u32 {
+    let thousands_of_nodes = workload.machines.len().div_ceil(1000) as f64;
+    (workload.mean_runtime() / POLLS_IN_A_RUN * thousands_of_nodes) as u32
+}
+
 impl Pool {
     fn form(workload: &Workload, options: &Options, deadlines: Deadlines) -> Self {
-        let stretch = options.stretch.unwrap_or((workload.mean_runtime() / POLLS_IN_A_RUN) as u32);
+        let stretch = options.stretch.unwrap_or_else(|| stretch_for(workload));
         let tuning = Tuning { stretch, asks_everyone: options.policy == Policy::Central };
         let mut world = World::new(workload.seed, tuning);
         for (number, machine) in workload.machines.iter().enumerate() {

@@ -1,6 +1,9 @@
 //! Kademlia, by its cost alone: a walk among N hosts is log₂ N messages, one after another.
 
-use std::{collections::BTreeMap, time::Duration};
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    time::Duration,
+};
 
 use rand::RngExt;
 use sord_protocol::{Input, LookupId, index_keys};
@@ -13,7 +16,7 @@ const MOST_LISTED: usize = 20;
 /// A host stays listed after its death, as it would until its record expired.
 #[derive(Default)]
 pub(super) struct Index {
-    listed: BTreeMap<String, Vec<usize>>,
+    listed: BTreeMap<String, BTreeSet<usize>>,
 }
 
 impl Index {
@@ -22,7 +25,7 @@ impl Index {
     }
 
     fn add(&mut self, key: String, host: usize) {
-        self.listed.entry(key).or_default().push(host);
+        self.listed.entry(key).or_default().insert(host);
     }
 }
 
