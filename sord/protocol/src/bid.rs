@@ -187,6 +187,10 @@ impl Answer {
         self.verdict.as_ref().err().is_none_or(|decline| decline.reason.may_pass())
     }
 
+    pub(crate) fn is_poor(&self) -> bool {
+        !self.verdict.as_ref().is_ok_and(|bid| bid.merit.is_none_or(|merit| merit >= Merit::GOOD))
+    }
+
     pub(crate) fn is_absence(&self) -> bool {
         self.verdict.as_ref().is_err_and(|decline| decline.reason == Reason::Absent)
     }

@@ -54,6 +54,9 @@ pub enum Inquiry {
     Quoted {
         query: u64,
         answer: Box<Answer>,
+        /// Another node to try next time, if the answer is a poor one.
+        #[serde(default, skip_serializing_if = "Option::is_none")]
+        referral: Option<Contact>,
     },
     /// Passed on to every neighbour, once.
     Sweep {

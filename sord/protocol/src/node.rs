@@ -16,7 +16,7 @@ use crate::{
     contractor::Contractor,
     keeper::Keeper,
     machine::Machine,
-    message::Question,
+    message::{Inquiry, Question},
     outbox::Context,
     overlay::Overlay,
     query::{Asker, Local, Queries},
@@ -272,7 +272,10 @@ impl Parts {
                     self.keeper.notice_room(cx, &self.overlay.contact(node), &neighbour.card);
                 }
             }
-            Message::Query(inquiry) => {
+            Message::Query(mut inquiry) => {
+                if let Inquiry::Quoted { referral, .. } = &mut inquiry {
+                    self.overlay.discover(cx, referral.take());
+                }
                 self.queries.receive(cx, local!(self), (node, role), inquiry)
             }
             // Clients run nothing.

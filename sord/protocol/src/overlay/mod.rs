@@ -32,6 +32,8 @@ use crate::{Time, Tuning, message::Gossip, outbox::Context};
 pub(crate) const NEAR: usize = 4;
 /// With seven random links each, a pool of thousands stays connected when half of it fails.
 const WANTED: usize = NEAR + 3;
+/// In a pool of up to this many, a node soon knows all the others.
+const SMALL_POOL: usize = 32;
 const HEARTBEAT: Duration = Duration::from_secs(5);
 /// Changes that come faster than this are sent as one.
 const GOSSIP_PAUSE: Duration = Duration::from_millis(200);
@@ -318,6 +320,12 @@ impl Overlay {
     /// The members that it knows of and takes to be up, neighbours or not.
     pub(crate) fn present(&self) -> impl Iterator<Item = NodeId> {
         self.directory.present().filter(|id| self.neighbour(*id).is_none_or(Neighbour::is_alive))
+    }
+
+    /// A random member for another node to try. Referrals let a busy keeper's queries wander over a
+    /// pool that is too large for it to know.
+    pub(crate) fn referral(&self, cx: &mut Context<'_>) -> Option<Contact> {
+        (self.directory.len() > SMALL_POOL).then(|| self.directory.sample(cx, 1).pop()).flatten()
     }
 
     /// The nodes that were neighbours, and went silent or away.

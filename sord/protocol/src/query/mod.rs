@@ -92,12 +92,11 @@ impl Queries {
     ) {
         match inquiry {
             Inquiry::Quote { query, ask } => {
-                cx.send(
-                    from,
-                    Inquiry::Quoted { query, answer: local.answer(cx, from, &ask).into() },
-                );
+                let answer = Box::new(local.answer(cx, from, &ask));
+                let referral = answer.is_poor().then(|| local.overlay.referral(cx)).flatten();
+                cx.send(from, Inquiry::Quoted { query, answer, referral });
             }
-            Inquiry::Quoted { query, answer } => {
+            Inquiry::Quoted { query, answer, .. } => {
                 let speaks_for_itself = answer.contact.id == from && role != Role::Client;
                 if let Some((_, canvass)) =
                     self.canvasses.get_mut(&query).filter(|_| speaks_for_itself)

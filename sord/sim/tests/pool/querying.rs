@@ -1,6 +1,6 @@
 //! Who is asked for a bid, and what the asker is told when nobody has one.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use sord_profiles::Confidence;
 use sord_protocol::{JobState, Reason, Tally};
@@ -57,6 +57,18 @@ fn poor_bids_bring_a_second_opinion_and_no_sweep() {
     long_shot.spec.confidence = Confidence::ANY;
     assert_eq!(bidders(&pool.bids(0, long_shot)).len(), 13);
     assert_eq!((pool.network.count("Quote"), pool.network.count("Sweep")), (12, 0));
+}
+
+#[test]
+fn a_keeper_that_gets_poor_bids_comes_to_ask_nodes_that_it_did_not_know() {
+    let mut pool = Pool::of_size(200);
+    let known = pool.node(100).nodes_known();
+    let mut long_shot = job(100).within(80);
+    long_shot.spec.confidence = Confidence::ANY;
+    (0..80).for_each(|_| _ = pool.bids(100, long_shot.clone()));
+    let quotes = pool.network.log.iter().filter(|sent| sent.kind == "Quote");
+    let asked: BTreeSet<_> = quotes.map(|sent| sent.to).collect();
+    assert!(asked.len() > known + 30, "it knew {known}, and asked {}", asked.len());
 }
 
 #[test]
