@@ -78,5 +78,6 @@ fn only_a_job_with_retries_runs_again_when_its_node_falls_silent() {
     assert_eq!(again.finish().status.code(), Some(0));
     let lost = once.finish();
     assert_eq!(lost.status.code(), Some(125));
-    assert!(String::from_utf8_lossy(&lost.stderr).contains("was lost: b was silent for"));
+    let said = String::from_utf8_lossy(&lost.stderr);
+    assert!(said.contains("was lost: in attempt 1, b was silent for"), "{said}");
 }
