@@ -11,6 +11,7 @@ mod demo;
 mod disk;
 mod files;
 mod harness;
+mod integrity;
 mod joining;
 mod learning;
 mod multicast;

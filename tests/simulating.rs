@@ -23,6 +23,19 @@ fn predictions_are_a_row_for_each_job_and_close_in_on_its_time() {
 }
 
 #[test]
+fn an_alert_starts_with_its_rows_timestamp_and_a_bad_row_is_named() {
+    let lab = Lab::new();
+    let row = |minute: u32| format!("2014-02-14 14:{minute:02}:00,{}\n", 5 + minute / 50 * 40);
+    let series = format!("timestamp,value\n{}", (0..60).map(row).collect::<String>());
+    lab.write("good.csv", &series);
+    lab.write("bad.csv", series + "2014-02-14 15:00:00,high\n");
+    let node = lab.node("none");
+    let alerts = node.sord("sim watch good.csv").text();
+    assert_eq!(alerts, "2014-02-14 14:50:00 the value is 45; expected 5 to 5");
+    node.sord("sim watch bad.csv").says(1, "bad.csv: line 62: the value `high` is not a number");
+}
+
+#[test]
 fn the_same_seed_gives_the_same_pool() {
     let lab = Lab::new();
     lab.write("log.swf", log());

@@ -6,6 +6,7 @@
 //! workspace.
 
 mod application;
+mod behaviour;
 pub mod benchmark;
 mod computer;
 mod distribution;
@@ -20,6 +21,10 @@ mod units;
 pub use application::{
     AppId, CpuModel, End, Files, Hint, Identity, Key, Measure, Run, SharedRun, Signature, Traits,
     Usage,
+};
+pub use behaviour::{
+    Action, AlertKind, Baseline, Behaviour, Extent, Finding, Gauge, Judgement, Levels, Pattern,
+    Rules, RulesError,
 };
 pub use computer::{
     ComputerProfile, Enforcement, Facts, Gpu, Label, LabelError, Limited, NodeName, Share, Volatile,

@@ -11,6 +11,7 @@ use sord_profiles::parse_duration;
 
 use crate::{
     flag_file::FlagFile,
+    integrity::{AlertAction, WatchFlags},
     job::flags::JobFlags,
     node::{
         access::{InviteFlags, RevokeFlags, TokenAction},
@@ -82,6 +83,13 @@ pub(crate) enum Command {
     },
     /// Show what has been learned of your applications, and how stated odds have held up
     Apps,
+    /// List what the integrity monitor has found, or act on it
+    Alerts {
+        #[command(subcommand)]
+        action: Option<AlertAction>,
+    },
+    /// Point the integrity monitor at a process that is no job
+    Watch(WatchFlags),
     /// Found a pool, or rejoin the one in the state folder
     Agent(Box<AgentFlags>),
     /// Print a token with which other machines can join

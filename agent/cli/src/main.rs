@@ -9,6 +9,7 @@ mod console;
 mod demo;
 mod exit;
 mod flag_file;
+mod integrity;
 mod job;
 mod node;
 mod sim;
@@ -61,6 +62,8 @@ fn dispatch(Cli { state, command, .. }: Cli, console: Console) -> anyhow::Result
         Command::Cancel { jobs } => job::ending::cancel(&client()?, &jobs, console),
         Command::Fetch { job, folder } => job::outputs::fetch(&client()?, &job, &folder, console),
         Command::Apps => job::apps::list(&client()?, console),
+        Command::Alerts { action } => integrity::alerts(&client()?, action, console),
+        Command::Watch(flags) => integrity::watch(&client()?, flags, console),
         Command::Sim(simulation) => sim::run(simulation, console),
         Command::Demo { nodes } => demo::run(nodes, console),
     }

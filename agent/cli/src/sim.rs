@@ -1,6 +1,7 @@
 //! `sord sim`: the predictor and the protocol in virtual time. No agent is needed.
 
 use std::{
+    fs,
     io::{self, BufWriter, Write},
     path::{Path, PathBuf},
     time::Duration,
@@ -13,7 +14,7 @@ use sord_sim::{
     overlay,
     pool::{self, Faults, Policy},
     predict::{Prediction, Replay},
-    swf,
+    swf, watch,
 };
 
 use crate::{
@@ -28,6 +29,11 @@ pub(crate) enum Simulation {
     Predict {
         /// In the Standard Workload Format, plain or as .gz
         log: PathBuf,
+    },
+    /// Run the integrity monitor's change detector over a series, and print a line for each alert
+    Watch {
+        /// CSV with a timestamp in the first column, and a number in `value` or else the second
+        series: PathBuf,
     },
     /// Replay a log's jobs on a pool, count the late ones, and audit stated confidence
     Pool(PoolFlags),
@@ -101,6 +107,7 @@ pub(crate) fn run(simulation: Simulation, console: Console) -> Result<Exit> {
     let misuse = |error: &dyn std::error::Error| Misuse(error.to_string());
     match simulation {
         Simulation::Predict { log } => predict(&read(&log)?, console),
+        Simulation::Watch { series } => watch(&series, console),
         Simulation::Pool(flags) => {
             let report = pool::run(&read(&flags.log)?, &flags.options()).map_err(|e| misuse(&e))?;
             console.print(&report, || describe_pool(&report))
@@ -145,6 +152,12 @@ fn predict(log: &[swf::Entry], console: Console) -> Result<Exit> {
         out.flush()
     };
     write().map(|()| Exit::DONE).map_err(output_error)
+}
+
+fn watch(series: &Path, console: Console) -> Result<Exit> {
+    let name = || series.display().to_string();
+    let alerts = watch::alerts(&fs::read(series).with_context(name)?).with_context(name)?;
+    console.print(&alerts, || alerts.iter().map(|alert| format!("{alert}\n")).collect())
 }
 
 fn describe_pool(report: &pool::Report) -> String {

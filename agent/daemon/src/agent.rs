@@ -5,10 +5,11 @@ use std::{
     sync::{Arc, Mutex},
 };
 
+use sord_profiles::{Marks, Rules};
 use sord_protocol::{Job, JobId};
 use sord_runner::Runner;
 use sord_trust::Certificate;
-use tokio::sync::broadcast;
+use tokio::sync::{broadcast, watch};
 
 use crate::{
     api::Programs,
@@ -21,6 +22,7 @@ use crate::{
     state::PoolFolder,
     store::Store,
     transfer::Gauges,
+    watches::Watches,
 };
 
 #[derive(Debug)]
@@ -39,6 +41,8 @@ pub(crate) struct Agent {
     pub(crate) metrics: Metrics,
     pub(crate) gauges: Gauges,
     pub(crate) meter: Arc<Mutex<JobMeter>>,
+    pub(crate) rules: watch::Sender<Rules>,
+    pub(crate) watches: Watches,
     pub(crate) changes: broadcast::Sender<JobId>,
 }
 
@@ -53,6 +57,10 @@ impl Agent {
         }
         let store = self.store.clone();
         blocking(move || store.job(id)).await
+    }
+
+    pub(crate) async fn marks(&self) -> Marks {
+        self.node.inspect(|node| node.profile().facts.benchmark.one_core).await
     }
 
     pub(crate) fn watch(&self, id: JobId) -> JobWatch {

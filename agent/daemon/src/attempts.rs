@@ -9,11 +9,15 @@ use std::{
     time::Duration,
 };
 
-use sord_protocol::{AttemptId, Ending, Input, JobSpec, Pace, Process, Report};
+use sord_profiles::{Action, Finding, Rules};
+use sord_protocol::{AttemptId, Ending, Input, JobSpec, Pace, Process, Report, Suspect};
 use sord_runner::{Event, FileError, Instruction};
 use sord_trust::NodeId;
 use tokio::{
-    sync::mpsc::{self, error::TrySendError},
+    sync::{
+        mpsc::{self, error::TrySendError},
+        watch,
+    },
     task::JoinHandle,
     time::timeout,
 };
@@ -68,11 +72,14 @@ impl Attempt {
                     let supervisor = self.agent.runner.folder(self.id).connect().ok();
                     self.follow(spec, supervisor, None).await
                 }
-                Process::Pace(_) | Process::Stop(_) => continue,
+                Process::Pace(_) | Process::Halt(_) | Process::Stop(_) => continue,
                 Process::Discard => break,
             };
             if let Report::Ended { outcome, .. } = &report {
                 tracing::info!(attempt = %self.id, "a job {}", outcome.ending);
+                if outcome.is_flagged() {
+                    self.raise_the_rest().await;
+                }
             }
             self.agent.node.input(Input::Report(self.id, report)).await;
         }
@@ -174,19 +181,27 @@ impl Attempt {
         }
     }
 
-    /// Passes orders one way and samples the other, until the supervisor's process ends.
+    /// Those findings that came with its end, or while no agent was there. It is too late to act.
+    async fn raise_the_rest(&self) {
+        let (agent, id) = (self.agent.clone(), self.id);
+        for finding in blocking(move || agent.runner.findings(id)).await {
+            self.agent.node.input(alert(id, finding, Action::Report)).await;
+        }
+    }
+
+    /// Passes orders one way and events the other, until the supervisor's process ends.
     async fn converse(&mut self, supervisor: UnixStream) -> io::Result<()> {
         supervisor.set_nonblocking(true)?;
         let (mut reader, mut writer) = tokio::net::UnixStream::from_std(supervisor)?.into_split();
         let (agent, id) = (&self.agent, self.id);
         let instruct = async {
-            let mut instruction = Instruction::Watch;
-            while framing::send(&mut writer, &instruction).await.is_ok() {
-                instruction = match self.orders.recv().await {
-                    Some(Process::Pace(pace)) => Instruction::Pace(pace),
-                    Some(Process::Stop(ending)) => Instruction::Stop(ending),
-                    _ => break,
-                };
+            let mut rules = agent.rules.subscribe();
+            rules.mark_changed();
+            let mut next = Some(Instruction::Watch);
+            while let Some(instruction) = &next
+                && framing::send(&mut writer, instruction).await.is_ok()
+            {
+                next = next_instruction(&mut self.orders, &mut rules).await;
             }
             std::future::pending().await
         };
@@ -194,10 +209,18 @@ impl Attempt {
             loop {
                 let frame =
                     framing::receive_bytes(&mut reader, sord_runner::frame::LARGEST).await?;
-                if let Ok(Event::Sample(sample)) = sord_runner::frame::from_cbor(&frame) {
-                    lock(agent).sampled(id, sample.cpu);
-                    agent.node.input(Input::Report(id, Report::Sample(sample))).await;
-                }
+                let input = match sord_runner::frame::from_cbor(&frame) {
+                    Ok(Event::Sample(sample)) => {
+                        lock(agent).sampled(id, sample.cpu);
+                        Input::Report(id, Report::Sample(sample))
+                    }
+                    Ok(Event::Found(finding)) => {
+                        let action = agent.rules.borrow().action(finding.kind);
+                        alert(id, finding, action)
+                    }
+                    Ok(Event::Fed(_)) | Err(_) => continue,
+                };
+                agent.node.input(input).await;
             }
         };
         tokio::select! {
@@ -209,6 +232,25 @@ impl Attempt {
     fn meter(&self) -> MutexGuard<'_, JobMeter> {
         lock(&self.agent)
     }
+}
+
+async fn next_instruction(
+    orders: &mut mpsc::Receiver<Process>,
+    rules: &mut watch::Receiver<Rules>,
+) -> Option<Instruction> {
+    tokio::select! {
+        Ok(()) = rules.changed() => Some(Instruction::Patterns(rules.borrow().patterns().into())),
+        order = orders.recv() => match order? {
+            Process::Pace(pace) => Some(Instruction::Pace(pace)),
+            Process::Halt(halted) => Some(Instruction::Halt(halted)),
+            Process::Stop(ending) => Some(Instruction::Stop(ending)),
+            _ => None,
+        },
+    }
+}
+
+fn alert(attempt: AttemptId, finding: Finding, action: Action) -> Input {
+    Input::Alert(Suspect::Job(attempt), Box::new(finding), action)
 }
 
 fn lock(agent: &Agent) -> MutexGuard<'_, JobMeter> {

@@ -20,6 +20,7 @@ mod start;
 mod state;
 mod store;
 mod transfer;
+mod watches;
 
 pub use api::schema;
 pub use error::Error;

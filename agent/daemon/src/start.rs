@@ -35,6 +35,7 @@ use crate::{
     state::{Identity, Membership, PoolFolder, random},
     store::{Shelf, Store},
     transfer::Gauges,
+    watches::keep_watching,
 };
 
 #[derive(Debug, Clone)]
@@ -125,11 +126,14 @@ async fn serve(mut settings: Settings, state: &StateFolder) -> Result<(), Error>
         gauges: Gauges::default(),
         programs: Default::default(),
         meter: Arc::default(),
+        rules: Default::default(),
+        watches: Default::default(),
         changes: broadcast::channel(1024).0,
     });
     tokio::spawn(announce(agent.clone(), !seeds.is_empty(), readiness));
     tokio::spawn(senses.run(agent.node.clone(), agent.meter.clone()));
     tokio::spawn(seeds.keep_knocking(agent.node.clone()));
+    tokio::spawn(keep_watching(agent.clone()));
     tokio::spawn(keep_clearing(agent.clone(), settings.retention));
 
     let result = Driver::new(agent.clone(), node, outbox, network).run(commands, stop).await;

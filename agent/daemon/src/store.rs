@@ -8,7 +8,7 @@ use std::{
 
 use rusqlite::{Connection, ErrorCode, OptionalExtension, Row, params, types::Type};
 use serde::{Serialize, de::DeserializeOwned};
-use sord_protocol::{Digest, Job, JobId, Stored, Time, User, Write};
+use sord_protocol::{Alert, Digest, Job, JobId, Stored, Time, User, Write};
 use sord_runner::frame;
 use sord_trust::Notice;
 
@@ -29,12 +29,14 @@ const SCHEMA: &str = "
 /// The kinds of small record, each of which is read whole at the start.
 #[derive(Debug, Clone, Copy)]
 pub(crate) enum Shelf {
+    Alerts,
     Contracts,
     Memos,
     Peers,
     Settings,
     Notices,
     Tokens,
+    Watches,
 }
 
 /// Its methods block. Reads have a connection of their own, and never wait for a write.
@@ -89,6 +91,7 @@ impl Store {
                 Write::Memo(key, memo) => {
                     put(&transaction, Shelf::Memos, &key.to_string(), memo.as_ref())?
                 }
+                Write::Alert(alert) | Write::AlertCopy(alert) => put_alert(&transaction, alert)?,
                 Write::Draining(draining) => {
                     put(&transaction, Shelf::Settings, "draining", Some(draining))?
                 }
@@ -181,12 +184,14 @@ impl Store {
 impl Shelf {
     fn name(self) -> &'static str {
         match self {
+            Self::Alerts => "alerts",
             Self::Contracts => "contracts",
             Self::Memos => "memos",
             Self::Peers => "peers",
             Self::Settings => "settings",
             Self::Notices => "notices",
             Self::Tokens => "tokens",
+            Self::Watches => "watches",
         }
     }
 }
@@ -247,6 +252,15 @@ fn put_job(connection: &Connection, id: JobId, job: Option<&Job>) -> rusqlite::R
             frame::to_cbor(job)
         ])
         .map(drop)
+}
+
+/// The oldest make way.
+fn put_alert(connection: &Connection, alert: &Alert) -> rusqlite::Result<()> {
+    const MOST_ALERTS: u32 = 10_000;
+    put(connection, Shelf::Alerts, &alert.id(), Some(alert))?;
+    let prune = "DELETE FROM items WHERE rowid IN
+        (SELECT rowid FROM items WHERE shelf = ? ORDER BY rowid DESC LIMIT -1 OFFSET ?)";
+    connection.execute(prune, params![Shelf::Alerts.name(), MOST_ALERTS]).map(drop)
 }
 
 fn put(

@@ -12,14 +12,16 @@ use std::{
 
 use rustix::fs::{Mode, OFlags};
 use serde::{Deserialize, Serialize};
-use sord_profiles::{Bytes, Text, Usage};
+use sord_host::clock;
+use sord_integrity::Brief;
+use sord_profiles::{Behaviour, Bytes, Finding, Pattern, Text, Usage};
 use sord_protocol::{Ending, Pace, Sample};
 
-use crate::{cgroups::Delegation, confine::Confinement};
+use crate::{cgroups::Delegation, confine::Confinement, pins::Pins};
 
 #[derive(Debug, Serialize, Deserialize)]
 pub enum Instruction {
-    /// Send samples on this connection. It closes when the attempt has ended.
+    /// Send samples and all findings on this connection. It closes when the attempt has ended.
     Watch,
     Pace(Pace),
     Stop(Ending),
@@ -30,6 +32,10 @@ pub enum Instruction {
         bytes: Vec<u8>,
         last: bool,
     },
+    /// Pause the job whatever its pace, or let it go on.
+    Halt(bool),
+    /// Replaces what the integrity monitor flags on sight.
+    Patterns(Vec<Pattern>),
 }
 
 #[derive(Debug, Serialize, Deserialize)]
@@ -37,6 +43,7 @@ pub enum Event {
     Sample(Sample),
     /// Answers a feed with whether the job still reads its input.
     Fed(bool),
+    Found(Finding),
 }
 
 /// All that a supervisor is told at its start.
@@ -52,6 +59,8 @@ pub(crate) struct Launch {
     pub(crate) pace: Pace,
     pub(crate) confinement: Confinement,
     pub(crate) cgroups: Delegation,
+    pub(crate) brief: Brief,
+    pub(crate) pins: Pins,
 }
 
 /// What a supervisor leaves behind.
@@ -59,8 +68,17 @@ pub(crate) struct Launch {
 pub(crate) struct Record {
     pub(crate) ending: Ending,
     pub(crate) usage: Usage,
+    pub(crate) behaviour: Option<Behaviour>,
+    pub(crate) findings: Vec<Finding>,
     /// When it ended, since the boot in which it ran.
     pub(crate) at: Duration,
+}
+
+impl From<Ending> for Record {
+    fn from(ending: Ending) -> Self {
+        let (usage, at) = (Usage::default(), clock::since_boot());
+        Self { ending, usage, behaviour: None, findings: Vec::new(), at }
+    }
 }
 
 /// Calls `action` with a path to `socket` that fits the kernel's 108 bytes, however deep it lies.

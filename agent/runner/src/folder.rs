@@ -77,6 +77,11 @@ impl Folder {
         self.0.join("launch")
     }
 
+    /// The application's files, as they were when it was staged.
+    pub(crate) fn pins(&self) -> PathBuf {
+        self.0.join("pins")
+    }
+
     /// Written last in staging. It holds the id of the boot.
     pub(crate) fn staged(&self) -> PathBuf {
         self.0.join("staged")

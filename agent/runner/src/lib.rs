@@ -3,7 +3,8 @@
 //! Files move by content hash, through a [`Cache`] for each user. The [`Runner`] lays out an
 //! attempt's folder and starts a small supervisor process for it, which outlives the agent. The
 //! supervisor puts the command in namespaces of its own, holds it to its pace and limits, keeps its
-//! output, and leaves a record of how it ended. All of this is blocking code with no runtime.
+//! output, runs the integrity monitor on it, and leaves a record of how it ended. All of this is
+//! blocking code with no runtime.
 
 mod cgroups;
 mod confine;
@@ -12,6 +13,8 @@ mod files;
 mod folder;
 pub mod frame;
 mod harvest;
+mod lookout;
+mod pins;
 mod runner;
 mod supervisor;
 
@@ -20,5 +23,6 @@ pub use files::{
     Cache, Entry, FileError, Kind, Manifest, bundle, finish_folder, hash_file, lay_out,
 };
 pub use folder::{Folder, LOG_CAP, Stream};
+pub use lookout::Watched;
 pub use runner::{Runner, Site};
 pub use supervisor::{SUBCOMMAND, supervise};

@@ -18,8 +18,9 @@ use std::{
     time::Duration,
 };
 
-use sord_host::{Account, clock};
-use sord_profiles::{Enforcement, Facts, JOB_FOLDER, PROGRAM_FOLDERS, Text};
+use sord_host::{Account, clock, processors};
+use sord_integrity::{Brief, Subject};
+use sord_profiles::{Enforcement, Facts, Finding, JOB_FOLDER, PROGRAM_FOLDERS, Text};
 use sord_protocol::{AttemptId, Ending, JobSpec, Outcome, Pace, Report};
 
 use crate::{
@@ -31,6 +32,7 @@ use crate::{
     finish_folder, frame,
     harvest::{Harvest, harvest},
     lay_out,
+    pins::Pins,
 };
 
 /// Where and how a node runs jobs.
@@ -124,6 +126,8 @@ impl Runner {
         if let Identity::Switch(account) = self.identity(spec) {
             self.hand_over(&folder, &account)?;
         }
+        let pins = Pins::of_job(&spec.task, &folder.work(), &self.site.facts.shares);
+        fs::write(folder.pins(), frame::encode(&pins)).at(&folder.0)?;
         fs::write(folder.staged(), clock::boot_id()).at(&folder.0)
     }
 
@@ -142,6 +146,13 @@ impl Runner {
         launch.chdir = task.chdir.as_ref().map_or(launch.chdir, |shared| shared.as_path().into());
         (launch.command, launch.stdin, launch.pace) = (task.command.clone(), task.stdin, pace);
         (launch.memory, launch.time_limit) = (spec.needs.memory, task.time_limit);
+        launch.pins = frame::read(File::open(folder.pins())?)?;
+        launch.brief = Brief {
+            subject: Subject::Job(spec.baseline.clone()),
+            application: spec.signature.as_ref().and_then(|known| known.traits.application),
+            programs: launch.pins.programs(),
+            ..launch.brief
+        };
         if let Some(namespaces) = &mut launch.confinement.namespaces {
             let given = self.site.facts.gpus.iter().filter(|gpu| gpus.contains(&gpu.uuid));
             namespaces.gpus = given.map(|gpu| gpu.minor).collect();
@@ -165,9 +176,9 @@ impl Runner {
             fs::read_to_string(folder.staged()).is_ok_and(|boot| boot == clock::boot_id());
         let mut ago = Duration::ZERO;
         let mut outcome = match File::open(folder.record()).and_then(frame::read::<Record>) {
-            Ok(Record { ending, usage, at }) if same_boot => {
+            Ok(Record { ending, usage, behaviour, at, .. }) if same_boot => {
                 ago = clock::since_boot().saturating_sub(at);
-                Outcome { usage, ..ending.into() }
+                Outcome { usage, behaviour, ..ending.into() }
             }
             Err(error) if same_boot && error.kind() == io::ErrorKind::NotFound => {
                 return Ok(Report::NeverStarted);
@@ -196,6 +207,12 @@ impl Runner {
         }
         let report = Report::Ended { outcome: Box::new(outcome), ago };
         if lacks_room { Err(report) } else { Ok(report) }
+    }
+
+    /// All that the integrity monitor found in an attempt whose supervisor is gone.
+    pub fn findings(&self, attempt: AttemptId) -> Vec<Finding> {
+        let record = File::open(self.folder(attempt).record()).and_then(frame::read::<Record>);
+        record.map(|record| record.findings).unwrap_or_default()
     }
 
     fn try_confinement(&self, trial: &Folder) -> io::Result<Result<(), String>> {
@@ -250,6 +267,8 @@ impl Runner {
             pace: Pace::default(),
             confinement: Confinement { identity, namespaces },
             cgroups: self.cgroups.clone(),
+            brief: Brief::new(Subject::Job(None), facts.benchmark.one_core, processors()),
+            pins: Pins::default(),
         }
     }
 

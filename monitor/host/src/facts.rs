@@ -106,3 +106,9 @@ impl Hardware {
 pub fn host_name() -> Option<String> {
     System::host_name().ok()
 }
+
+/// All that are online, whatever share of them this process may use.
+pub fn processors() -> u16 {
+    let online = nix::unistd::sysconf(nix::unistd::SysconfVar::_NPROCESSORS_ONLN);
+    online.ok().flatten().and_then(|count| count.try_into().ok()).unwrap_or(1)
+}

@@ -4,14 +4,18 @@ use std::fmt;
 
 use serde::{Deserialize, Serialize};
 
-use super::model::{Habits, Model};
-use crate::{Record, Run, SharedRun};
+use super::{
+    conduct::Conduct,
+    model::{Habits, Model},
+};
+use crate::{AppId, Record, Run, SharedRun};
 
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 pub enum Memo {
     Run(String, Run),
     SharedRun(SharedRun),
     Habits(String, Habits),
+    Conduct(String, AppId, Conduct),
     Model(Model),
     Record(Record),
 }
@@ -21,6 +25,7 @@ pub enum MemoKey {
     Run(u64),
     SharedRun(u64),
     Habits(String),
+    Conduct(String, AppId),
     Model,
     Record,
 }
@@ -34,6 +39,7 @@ impl Memo {
             Self::Run(_, run) => MemoKey::Run(run.id),
             Self::SharedRun(run) => MemoKey::SharedRun(run.id),
             Self::Habits(user, _) => MemoKey::Habits(user.clone()),
+            Self::Conduct(user, application, _) => MemoKey::Conduct(user.clone(), *application),
             Self::Model(_) => MemoKey::Model,
             Self::Record(_) => MemoKey::Record,
         };
@@ -47,6 +53,7 @@ impl fmt::Display for MemoKey {
             Self::Run(id) => write!(f, "run/{id:x}"),
             Self::SharedRun(id) => write!(f, "shared/{id:x}"),
             Self::Habits(user) => write!(f, "habits/{user}"),
+            Self::Conduct(user, application) => write!(f, "conduct/{application}/{user}"),
             Self::Model => write!(f, "model"),
             Self::Record => write!(f, "record"),
         }

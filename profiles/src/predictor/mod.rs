@@ -9,6 +9,7 @@
 
 mod candidates;
 mod cells;
+mod conduct;
 mod density;
 mod evidence;
 mod history;
@@ -20,6 +21,7 @@ mod profile;
 mod shared;
 mod tilt;
 mod trend;
+mod vetting;
 mod weights;
 
 use std::{
@@ -30,6 +32,7 @@ use std::{
 
 use self::{
     candidates::Scene,
+    conduct::Conduct,
     evidence::Evidence,
     history::{History, Running},
     model::{Habits, Lesson, Model},
@@ -67,6 +70,7 @@ pub struct Predictor {
 struct User {
     history: History,
     habits: Habits,
+    conduct: BTreeMap<AppId, Conduct>,
     lessons: BTreeMap<u64, Lesson>,
     /// How many have been learned since the node started.
     taught: u64,
@@ -84,6 +88,9 @@ impl Predictor {
                 Memo::SharedRun(run) => predictor.overhear(run),
                 Memo::Habits(user, habits) => {
                     predictor.users.entry(user).or_default().habits = habits
+                }
+                Memo::Conduct(user, application, conduct) => {
+                    predictor.users.entry(user).or_default().conduct.insert(application, conduct);
                 }
                 Memo::Model(model) => predictor.model = Some(Box::new(model)),
                 Memo::Record(record) => predictor.record = record,
@@ -221,6 +228,8 @@ impl Predictor {
             if let Some((name, user)) = stalest.and_then(|name| self.users.remove_entry(&name)) {
                 self.changes
                     .extend(user.history.newest_first().map(|run| (MemoKey::Run(run.id), None)));
+                let conduct = user.conduct.into_keys().map(|id| MemoKey::Conduct(name.clone(), id));
+                self.changes.extend(conduct.map(|key| (key, None)));
                 self.changes.push_back((MemoKey::Habits(name), None));
             }
         }

@@ -2,11 +2,12 @@
 
 use std::{sync::Arc, time::Duration};
 
-use sord_profiles::{ComputerProfile, Signature, Volatile};
+use sord_profiles::{Action, ComputerProfile, Finding, Signature, Volatile};
 use sord_trust::{NodeId, Standing};
 
 use crate::{
     Address, Ask, AttemptId, Contact, JobId, JobSpec, LookupId, Message, Report, RequestId, Seq,
+    Suspect,
 };
 
 #[derive(Debug, Clone)]
@@ -34,6 +35,8 @@ pub enum Input {
     Profile(Arc<ComputerProfile>),
     Sensed(Volatile),
     Report(AttemptId, Report),
+    /// The integrity monitor found something here, and the pool's rules call for this action.
+    Alert(Suspect, Box<Finding>, Action),
     /// How an [`Output::Collect`](crate::Output::Collect) went.
     Collected(AttemptId, Result<(), String>),
     /// Every write up to this one is on disk.
@@ -55,6 +58,8 @@ pub enum Request {
         deadline: Option<Duration>,
     },
     Cancel(JobId),
+    /// Lets a job that was paused for an alert go on. Another node obeys only an admin's.
+    Resume(JobId),
     Census,
     Profile(String),
     Drain(bool),

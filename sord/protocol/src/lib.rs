@@ -6,6 +6,7 @@
 //! and the contractor runs what was awarded here, on a [`Provider`] that holds the plan.
 
 mod agreement;
+mod alert;
 mod bid;
 mod contractor;
 mod input;
@@ -23,6 +24,7 @@ mod time;
 mod tuning;
 
 pub use agreement::{Acceptance, Agreement, Order, Ticket};
+pub use alert::{Alert, Suspect};
 pub use bid::{Answer, Ask, Bid, Decline, Finish, Reason, Tally};
 pub use contractor::Contract;
 pub use input::{Input, Request};

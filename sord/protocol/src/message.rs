@@ -7,8 +7,8 @@ use sord_profiles::ComputerProfile;
 use sord_trust::{NodeId, Signed};
 
 use crate::{
-    Acceptance, Answer, Ask, AttemptId, Card, Contact, Decline, Order, Outcome, Sighting, State,
-    Ticket,
+    Acceptance, Answer, Ask, AttemptId, Card, Contact, Decline, JobId, Order, Outcome, Sighting,
+    State, Ticket, alert::Flag,
 };
 
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
@@ -111,6 +111,8 @@ pub enum ToContractor {
     Stop(Ticket),
     /// Ends an attempt, and forgets it.
     Release(Ticket),
+    /// Lets a job that was paused for an alert go on.
+    Resume(JobId),
     /// The keeper has jobs like this one waiting.
     Enlist { line: LineId, ask: Ask },
     /// It has no more of them.
@@ -127,6 +129,8 @@ pub enum ToKeeper {
     Progress {
         epoch: u64,
         attempts: Vec<(Ticket, Progress)>,
+        #[serde(default, skip_serializing_if = "Vec::is_empty")]
+        flags: Vec<Flag>,
     },
     /// It is this line's turn, and its next job would fit.
     Room(LineId),
@@ -145,6 +149,8 @@ pub enum Progress {
     Waiting,
     Running,
     Paused,
+    /// Paused for an alert, until an admin lets it go on.
+    Halted,
     Ended {
         outcome: Box<Outcome>,
         ago: Duration,
@@ -173,6 +179,7 @@ impl Message {
             Self::Contractor(ToContractor::Proceed { .. }) => "Proceed",
             Self::Contractor(ToContractor::Stop { .. }) => "Stop",
             Self::Contractor(ToContractor::Release { .. }) => "Release",
+            Self::Contractor(ToContractor::Resume { .. }) => "Resume",
             Self::Contractor(ToContractor::Enlist { .. }) => "Enlist",
             Self::Contractor(ToContractor::Delist { .. }) => "Delist",
             Self::Keeper(ToKeeper::Accepted { .. }) => "Accepted",

@@ -11,12 +11,13 @@ use sord_profiles::{ComputerProfile, Estimate, Memo, Predictor, Signature, Sketc
 use sord_trust::{Certificate, NodeId, Role, SecretKey, Standing};
 
 use crate::{
-    Address, AttemptId, Card, Contact, Contract, Input, Job, JobId, Message, NeighbourView, Outbox,
-    Policy, Remembered, Reply, Report, Request, RequestId, State, Time, Tuning, User, Write,
+    Address, Alert, AttemptId, Card, Contact, Contract, Input, Job, JobId, Message, NeighbourView,
+    Outbox, Policy, Remembered, Reply, Report, Request, RequestId, State, Time, Tuning, User,
+    Write,
     contractor::Contractor,
     keeper::Keeper,
     machine::Machine,
-    message::{Inquiry, Question},
+    message::{Inquiry, Question, ToContractor},
     outbox::Context,
     overlay::Overlay,
     query::{Asker, Local, Queries},
@@ -245,6 +246,11 @@ impl Parts {
             }
             Input::Sensed(volatile) => self.machine.sense(volatile),
             Input::Report(attempt, report) => self.report(cx, attempt, report),
+            Input::Alert(suspect, finding, action) => {
+                let (node, finding) = (self.machine.profile().facts.node.clone(), *finding);
+                let alert = Alert { suspect, user: None, node, finding, action, at: cx.now };
+                self.contractor.raise(cx, alert);
+            }
             Input::Collected(attempt, result) => self.keeper.collected(cx, attempt, result),
             Input::Durable(seq) => {
                 self.machine.set_store_failure(None);
@@ -291,6 +297,7 @@ impl Parts {
     fn report(&mut self, cx: &mut Context<'_>, attempt: AttemptId, report: Report) {
         if let (Report::Ended { outcome, .. }, Some(contract)) =
             (&report, self.contractor.contract(attempt))
+            && !outcome.is_flagged()
             && let Some(run) = contract.agreement.run(cx.now, outcome)
         {
             self.keeper.witness(cx, &run);
@@ -306,6 +313,11 @@ impl Parts {
             },
             Request::Submit { spec, deadline } => self.keeper.submit(cx, id, spec, deadline),
             Request::Cancel(job) => self.keeper.cancel(cx, id, job),
+            Request::Resume(job) => {
+                let placed = self.keeper.job(job).and_then(Job::placement);
+                cx.send(placed.map_or(cx.me, |it| it.contact.id), ToContractor::Resume(job));
+                cx.reply(id, Reply::Done);
+            }
             Request::Census => self.queries.survey(cx, local!(self), id, Question::Census),
             Request::Profile(name) => {
                 self.queries.survey(cx, local!(self), id, Question::Profile(name))

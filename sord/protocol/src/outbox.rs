@@ -7,8 +7,8 @@ use sord_profiles::{ComputerProfile, Memo, MemoKey};
 use sord_trust::{NodeId, SecretKey};
 
 use crate::{
-    AttemptId, Contract, Job, JobId, LookupId, Message, Outcome, Process, Remembered, Sighting,
-    SpecError, State, Tally, Time, User,
+    Alert, AttemptId, Contract, Job, JobId, LookupId, Message, Outcome, Process, Remembered,
+    Sighting, SpecError, State, Tally, Time, User,
 };
 
 /// Holds a node's outputs until the driver takes them, in order.
@@ -53,6 +53,10 @@ pub enum Write {
     Contract(AttemptId, Option<Box<Contract>>),
     Peer(NodeId, Option<Remembered>),
     Draining(bool),
+    /// It was raised on this node, just now.
+    Alert(Box<Alert>),
+    /// Another node raised it, for a job that is kept here.
+    AlertCopy(Box<Alert>),
     Memo(MemoKey, Option<Box<Memo>>),
 }
 

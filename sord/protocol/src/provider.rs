@@ -79,6 +79,8 @@ pub enum Process {
         spec: Arc<JobSpec>,
     },
     Pace(Pace),
+    /// Pause it whatever its pace, or let it go on.
+    Halt(bool),
     /// End its processes, and report this as the reason.
     Stop(Ending),
     /// Stop staging it, and delete its folder. It has no processes.

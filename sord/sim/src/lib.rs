@@ -7,4 +7,5 @@ pub mod overlay;
 pub mod pool;
 pub mod predict;
 pub mod swf;
+pub mod watch;
 pub mod world;

@@ -80,6 +80,12 @@ fn describe(job: &Job) -> Table {
             format!("{} of CPU in {}{}", span(cpu), span(active), memory.unwrap_or_default());
         table.field("used", used);
     }
+    for alert in &job.alerts {
+        table.field(
+            "alert",
+            format!("{} at {}: {}", alert.kind, moment(alert.raised_at), alert.detail),
+        );
+    }
     table
         .field("files", job.has_files.then(|| format!("`sord fetch {}` brings them back", job.id)));
     table

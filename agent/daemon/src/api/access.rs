@@ -172,13 +172,13 @@ fn revocation_of(request: &RevocationRequest, known: &[Sighting]) -> Result<Revo
     Ok(revocation)
 }
 
-fn must_speak_for_the_pool(caller: &Caller) -> Result<()> {
+pub(super) fn must_speak_for_the_pool(caller: &Caller) -> Result<()> {
     caller.must_be_admin()?;
     let agent = &caller.agent;
     agent.gate.is_admin(&agent.certificate).then_some(()).ok_or_else(|| {
         let role = agent.certificate.standing().role;
         Failure::forbidden(format_args!(
-            "this node is a {role}; only the founder and admins invite and revoke"
+            "this node is a {role}; only the founder and admins may do this"
         ))
     })
 }

@@ -1,6 +1,7 @@
 //! The HTTP API: on a Unix socket for the command line, and on TCP for those with a token.
 
 mod access;
+mod alerts;
 mod caller;
 mod failure;
 mod files;
@@ -10,6 +11,7 @@ pub mod schema;
 mod signature;
 mod streams;
 mod submission;
+mod watches;
 
 use std::{fs, net::SocketAddr};
 
@@ -104,6 +106,13 @@ fn routes() -> OpenApiRouter<Api> {
         .routes(routes!(jobs::show))
         .routes(routes!(jobs::cancel))
         .routes(routes!(jobs::apps))
+        .routes(routes!(alerts::list))
+        .routes(routes!(alerts::confirm))
+        .routes(routes!(alerts::patterns))
+        .routes(routes!(alerts::retract))
+        .routes(routes!(alerts::resume))
+        .routes(routes!(watches::start, watches::list))
+        .routes(routes!(watches::stop))
         .routes(routes!(streams::logs))
         .routes(routes!(streams::feed))
         .routes(routes!(files::missing))

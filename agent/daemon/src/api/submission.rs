@@ -57,6 +57,7 @@ impl JobRequest {
             needs: ask.needs,
             task,
             signature,
+            baseline: None,
             confidence: ask.confidence,
             retries: self.retries,
             lost_after: duration("lost_after", self.lost_after)?

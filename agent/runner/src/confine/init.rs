@@ -171,8 +171,8 @@ fn run(
 fn end_survivors() {
     loop {
         sys::kill_namespace();
-        for pid in Tree::of(process::getpid()).descendants() {
-            let _ = process::kill_process(*pid, Signal::KILL);
+        for pid in Tree::beneath(process::getpid()).pids() {
+            let _ = process::kill_process(pid, Signal::KILL);
         }
         if process::wait(WaitOptions::empty()).is_err() {
             return;

@@ -16,8 +16,8 @@ use std::{
     thread,
 };
 
-use sord_host::{Disk, clock};
-use sord_profiles::{Bytes, Usage};
+use sord_host::{Disk, own_io};
+use sord_profiles::{Bytes, Pattern};
 use sord_protocol::{Ending, Pace};
 
 use self::watchdog::Watchdog;
@@ -34,6 +34,8 @@ pub const SUBCOMMAND: &str = "supervise";
 enum Signal {
     Watch(UnixStream),
     Pace(Pace),
+    Halt(bool),
+    Patterns(Vec<Pattern>),
     Stop(Ending),
     /// What the job's first process reported, unless it was killed.
     Ended(Option<Ending>),
@@ -46,17 +48,17 @@ pub fn supervise() -> io::Result<()> {
     // The file's being there says that the attempt may have run. Its space is taken now, so that a
     // full disk cannot keep the ending from being told.
     let mut record = File::create_new(folder.record())?;
-    record.write_all(&[0; 4096])?;
+    record.write_all(&[0; 8192])?;
     fs::remove_file(folder.launch())?;
     rustix::process::setsid()?;
     rustix::thread::set_name(c"sord-job")?;
 
-    let (ending, usage) = run(&launch, &folder)
-        .unwrap_or_else(|error| (Ending::CannotStart(error.to_string()), Usage::default()));
-    record.write_all_at(&frame::encode(&Record { ending, usage, at: clock::since_boot() }), 0)
+    let ended = run(&launch, &folder);
+    let ended = ended.unwrap_or_else(|error| Ending::CannotStart(error.to_string()).into());
+    record.write_all_at(&frame::encode(&ended), 0)
 }
 
-fn run(launch: &Launch, folder: &Folder) -> io::Result<(Ending, Usage)> {
+fn run(launch: &Launch, folder: &Folder) -> io::Result<Record> {
     let name = folder.0.file_name().unwrap_or_default().to_string_lossy();
     let groups = launch.cgroups.create(&name, launch.memory)?;
     let listener = rustix::stdio::stdin().try_clone_to_owned()?.into();
@@ -78,7 +80,11 @@ fn run(launch: &Launch, folder: &Folder) -> io::Result<(Ending, Usage)> {
 
     let mut watchdog = Watchdog::new(launch, folder, &groups, init);
     let mut ending = watchdog.watch(&signals);
-    let usage = watchdog.usage(confine::reap(init)?);
+    // A child's reading and writing are added to its parent's when it is waited for.
+    let own = own_io();
+    let counted = confine::reap(init)?;
+    let (usage, lookout) = watchdog.finish(counted);
+    let (behaviour, findings) = lookout.conclude(counted.peak_memory, own_io() - own);
     if matches!(ending, Ending::DiskFull { .. }) {
         disk_guard::make_room(folder);
     }
@@ -88,5 +94,5 @@ fn run(launch: &Launch, folder: &Folder) -> io::Result<(Ending, Usage)> {
         let cause = if full { "its node's disk is full".into() } else { error.to_string() };
         ending = Ending::BadOutput(format!("its output could not be kept: {cause}"));
     }
-    Ok((ending, usage))
+    Ok(Record { usage, behaviour: Some(behaviour), findings, ..ending.into() })
 }

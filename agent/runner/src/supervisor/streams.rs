@@ -97,6 +97,8 @@ fn obey(
         let signal = match frame::read(connection)? {
             Instruction::Watch => Signal::Watch(connection.try_clone()?),
             Instruction::Pace(pace) => Signal::Pace(pace),
+            Instruction::Halt(halted) => Signal::Halt(halted),
+            Instruction::Patterns(patterns) => Signal::Patterns(patterns),
             Instruction::Stop(ending) => Signal::Stop(ending),
             Instruction::Feed { offset, bytes, last } => {
                 let open =

@@ -12,11 +12,14 @@ use sord_profiles::{Bytes, Usage};
 use sord_protocol::{Ending, Pace, Sample};
 
 use super::{Signal, activity::Activity, disk_guard::DiskGuard, throttle::Throttle};
-use crate::{Event, Folder, cgroups::JobGroups, control::Launch, frame};
+use crate::{Event, Folder, cgroups::JobGroups, control::Launch, frame, lookout::Lookout};
 
 const SAMPLE: Duration = Duration::from_millis(500);
 /// While there is a pace or a limit to keep, and at first, when memory grows fastest.
 const CLOSE_WATCH: Duration = Duration::from_millis(100);
+/// For a job that is asleep, or has so many processes that looking at them is dear.
+const AT_EASE: Duration = Duration::from_secs(1);
+const MANY_PROCESSES: u32 = 8;
 /// Between TERM and KILL.
 const GRACE: Duration = Duration::from_secs(5);
 
@@ -24,6 +27,8 @@ pub(super) struct Watchdog<'a> {
     launch: &'a Launch,
     groups: &'a JobGroups,
     init: Pid,
+    tree: Tree,
+    lookout: Lookout,
     disk: DiskGuard,
     throttle: Throttle,
     watcher: Option<UnixStream>,
@@ -32,7 +37,11 @@ pub(super) struct Watchdog<'a> {
     /// This clock stands still while the machine sleeps, so a sleep is not counted.
     ticked: Instant,
     sampled: Option<Instant>,
+    /// Its active time when the integrity monitor last looked.
+    inspected: Duration,
     paused: bool,
+    /// Whether it is to stay paused, for an alert.
+    halted: bool,
     /// Whether it has been paused since the last sample.
     held: bool,
     /// Why it is being stopped, and when to stop asking nicely.
@@ -50,6 +59,8 @@ impl<'a> Watchdog<'a> {
             launch,
             groups,
             init,
+            tree: Tree::beneath(init),
+            lookout: Lookout::new(launch.brief.clone(), launch.pins.clone(), launch.stdin),
             disk: DiskGuard::new(folder.clone()),
             throttle: Throttle::default(),
             watcher: None,
@@ -57,7 +68,9 @@ impl<'a> Watchdog<'a> {
             activity: Activity::default(),
             ticked: Instant::now(),
             sampled: None,
+            inspected: Duration::ZERO,
             paused: false,
+            halted: false,
             held: false,
             stopping: None,
         };
@@ -69,11 +82,13 @@ impl<'a> Watchdog<'a> {
     pub(super) fn watch(&mut self, signals: &Receiver<Signal>) -> Ending {
         let own_ending = loop {
             match signals.recv_timeout(self.interval().saturating_sub(self.ticked.elapsed())) {
-                Ok(Signal::Watch(connection)) => {
-                    self.watcher =
-                        connection.set_write_timeout(Some(SAMPLE)).ok().map(|()| connection)
-                }
+                Ok(Signal::Watch(connection)) => self.greet(connection),
                 Ok(Signal::Pace(pace)) => self.set_pace(pace),
+                Ok(Signal::Halt(halted)) => {
+                    self.halted = halted;
+                    self.tick();
+                }
+                Ok(Signal::Patterns(patterns)) => self.lookout.monitor.set_patterns(patterns),
                 Ok(Signal::Stop(ending)) => self.stop(ending),
                 Ok(Signal::Ended(ending)) => break ending,
                 Err(RecvTimeoutError::Timeout) => self.tick(),
@@ -90,7 +105,7 @@ impl<'a> Watchdog<'a> {
 
     /// What was seen, with what the kernel `counted` by the end. Its figure for memory includes
     /// mapped files, so that serves only for a job that ended before the first look.
-    pub(super) fn usage(self, counted: Usage) -> Usage {
+    pub(super) fn finish(self, counted: Usage) -> (Usage, Lookout) {
         let Usage { cpu, active, peak_memory, peak_threads, .. } = self.usage;
         let mut usage = Usage {
             cpu: cpu.max(counted.cpu),
@@ -100,16 +115,32 @@ impl<'a> Watchdog<'a> {
             ..counted
         };
         self.activity.conclude(&mut usage);
-        usage
+        (usage, self.lookout)
     }
 
     fn interval(&self) -> Duration {
-        let young = self.usage.active < 4 * SAMPLE;
-        let close = young
+        let close = self.is_young()
             || self.throttle.is_limited()
             || self.launch.memory.is_some()
             || self.stopping.is_some();
-        if close { CLOSE_WATCH } else { SAMPLE }
+        if close {
+            CLOSE_WATCH
+        } else if self.tree.has_run() && self.tree.processes() < MANY_PROCESSES {
+            SAMPLE
+        } else {
+            AT_EASE
+        }
+    }
+
+    fn is_young(&self) -> bool {
+        self.usage.active < 4 * SAMPLE
+    }
+
+    /// An agent that has just come may have missed any of the findings.
+    fn greet(&mut self, agent: UnixStream) {
+        self.watcher = agent.set_write_timeout(Some(SAMPLE)).ok().map(|()| agent);
+        let findings = self.lookout.monitor.findings().to_vec();
+        findings.into_iter().for_each(|finding| self.tell(&Event::Found(finding)));
     }
 
     fn set_pace(&mut self, pace: Pace) {
@@ -120,40 +151,60 @@ impl<'a> Watchdog<'a> {
 
     fn tick(&mut self) {
         let elapsed = self.count_time();
-        let tree = Tree::of(self.init);
-        let footprint = tree.footprint();
-        let cpu = footprint.cpu.saturating_sub(self.usage.cpu);
+        self.tree.refresh();
+        let cpu = self.tree.cpu().saturating_sub(self.usage.cpu);
         self.usage.cpu += cpu;
-        self.usage.peak_threads = self.usage.peak_threads.max(tree.threads());
-        if !self.paused {
-            self.activity.look(elapsed, tree.runnable());
-        }
-        // Forked workers share most of their pages, which the quick figure counts many times.
-        let doubtful = tree.descendants().len() > 1 && footprint.memory > self.usage.peak_memory;
+        self.usage.peak_threads = self.usage.peak_threads.max(self.tree.threads());
         let due = self.sampled.is_none_or(|at| at.elapsed() + CLOSE_WATCH / 2 >= SAMPLE);
-        let over = self.launch.memory.is_some_and(|limit| footprint.memory > limit);
-        let memory = match (doubtful, due || over) {
-            (true, true) => tree.exact_memory(),
-            (true, false) => self.usage.peak_memory,
-            (false, _) => footprint.memory,
-        };
+        let memory = self.memory(due);
         self.usage.peak_memory = self.usage.peak_memory.max(memory);
+        if !self.paused {
+            self.activity.look(elapsed, self.tree.runnable());
+            self.inspect(memory);
+        }
 
         match &self.stopping {
             Some((_, deadline)) if Instant::now() >= *deadline => {
-                signal(&tree, process::Signal::KILL)
+                self.signal(process::Signal::KILL)
             }
             Some(_) => {}
             None => match self.broken_limit(memory) {
                 Some(ending) => self.stop(ending),
                 None => {
-                    let pause = self.throttle.should_pause(elapsed, cpu, self.paused);
-                    self.pause(&tree, pause);
+                    let is_ahead = self.throttle.should_pause(elapsed, cpu, self.paused);
+                    self.pause(is_ahead || self.halted);
                 }
             },
         }
         if due {
             self.report(memory);
+        }
+    }
+
+    /// Forked workers share most of their pages, which the quick figure counts many times. The better
+    /// one is dearer, so it is taken only when it could matter.
+    fn memory(&mut self, due: bool) -> Bytes {
+        let is_over = |memory| self.launch.memory.is_some_and(|limit| memory > limit);
+        let quick = self.tree.quick_memory();
+        if self.tree.processes() <= 1 {
+            quick
+        } else if is_over(quick) && is_over(self.tree.memory()) {
+            self.tree.exact_memory()
+        } else if due && quick > self.usage.peak_memory {
+            self.tree.memory()
+        } else {
+            quick.min(self.usage.peak_memory)
+        }
+    }
+
+    /// A job that is being stopped may well behave oddly.
+    fn inspect(&mut self, memory: Bytes) {
+        let active = self.usage.active;
+        let is_due = self.is_young() || active + CLOSE_WATCH / 2 >= self.inspected + SAMPLE;
+        if is_due && self.stopping.is_none() {
+            self.inspected = active;
+            let findings = self.lookout.look(&mut self.tree, active, memory).to_vec();
+            findings.into_iter().for_each(|finding| self.tell(&Event::Found(finding)));
         }
     }
 
@@ -195,44 +246,40 @@ impl<'a> Watchdog<'a> {
             return;
         }
         let gentle = matches!(ending, Ending::Cancelled | Ending::TimeLimit(_));
-        let tree = Tree::of(self.init);
-        signal(&tree, if gentle { process::Signal::TERM } else { process::Signal::KILL });
-        self.pause(&tree, false);
+        self.tree = Tree::beneath(self.init);
+        self.signal(if gentle { process::Signal::TERM } else { process::Signal::KILL });
+        self.pause(false);
         // With nobody there to hear it yet, there is nothing to wait for.
-        let heard = gentle && !tree.descendants().is_empty();
+        let heard = gentle && self.tree.processes() > 0;
         self.stopping = Some((ending, Instant::now() + if heard { GRACE } else { Duration::ZERO }));
     }
 
     /// The stop is repeated at each tick, for a process that was being born at the last one.
-    fn pause(&mut self, tree: &Tree, pause: bool) {
+    fn pause(&mut self, pause: bool) {
         if pause {
-            signal(tree, process::Signal::STOP);
+            self.signal(process::Signal::STOP);
         } else if self.paused {
-            signal(tree, process::Signal::CONT);
+            self.signal(process::Signal::CONT);
         }
         self.paused = pause;
         self.held |= pause;
     }
 
+    /// A process that has ended meanwhile needs no signal.
+    fn signal(&self, signal: process::Signal) {
+        self.tree.pids().for_each(|pid| _ = process::kill_process(pid, signal));
+    }
+
     fn report(&mut self, memory: Bytes) {
-        let sample = Sample {
-            cpu: self.usage.cpu,
-            memory,
-            held: std::mem::replace(&mut self.held, self.paused),
-        };
+        let held = std::mem::replace(&mut self.held, self.paused);
         self.sampled = Some(Instant::now());
-        if self
-            .watcher
-            .take_if(|watcher| frame::write(&*watcher, &Event::Sample(sample)).is_err())
-            .is_some()
-        {
+        self.tell(&Event::Sample(Sample { cpu: self.usage.cpu, memory, held }));
+    }
+
+    fn tell(&mut self, event: &Event) {
+        if self.watcher.take_if(|watcher| frame::write(&*watcher, event).is_err()).is_some() {
             // With no agent, nothing would ever give a paused job its turn back.
             self.throttle.set_limit(None);
         }
     }
-}
-
-/// A process that has ended meanwhile needs no signal.
-fn signal(tree: &Tree, signal: process::Signal) {
-    tree.descendants().iter().for_each(|pid| _ = process::kill_process(*pid, signal));
 }

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use serde::{Deserialize, Serialize};
 use sord_trust::NodeId;
 
-use crate::{Agreement, Ask, JobSpec, Outcome, Progress, Time, User};
+use crate::{Agreement, Alert, Ask, JobSpec, Outcome, Progress, Time, User};
 
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 pub struct Contract {
@@ -14,6 +14,9 @@ pub struct Contract {
     pub user: User,
     pub(super) booked: Time,
     pub(super) stage: Stage,
+    pub(super) alerts: Vec<Alert>,
+    /// Whether it is paused for one of them.
+    pub(super) halted: bool,
 }
 
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
@@ -33,6 +36,21 @@ pub(super) enum Stage {
 }
 
 impl Contract {
+    pub(super) fn new(now: Time, agreement: Agreement, user: User) -> Self {
+        Self {
+            agreement,
+            user,
+            booked: now,
+            stage: Stage::Booked,
+            alerts: Vec::new(),
+            halted: false,
+        }
+    }
+
+    pub fn is_halted(&self) -> bool {
+        self.halted && self.outcome().is_none()
+    }
+
     pub fn outcome(&self) -> Option<&Outcome> {
         match &self.stage {
             Stage::Ended { outcome, .. } => Some(outcome),
@@ -65,6 +83,7 @@ impl Contract {
         match &self.stage {
             Stage::Booked | Stage::Staging => Progress::Staging,
             Stage::Waiting => Progress::Waiting,
+            Stage::Launched { .. } if self.halted => Progress::Halted,
             Stage::Launched { .. } if paused => Progress::Paused,
             Stage::Launched { .. } => Progress::Running,
             Stage::Ended { outcome, at } => {

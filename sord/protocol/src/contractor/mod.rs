@@ -5,6 +5,7 @@
 //! lost reply or a dead keeper holds no capacity, and a job has one winner. Once confirmed, an
 //! attempt goes on with or without its keeper, and its result is held until the keeper releases it.
 
+mod alerts;
 mod contract;
 mod process;
 mod waitlist;
@@ -84,6 +85,7 @@ impl Contractor {
             Stage::Launched { gpus } => {
                 provider.start(cx.now, attempt, gpus);
                 cx.emit(Output::Process(attempt, Process::Adopt { spec: entry.contract.spec() }));
+                entry.enforce(cx);
             }
             Stage::Ended { .. } => {}
         }
@@ -139,6 +141,7 @@ impl Contractor {
                     self.release(cx, provider, ticket.attempt);
                 }
             }
+            ToContractor::Resume(job) => self.resume(cx, from, job),
             ToContractor::Enlist { line, ask } => {
                 self.waitlist.enlist(cx.now, (keeper, line), vouched(ask))
             }
@@ -217,7 +220,7 @@ impl Contractor {
         let acceptance = Acceptance { order: order.digest(), ticket, bid, epoch: self.epoch };
         let acceptance = Signed::new(acceptance, cx.key);
         let agreement = Agreement { order, acceptance: acceptance.clone() };
-        let contract = Contract { agreement, user: ask.user, booked: cx.now, stage: Stage::Booked };
+        let contract = Contract::new(cx.now, agreement, ask.user);
         self.entries.insert(attempt, Entry::new(cx.now, contract));
         Ok(acceptance)
     }
@@ -261,13 +264,13 @@ impl Contractor {
             tickets.into_iter().partition(|ticket| self.holds(keeper, *ticket));
         if !unknown.is_empty() {
             let attempts = unknown.into_iter().map(|ticket| (ticket, Progress::Unknown)).collect();
-            cx.send(keeper, ToKeeper::Progress { epoch: self.epoch, attempts });
+            cx.send(keeper, ToKeeper::Progress { epoch: self.epoch, attempts, flags: Vec::new() });
         }
         known.into_iter().map(|ticket| ticket.attempt).collect()
     }
 
     fn tell_keepers(&mut self, cx: &mut Context<'_>, attempts: BTreeSet<AttemptId>) {
-        let mut by_keeper: BTreeMap<NodeId, Vec<_>> = BTreeMap::new();
+        let mut by_keeper: BTreeMap<NodeId, (Vec<_>, Vec<_>)> = BTreeMap::new();
         for attempt in attempts {
             let Some(entry) = self.entries.get_mut(&attempt) else { continue };
             entry.in_touch = cx.now;
@@ -276,11 +279,12 @@ impl Contractor {
                 Some(_) => Progress::Waiting,
                 None => entry.contract.progress(cx.now, entry.paused),
             };
-            let news = by_keeper.entry(entry.contract.keeper()).or_default();
+            let (news, flags) = by_keeper.entry(entry.contract.keeper()).or_default();
             news.push((entry.contract.agreement.ticket(), progress));
+            flags.extend(entry.flags(cx.now));
         }
-        for (keeper, attempts) in by_keeper {
-            cx.send(keeper, ToKeeper::Progress { epoch: self.epoch, attempts });
+        for (keeper, (attempts, flags)) in by_keeper {
+            cx.send(keeper, ToKeeper::Progress { epoch: self.epoch, attempts, flags });
         }
     }
 }

@@ -1,7 +1,7 @@
 use std::{fmt, time::Duration};
 
 use serde::{Deserialize, Serialize};
-use sord_profiles::{Bytes, End, Human, Text, Usage};
+use sord_profiles::{Behaviour, Bytes, End, Human, Judgement, Text, Usage};
 
 use super::Digest;
 
@@ -10,15 +10,23 @@ use super::Digest;
 pub struct Outcome {
     pub ending: Ending,
     pub usage: Usage,
+    /// Absent if it never ran.
+    pub behaviour: Option<Behaviour>,
     /// The manifest of the files to bring back, if there are any.
     pub outputs: Option<Digest>,
     /// The lengths of standard output and standard error.
     pub logs: [u64; 2],
 }
 
+impl Outcome {
+    pub fn is_flagged(&self) -> bool {
+        self.behaviour.as_ref().is_some_and(|seen| seen.judgement != Judgement::Normal)
+    }
+}
+
 impl From<Ending> for Outcome {
     fn from(ending: Ending) -> Self {
-        Self { ending, usage: Usage::default(), outputs: None, logs: [0, 0] }
+        Self { ending, usage: Usage::default(), behaviour: None, outputs: None, logs: [0, 0] }
     }
 }
 
@@ -40,6 +48,8 @@ pub enum Ending {
     DiskFull {
         written: Bytes,
     },
+    /// The pool's rules kill a job for the alert that this describes.
+    Flagged(String),
     NoSuchProgram(Text),
     CannotStart(String),
     /// The command succeeded, and its results are incomplete.
@@ -57,9 +67,10 @@ impl Ending {
             Self::Exited(code) => Some(*code),
             Self::Signalled(signal) => Some(signal.saturating_add(128)),
             Self::TimeLimit(_) => Some(TERMINATED),
-            Self::MemoryLimit { .. } | Self::NodeOutOfMemory { .. } | Self::DiskFull { .. } => {
-                Some(KILLED)
-            }
+            Self::MemoryLimit { .. }
+            | Self::NodeOutOfMemory { .. }
+            | Self::DiskFull { .. }
+            | Self::Flagged(_) => Some(KILLED),
             Self::NoSuchProgram(_) => Some(127),
             Self::CannotStart(_) => Some(126),
             Self::BadOutput(_) => Some(1),
@@ -78,7 +89,10 @@ impl Ending {
             | Self::NodeOutOfMemory { .. }
             | Self::DiskFull { .. } => Some(End::Stopped),
             Self::Exited(_) | Self::Signalled(_) | Self::BadOutput(_) => Some(End::Failed),
-            Self::NoSuchProgram(_) | Self::CannotStart(_) | Self::Vanished(_) => None,
+            Self::Flagged(_)
+            | Self::NoSuchProgram(_)
+            | Self::CannotStart(_)
+            | Self::Vanished(_) => None,
         }
     }
 }
@@ -109,6 +123,7 @@ impl fmt::Display for Ending {
                     "was stopped for filling its node's disk, after writing {written}; its largest files were deleted"
                 )
             }
+            Self::Flagged(why) => write!(f, "was killed under the pool's policy: {why}"),
             Self::NoSuchProgram(program) => write!(f, "found no program `{program}` on its node"),
             Self::CannotStart(why) => write!(f, "could not start: {why}"),
             Self::BadOutput(why) => write!(f, "exited with code 0, but {why}"),

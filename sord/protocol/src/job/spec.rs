@@ -1,7 +1,9 @@
 use std::{collections::BTreeMap, path::Component, sync::Arc, time::Duration};
 
 use serde::{Deserialize, Serialize, de::IgnoredAny};
-use sord_profiles::{AppId, Bytes, Confidence, Cores, Estimate, Requirement, Signature, Text};
+use sord_profiles::{
+    AppId, Baseline, Bytes, Confidence, Cores, Estimate, Requirement, Signature, Text,
+};
 
 use super::{Digest, User};
 
@@ -14,6 +16,8 @@ pub struct JobSpec {
     pub task: Task,
     /// With one, the keeper works out the job's estimate, and learns from its run.
     pub signature: Option<Signature>,
+    /// What the keeper has learned to expect of it, for the integrity monitor.
+    pub baseline: Option<Box<Baseline>>,
     pub confidence: Confidence,
     /// How many more attempts may follow one whose node failed.
     pub retries: u32,

@@ -209,7 +209,7 @@ impl Keeper {
             return;
         }
         let started = match &progress {
-            Progress::Running | Progress::Paused => Some(cx.now),
+            Progress::Running | Progress::Paused | Progress::Halted => Some(cx.now),
             Progress::Ended { outcome, ago } => {
                 Some(cx.now.before(*ago).before(outcome.usage.active))
             }

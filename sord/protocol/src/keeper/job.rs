@@ -6,7 +6,9 @@ use serde::{Deserialize, Serialize};
 use sord_profiles::{Confidence, Human, NodeName};
 use sord_trust::NodeId;
 
-use crate::{Agreement, AttemptId, Contact, Ending, JobId, JobSpec, Outcome, Progress, Time};
+use crate::{
+    Agreement, Alert, AttemptId, Contact, Ending, JobId, JobSpec, Outcome, Progress, Time,
+};
 
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 pub struct Job {
@@ -16,6 +18,8 @@ pub struct Job {
     pub due: Option<Time>,
     /// The attempts whose nodes failed, oldest first.
     pub setbacks: Vec<Setback>,
+    /// Of all its attempts, oldest first.
+    pub alerts: Vec<Alert>,
     pub phase: Phase,
 }
 
@@ -86,7 +90,7 @@ impl Job {
                 _ if placement.silent.is_some() => JobState::Unreachable,
                 Progress::Staging | Progress::Waiting | Progress::Unknown => JobState::Queued,
                 Progress::Running | Progress::Ended { .. } => JobState::Running,
-                Progress::Paused => JobState::Paused,
+                Progress::Paused | Progress::Halted => JobState::Paused,
             },
             Phase::Ended(conclusion) => match conclusion.verdict {
                 Verdict::Finished if self.exit_code() == Some(0) => JobState::Succeeded,
@@ -194,6 +198,10 @@ impl Placement {
             (_, Progress::Staging) => format!("its inputs are on their way to {node}"),
             (_, Progress::Waiting) => format!("it waits for its turn on {node}"),
             (_, Progress::Paused) => format!("it gives way to a more urgent job on {node}"),
+            (_, Progress::Halted) => format!(
+                "{node} paused it for an alert; an admin lets it go on with `sord alerts resume {}`",
+                self.attempt().job
+            ),
             (_, Progress::Running | Progress::Unknown) => return None,
         })
     }

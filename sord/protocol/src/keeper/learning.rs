@@ -34,9 +34,12 @@ impl Learner {
         Self { predictor: Predictor::restore(memos), ..Self::default() }
     }
 
-    /// Gives a job its estimate. One with no signature keeps what it came with.
+    /// Gives a job its estimate and its baseline. One with no signature keeps what it came with.
     pub(super) fn appraise(&mut self, now: Time, id: JobId, spec: &mut Arc<JobSpec>) {
-        let JobSpec { user, needs, signature, .. } = Arc::make_mut(spec);
+        let JobSpec { user, needs, signature, baseline, .. } = Arc::make_mut(spec);
+        let learned =
+            signature.as_ref().and_then(|job| self.predictor.baseline(&user.0, &job.traits));
+        *baseline = learned.map(Box::new);
         needs.estimate = match signature {
             Some(job) => {
                 Some(self.predictor.submit(now.seconds(), &user.0, id.into(), &job.traits).into())
@@ -67,7 +70,11 @@ impl Learner {
         }
         let Some(estimate) = &job.spec.needs.estimate else { return };
         let run = || job.placement()?.agreement.run(cx.now, job.outcome()?);
-        match run() {
+        let behaviour = job.outcome().and_then(|outcome| outcome.behaviour.as_ref());
+        let is_normal = |run: &Run| {
+            behaviour.is_none_or(|seen| self.predictor.vet(&job.spec.user.0, run, seen))
+        };
+        match run().filter(is_normal) {
             Some(run) => {
                 let application = run.signature.traits.application;
                 self.predictor.learn(&job.spec.user.0, run, estimate);

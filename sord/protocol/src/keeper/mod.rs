@@ -5,6 +5,7 @@
 //! justifies it is durable. A crash at any point therefore loses no acknowledged job and starts
 //! none twice.
 
+mod alerts;
 mod awarded;
 mod following;
 mod job;
@@ -101,8 +102,15 @@ impl Keeper {
         let id = JobId::from(cx.rng.random::<u64>());
         self.learner.appraise(cx.now, id, &mut spec);
         let due = deadline.map(|deadline| cx.now + deadline);
-        let job =
-            Job { id, spec, submitted: cx.now, due, setbacks: Vec::new(), phase: Phase::Queued };
+        let job = Job {
+            id,
+            spec,
+            submitted: cx.now,
+            due,
+            setbacks: Vec::new(),
+            alerts: Vec::new(),
+            phase: Phase::Queued,
+        };
         let entry = Entry::new(job, Some(request));
         let has_line = due.is_none() && self.queue.has_line_for(&entry.ask_to_wait());
         self.jobs.insert(id, entry);
@@ -140,7 +148,8 @@ impl Keeper {
             ToKeeper::Accepted(acceptance) => self.accepted(cx, from, *acceptance),
             ToKeeper::Declined { attempt, decline } => self.declined(cx, from, attempt, decline),
             ToKeeper::Room(line) => self.room(cx, from, line),
-            ToKeeper::Progress { epoch, attempts } => {
+            ToKeeper::Progress { epoch, attempts, flags } => {
+                flags.into_iter().for_each(|flag| self.flagged(cx, from, flag));
                 for (ticket, progress) in attempts {
                     self.progress(cx, from, epoch, ticket, progress);
                 }

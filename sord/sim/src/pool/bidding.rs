@@ -91,6 +91,7 @@ impl Pool {
             name: None,
             user,
             signature: Some(signature),
+            baseline: None,
             needs: Needs::default(),
             task: Task::default(),
             confidence: self.confidence,

@@ -70,6 +70,7 @@ impl Disk {
             Write::Contract(id, contract) => put(&mut self.contracts, id, contract.map(|c| *c)),
             Write::Peer(id, peer) => put(&mut self.peers, id, peer),
             Write::Draining(draining) => self.draining = draining,
+            Write::Alert(_) | Write::AlertCopy(_) => {}
             Write::Memo(key, memo) => {
                 self.memos_written += 1;
                 put(&mut self.memos, key, memo.map(|memo| (self.memos_written, *memo)));

@@ -69,6 +69,8 @@ impl World {
                 self.hosts[host].processor.set_pace(self.now, attempt, pace);
                 self.watch_processes(host);
             }
+            // Simulated processes have no behaviour to be flagged for.
+            Process::Halt(_) => {}
             Process::Stop(ending) => {
                 self.schedule(STOPPING, host, Event::Step(Step::Stopped(attempt, ending)));
             }

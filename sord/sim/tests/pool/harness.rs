@@ -34,6 +34,7 @@ pub(crate) fn job(seconds: u64) -> Submission {
     let spec = JobSpec {
         name: None,
         signature: None,
+        baseline: None,
         user: User("ada".into()),
         needs: Needs {
             estimate: Some(Estimate::declared(secs(seconds)).into()),

@@ -6,7 +6,7 @@ use sord_protocol::Digest;
 use sord_runner::Manifest;
 use utoipa::ToSchema;
 
-use super::{EntrySchema, TextSchema, seconds};
+use super::{Alert, EntrySchema, TextSchema, seconds};
 use crate::clock::Clock;
 
 /// A job to submit, or to ask for bids on. Only a submission needs a command.
@@ -114,6 +114,8 @@ pub struct Job {
     pub has_files: bool,
     /// Present while its files are on their way to or from its node.
     pub transfer: Option<Transfer>,
+    /// What the integrity monitor found, oldest first.
+    pub alerts: Vec<Alert>,
 }
 
 /// In bytes. Files that the other side has already are not counted.
@@ -189,6 +191,7 @@ impl Job {
             log_sizes: outcome.map(|outcome| outcome.logs),
             has_files: outcome.is_some_and(|outcome| outcome.outputs.is_some()),
             transfer: None,
+            alerts: job.alerts.iter().map(|alert| Alert::new(alert, clock)).collect(),
         }
     }
 

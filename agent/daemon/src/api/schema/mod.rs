@@ -1,5 +1,6 @@
 //! The API's documents. Times are seconds, moments are seconds since 1970, and sizes are bytes.
 
+mod alerts;
 mod apps;
 mod bids;
 mod jobs;
@@ -9,6 +10,7 @@ use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
 
 pub use self::{
+    alerts::{Alert, Pattern, Watch, WatchRequest},
     apps::{App, Apps, Stated},
     bids::{Bid, Bids, Declined},
     jobs::{Fed, Job, JobRequest, Promise, SharedFile, Transfer},

@@ -1,0 +1,161 @@
+//! The integrity monitor, on real processes.
+
+mod faults;
+
+use std::{
+    fs,
+    io::Write,
+    process::{Command, Stdio},
+};
+
+use rustix::process::Signal;
+use serde_json::Value;
+use sord_profiles::AlertKind;
+
+use crate::harness::{Lab, Node, eventually};
+
+/// Does what a file says, so that its command line is the same whether it misbehaves or not.
+const OBEY: &str = "-- sh obey.sh orders";
+
+fn alerts(node: &Node) -> Vec<Value> {
+    serde_json::from_value(node.sord("alerts --json").json()).unwrap()
+}
+
+#[track_caller]
+fn await_alert(node: &Node, field: &str, value: impl Into<Value>) -> Value {
+    let value = value.into();
+    let find = || alerts(node).into_iter().find(|alert| alert[field] == value);
+    eventually(&format!("there is an alert whose {field} is {value}"), || find().is_some());
+    find().unwrap()
+}
+
+fn text(document: &Value, field: &str) -> String {
+    document[field].as_str().unwrap().to_owned()
+}
+
+fn submit(lab: &Lab, keeper: &Node, orders: &str) -> String {
+    lab.write("obey.sh", ". \"./$1\"");
+    lab.write("orders", orders);
+    keeper.sord(&format!("submit {OBEY}")).text()
+}
+
+fn run(lab: &Lab, keeper: &Node, times: usize, orders: &str) -> Vec<Value> {
+    let once = |_| keeper.sord("wait --json").arg(submit(lab, keeper, orders)).json();
+    (0..times).map(once).collect()
+}
+
+#[test]
+#[ignore = "needs python3"]
+fn each_fault_is_flagged_before_its_five_seconds_are_over() {
+    let lab = Lab::alone();
+    let (a, _b) = lab.pair("");
+    faults::run_normally(&lab, &a);
+    assert_eq!(alerts(&a), [Value::Null; 0]);
+    for fault in AlertKind::ALL {
+        let job = faults::inject(&lab, &a, fault);
+        assert!(faults::alert_of(&job, fault).is_some(), "no {fault} in {job}");
+        assert_eq!(job["state"], "cancelled", "{fault} was flagged only at the end: {job}");
+    }
+    assert_eq!(alerts(&a).len(), AlertKind::ALL.len(), "{:#?}", alerts(&a));
+}
+
+#[test]
+fn an_alert_shows_on_both_nodes_and_outlives_their_agents() {
+    let lab = Lab::new();
+    let (mut a, mut b) = lab.pair("");
+    run(&lab, &a, 5, "echo fine");
+    let id = submit(&lab, &a, "sleep 600");
+    a.await_state(&id, "running");
+    b.stop(Signal::KILL);
+    b.start("");
+
+    let alert = await_alert(&a, "kind", "stall");
+    assert_eq!([text(&alert, "job"), text(&alert, "node")], [&id, "b"]);
+    let shown = a.sord("show").arg(&id).text();
+    assert!(
+        shown.contains("it ran `sleep`; expected only its usual programs, going by 5"),
+        "{shown}"
+    );
+    assert_eq!(a.job(&id)["state"], "running");
+
+    let ids = |node: &Node| alerts(node).iter().map(|alert| text(alert, "id")).collect::<Vec<_>>();
+    let before = ids(&a);
+    for (node, flags) in [(&mut a, "--cores 0"), (&mut b, "")] {
+        node.stop(Signal::KILL);
+        node.start(flags);
+        assert_eq!((ids(node), before.len()), (before.clone(), 2));
+    }
+}
+
+#[test]
+fn a_flagged_run_teaches_nothing_and_a_lasting_change_is_learned() {
+    let lab = Lab::new();
+    let a = lab.found("a", "");
+    run(&lab, &a, 5, "echo fine");
+    let flood = "dd if=/dev/zero of=/dev/null bs=1M count=200";
+    run(&lab, &a, 4, flood);
+    let learned_runs = || a.sord("apps --json").json()["apps"][0]["runs"].clone();
+    assert_eq!((alerts(&a).len(), learned_runs()), (4, 5.into()));
+    run(&lab, &a, 3, flood);
+    assert_eq!((alerts(&a).len(), learned_runs()), (5, 8.into()));
+}
+
+#[test]
+fn a_program_that_is_replaced_in_a_shared_folder_is_flagged_in_its_first_run() {
+    let lab = Lab::new();
+    let a = lab.found("a", &format!("--share {}", lab.work("").display()));
+    lab.write_program("solve", "#!/bin/sh\nsleep 600\n");
+    let id = a.sord("submit -- ./solve").text();
+    a.await_state(&id, "running");
+    lab.write_program("rebuilt", "#!/bin/sh\nsleep 600\n");
+    fs::rename(lab.work("rebuilt"), lab.work("solve")).unwrap();
+
+    let alert = await_alert(&a, "kind", "swapped_binary");
+    assert!(text(&alert, "detail").contains("`./solve` replaced"), "{alert}");
+    a.sord("alerts confirm").arg(text(&alert, "id")).says(1, "no pattern to confirm");
+}
+
+#[test]
+fn a_job_that_waits_for_its_users_input_has_not_stalled() {
+    let lab = Lab::new();
+    let a = lab.found("a", "");
+    for _ in 0..5 {
+        a.sord("run -- cat").stdin("quick").exits(0);
+    }
+    let mut waiting = a.sord("run -- cat").spawn();
+    waiting.write_line("started");
+    assert_eq!(waiting.read_line(), "started");
+    // Another job's stall shows that there has been time enough.
+    run(&lab, &a, 5, "echo fine");
+    let stalled = submit(&lab, &a, "sleep 600");
+    await_alert(&a, "kind", "stall");
+    assert!(waiting.finish().status.success());
+    assert!(alerts(&a).iter().all(|alert| alert["job"] == stalled), "{:#?}", alerts(&a));
+}
+
+#[test]
+fn an_admin_watches_another_process_through_a_restart_until_told_to_stop() {
+    let lab = Lab::new();
+    let mut a = lab.found("a", "");
+    run(&lab, &a, 5, "echo fine");
+    submit(&lab, &a, "tail -f /dev/null");
+    let alert = await_alert(&a, "kind", "unexpected_program");
+    a.sord("alerts confirm").arg(text(&alert, "id")).exits(0);
+
+    let mut service = Command::new("sh");
+    service.args(["-c", "read x; tail"]).stdin(Stdio::piped());
+    let mut service = service.spawn().unwrap();
+    let watch = format!("watch {}", service.id());
+    assert!(a.sord(&watch).text().contains("(sh) and 0 descendants"));
+    writeln!(service.stdin.as_mut().unwrap()).unwrap();
+    let alert = await_alert(&a, "pid", service.id());
+    assert!(alert["job"].is_null() && text(&alert, "detail").contains("ran `tail`"), "{alert}");
+
+    a.stop(Signal::KILL);
+    a.start("");
+    eventually("it is watched again", || a.sord("watch --json").json()[0]["processes"] == 2);
+    a.sord(&watch).arg("--stop").exits(0);
+    a.sord(&watch).arg("--stop").says(1, "is not being watched");
+    service.wait().unwrap();
+    a.sord(&watch).says(1, "there is no process");
+}
