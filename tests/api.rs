@@ -92,6 +92,25 @@ fn over_tcp_only_a_live_token_counts_and_it_is_no_admin() {
 }
 
 #[test]
+fn a_user_sees_only_their_own_alerts_and_can_act_on_none() {
+    let lab = Lab::new();
+    let a = lab.found("a", "--http 127.0.0.1:0");
+    lab.write("edit.sh", "echo >>edit.sh");
+    a.sord("run -- sh edit.sh").exits(0);
+    let owner = Api::of(&a);
+    let ada = Api { token: a.sord("token create --user ada").text(), ..Api::of(&a) };
+
+    let alert = &parse(&owner.get("/v1/alerts"))[0];
+    assert_eq!(alert["kind"], "swapped_binary");
+    assert_eq!(ada.get("/v1/alerts"), "[]");
+    let [id, job] = ["id", "job"].map(|field| alert[field].as_str().unwrap());
+    for path in [format!("/v1/alerts/{id}/confirm"), format!("/v1/jobs/{job}/resume")] {
+        assert_eq!(owner.call("POST", &path, b"").0, 403);
+    }
+    assert_eq!(owner.call("GET", "/v1/watches", b"").0, 403);
+}
+
+#[test]
 fn bad_requests_and_frames_get_an_error_and_harm_nothing() {
     let lab = Lab::new();
     let a = lab.found("a", "--http 127.0.0.1:0");

@@ -101,6 +101,17 @@ fn a_flagged_run_teaches_nothing_and_a_lasting_change_is_learned() {
 }
 
 #[test]
+fn a_job_that_waited_in_line_is_judged_by_the_runs_ahead_of_it() {
+    let lab = Lab::new();
+    let a = lab.found("a", "--cores 1");
+    let gate = a.sord("submit -- sleep 600").text();
+    (0..10).for_each(|_| _ = submit(&lab, &a, "echo fine"));
+    let last = submit(&lab, &a, "sleep 600");
+    a.sord("cancel").arg(&gate).exits(0);
+    assert_eq!(await_alert(&a, "kind", "stall")["job"], last);
+}
+
+#[test]
 fn a_program_that_is_replaced_in_a_shared_folder_is_flagged_in_its_first_run() {
     let lab = Lab::new();
     let a = lab.found("a", &format!("--share {}", lab.work("").display()));

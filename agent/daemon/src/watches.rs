@@ -9,7 +9,7 @@ use std::{
 
 use serde::{Deserialize, Serialize};
 use sord_host::clock::boot_id;
-use sord_profiles::{Action, Marks, Pattern};
+use sord_profiles::{Action, Marks};
 use sord_protocol::{Input, Suspect, Time};
 use sord_runner::Watched;
 use tokio::sync::Notify;
@@ -96,16 +96,18 @@ impl Watches {
 
     /// Gives the new alerts, and whether anything is left to watch. Policy is for jobs: any other
     /// process is only reported.
-    fn look(&self, patterns: &[Pattern]) -> (Vec<Input>, bool) {
+    fn look(&self, agent: &Agent) -> (Vec<Input>, bool) {
+        let patterns = agent.rules.borrow().patterns().to_vec();
         let (mut all, mut alerts) = (self.lock(), Vec::new());
         all.retain(|&pid, (watch, tree)| {
-            tree.set_patterns(patterns.to_vec());
+            tree.set_patterns(patterns.clone());
             for finding in tree.look() {
                 let suspect =
                     Suspect::Process { pid, name: watch.name.clone(), watched_since: watch.since };
                 alerts.push(Input::Alert(suspect, Box::new(finding.clone()), Action::Report));
             }
-            tree.started().is_some()
+            // If it cannot be forgotten now, it is at the next look.
+            tree.started().is_some() || forget(agent, pid).is_err()
         });
         (alerts, !all.is_empty())
     }
@@ -121,8 +123,8 @@ pub(crate) async fn keep_watching(agent: Arc<Agent>) {
         tracing::warn!(%error, "cannot go on watching processes");
     }
     loop {
-        let (looker, rules) = (agent.clone(), agent.rules.borrow().clone());
-        let (alerts, goes_on) = blocking(move || looker.watches.look(rules.patterns())).await;
+        let looker = agent.clone();
+        let (alerts, goes_on) = blocking(move || looker.watches.look(&looker)).await;
         for alert in alerts {
             agent.node.input(alert).await;
         }

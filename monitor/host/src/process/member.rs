@@ -22,6 +22,8 @@ pub(super) struct Member {
     pub(super) sockets: Sockets,
     clock: ClockId,
     own_cpu: Duration,
+    /// The looks in a row at which its clock had stood still.
+    still_for: u32,
     is_surveyed: bool,
     stat_file: ProcFile,
     children_file: ProcFile,
@@ -52,6 +54,7 @@ impl Member {
             sockets: Sockets::default(),
             clock,
             own_cpu: clock.now().ok()?.into(),
+            still_for: 0,
             is_surveyed: false,
             stat_file: ProcFile::new(pid, "stat"),
             children_file: ProcFile::new(pid, &format!("task/{pid}/children")),
@@ -66,7 +69,10 @@ impl Member {
     pub(super) fn refresh(&mut self, adopts: bool) -> Option<News> {
         let cpu = self.clock.now().ok()?.into();
         let has_run = mem::replace(&mut self.own_cpu, cpu) != cpu;
-        if !has_run && self.runnable == 0 {
+        self.still_for = if has_run { 0 } else { self.still_for.saturating_add(1) };
+        // It may have woken and been denied a processor ever since, which only its state shows.
+        let may_be_starved = self.runnable > 0 || self.still_for.is_power_of_two();
+        if !has_run && !may_be_starved {
             let children = if adopts { pids(&self.children_file.read()) } else { Vec::new() };
             return Some(News { children, ..News::default() });
         }

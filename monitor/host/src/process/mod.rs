@@ -2,7 +2,7 @@
 //!
 //! Reading `/proc` costs tens of microseconds for each file that is opened. So a tree is kept from one
 //! look to the next, with its files open. A process's clock takes one cheap call to read, and while
-//! that stands still nothing else about the process can have changed.
+//! that stands still little else about the process can have changed.
 
 mod file;
 mod member;
@@ -35,15 +35,16 @@ pub struct Tree {
     members: Vec<Member>,
     has_run: bool,
     sharing: Option<Sharing>,
-    /// What its members have read and written, as they last said, and as that has added up.
-    moved: (Bytes, Bytes),
+    moved: Bytes,
+    /// The sum of its members' counts of that. It falls when an orphan takes its count with it.
+    reported: Bytes,
     surveys: u64,
 }
 
 /// What takes longer to find out than a tree's size.
 #[derive(Debug, Clone, Default, PartialEq)]
 pub struct Survey {
-    /// Read and written since the first survey, and before it by the processes that it found.
+    /// Read and written so far, whether from a disk, the cache or a pipe.
     pub moved: Bytes,
     /// The names of the programs that are running, each once.
     pub programs: Vec<String>,
@@ -69,16 +70,20 @@ impl Tree {
             members: Vec::new(),
             has_run: true,
             sharing: None,
-            moved: Default::default(),
+            moved: Bytes::ZERO,
+            reported: Bytes::ZERO,
             surveys: 0,
         };
         tree.refresh();
         tree
     }
 
-    /// `root`, and all that is beneath it.
+    /// `root`, and all that is beneath it. What they have read and written so far does not count.
     pub fn from_root(root: Pid) -> Self {
-        Self { counts_root: true, ..Self::beneath(root) }
+        let mut tree = Self { counts_root: true, ..Self::beneath(root) };
+        tree.survey();
+        tree.moved = Bytes::ZERO;
+        tree
     }
 
     /// An orphan stays a member, wherever it is adopted.
@@ -174,12 +179,11 @@ impl Tree {
     pub fn survey(&mut self) -> Survey {
         self.members.iter_mut().for_each(Member::survey);
         self.list_sockets();
-        let moved = self.members.iter().map(|member| member.moved).sum();
-        // The sum falls when an orphan takes its count with it.
-        self.moved.1 = self.moved.1 + (moved - mem::replace(&mut self.moved.0, moved));
+        let reported = self.members.iter().map(|member| member.moved).sum();
+        self.moved = self.moved + (reported - mem::replace(&mut self.reported, reported));
         let programs = distinct(self.counted().filter_map(|member| member.program.as_ref()));
         let ports = distinct(self.counted().flat_map(|member| member.sockets.ports()));
-        Survey { moved: self.moved.1, programs, ports }
+        Survey { moved: self.moved, programs, ports }
     }
 
     fn counted(&self) -> impl Iterator<Item = &Member> {

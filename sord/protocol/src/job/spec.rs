@@ -16,7 +16,7 @@ pub struct JobSpec {
     pub task: Task,
     /// With one, the keeper works out the job's estimate, and learns from its run.
     pub signature: Option<Signature>,
-    /// What the keeper has learned to expect of it, for the integrity monitor.
+    /// What the integrity monitor is to expect. The keeper adds it to each order.
     pub baseline: Option<Box<Baseline>>,
     pub confidence: Confidence,
     /// How many more attempts may follow one whose node failed.

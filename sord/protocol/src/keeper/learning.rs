@@ -34,18 +34,27 @@ impl Learner {
         Self { predictor: Predictor::restore(memos), ..Self::default() }
     }
 
-    /// Gives a job its estimate and its baseline. One with no signature keeps what it came with.
+    /// Gives a job its estimate. One with no signature keeps what it came with.
     pub(super) fn appraise(&mut self, now: Time, id: JobId, spec: &mut Arc<JobSpec>) {
-        let JobSpec { user, needs, signature, baseline, .. } = Arc::make_mut(spec);
-        let learned =
-            signature.as_ref().and_then(|job| self.predictor.baseline(&user.0, &job.traits));
-        *baseline = learned.map(Box::new);
+        let JobSpec { user, needs, signature, .. } = Arc::make_mut(spec);
         needs.estimate = match signature {
             Some(job) => {
                 Some(self.predictor.submit(now.seconds(), &user.0, id.into(), &job.traits).into())
             }
             None => needs.estimate.take().map(|given| self.calibrated(given)),
         };
+    }
+
+    /// A job with its baseline. That is taken as late as can be, so that a sweep that was submitted
+    /// all at once is judged by those of its jobs that have ended.
+    pub(super) fn with_baseline(&self, spec: &Arc<JobSpec>) -> Arc<JobSpec> {
+        let job = spec.signature.as_ref();
+        match job.and_then(|job| self.predictor.baseline(&spec.user.0, &job.traits)) {
+            Some(learned) => {
+                JobSpec { baseline: Some(learned.into()), ..JobSpec::clone(spec) }.into()
+            }
+            None => spec.clone(),
+        }
     }
 
     pub(super) fn started(&mut self, at: Time, job: &Job) {

@@ -258,7 +258,8 @@ impl Keeper {
     ) {
         let Some(entry) = self.jobs.get(&id) else { return };
         let Ask { deadline, confidence, .. } = entry.ask(cx.now);
-        let (attempt, spec) = (entry.job.next_attempt(), entry.job.spec.clone());
+        let (attempt, spec) =
+            (entry.job.next_attempt(), self.learner.with_baseline(&entry.job.spec));
         self.awarded.note(cx.now, contact.id, spec.needs.cores);
         let order =
             Signed::new(Order { attempt, node: contact.id, spec, deadline, confidence }, cx.key);
