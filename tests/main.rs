@@ -4,6 +4,7 @@
 
 #![cfg(test)]
 
+mod accounting;
 mod api;
 mod bidding;
 mod confinement;
@@ -16,6 +17,7 @@ mod joining;
 mod learning;
 mod multicast;
 mod programs;
+mod prometheus;
 mod restarts;
 mod running;
 mod simulating;

@@ -100,9 +100,9 @@ impl Record {
         }
     }
 
-    /// Those that hold any jobs, from the least sure.
-    pub fn bands(&self) -> impl Iterator<Item = Band> {
-        self.bands.into_iter().filter(|band| band.jobs > 0)
+    /// Each with its lower edge, from the least sure.
+    pub fn bands(&self) -> impl Iterator<Item = (f64, Band)> {
+        BANDS.into_iter().zip(self.bands)
     }
 }
 

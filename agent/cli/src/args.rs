@@ -10,6 +10,7 @@ use clap::{CommandFactory, FromArgMatches, Parser, Subcommand, error::ErrorKind}
 use sord_profiles::parse_duration;
 
 use crate::{
+    accounts::{policy::PolicyAction, usage::UsageFlags},
     flag_file::FlagFile,
     integrity::{AlertAction, WatchFlags},
     job::flags::JobFlags,
@@ -121,6 +122,15 @@ pub(crate) enum Command {
     Drain,
     /// Let this node take jobs again
     Undrain,
+    /// Sum what jobs have used, and how many met their deadlines
+    Usage(UsageFlags),
+    /// Verify every chain and signature in the accounts
+    Audit,
+    /// Show or change the pool's limits and aggregators
+    Policy {
+        #[command(subcommand)]
+        action: Option<PolicyAction>,
+    },
     /// Replay logs and simulate pools
     #[command(subcommand)]
     Sim(Simulation),

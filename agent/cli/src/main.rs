@@ -3,6 +3,7 @@
 //! Every command but `agent`, `join`, `authority` and `sim` is a client of the HTTP API on the
 //! agent's socket. It is this process, never the agent, that reads a user's inputs and writes their outputs.
 
+mod accounts;
 mod args;
 mod client;
 mod console;
@@ -61,6 +62,9 @@ fn dispatch(Cli { state, command, .. }: Cli, console: Console) -> anyhow::Result
         Command::Wait { jobs } => job::ending::wait(&client()?, &jobs, console),
         Command::Cancel { jobs } => job::ending::cancel(&client()?, &jobs, console),
         Command::Fetch { job, folder } => job::outputs::fetch(&client()?, &job, &folder, console),
+        Command::Usage(flags) => accounts::usage::report(&client()?, flags, console),
+        Command::Audit => accounts::audit::run(&client()?, console),
+        Command::Policy { action } => accounts::policy::run(&client()?, action, console),
         Command::Apps => job::apps::list(&client()?, console),
         Command::Alerts { action } => integrity::alerts(&client()?, action, console),
         Command::Watch(flags) => integrity::watch(&client()?, flags, console),

@@ -5,17 +5,18 @@ use std::{
     sync::{Arc, Mutex},
 };
 
-use sord_profiles::{Marks, Rules};
-use sord_protocol::{Job, JobId};
+use sord_protocol::{Job, JobId, Reply, Request, Sighting, User};
 use sord_runner::Runner;
-use sord_trust::Certificate;
+use sord_trust::{Certificate, NodeId};
+use sord_profiles::{Marks, Rules};
 use tokio::sync::{broadcast, watch};
 
 use crate::{
+    accounts::Accounts,
     api::Programs,
     clock::Clock,
     handle::{Handle, blocking},
-    metrics::Metrics,
+    metrics::{Metrics, Relay},
     net::Gate,
     results::Results,
     sensing::JobMeter,
@@ -38,7 +39,11 @@ pub(crate) struct Agent {
     pub(crate) runner: Runner,
     pub(crate) programs: Programs,
     pub(crate) results: Results,
+    pub(crate) accounts: Accounts,
     pub(crate) metrics: Metrics,
+    pub(crate) relay: Relay,
+    /// Who runs the agent.
+    pub(crate) owner: User,
     pub(crate) gauges: Gauges,
     pub(crate) meter: Arc<Mutex<JobMeter>>,
     pub(crate) rules: watch::Sender<Rules>,
@@ -50,6 +55,20 @@ pub(crate) struct Agent {
 pub(crate) struct JobWatch(JobId, broadcast::Receiver<JobId>);
 
 impl Agent {
+    pub(crate) fn id(&self) -> NodeId {
+        self.certificate.standing().node
+    }
+
+    /// Every node that is known, in the order of their names.
+    pub(crate) async fn census(&self) -> Vec<Sighting> {
+        let Reply::Census(mut sightings) = self.node.request(Request::Census).await else {
+            return Vec::new();
+        };
+        // A node that has yet to hear of a revocation still reports its subject.
+        sightings.retain(|sighting| !self.gate.state().trust.is_revoked(sighting.id));
+        sightings
+    }
+
     /// A job leaves the node's memory only once the store has it.
     pub(crate) async fn job(&self, id: JobId) -> rusqlite::Result<Option<Job>> {
         if let Some(job) = self.node.inspect(move |node| node.job(id).cloned()).await {

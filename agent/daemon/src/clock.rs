@@ -6,6 +6,7 @@ use std::{
     time::{Duration, SystemTime},
 };
 
+use sord_accounting::Moment;
 use sord_host::clock::{boot_id, since_boot};
 use sord_protocol::Time;
 
@@ -44,4 +45,8 @@ impl Clock {
 
 pub(crate) fn unix_now() -> Duration {
     SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default()
+}
+
+pub(crate) fn moment_now() -> Moment {
+    unix_now().as_millis() as Moment
 }

@@ -2,13 +2,13 @@
 
 use std::{collections::HashMap, mem, sync::Arc, time::Duration};
 
-use sord_protocol::{Input, Node, Outbox, Output, Reply, RequestId, Seq, Write};
+use sord_protocol::{Contact, Input, Node, Outbox, Output, Reply, RequestId, Seq, Write};
 use sord_runner::frame;
-use sord_trust::{NodeId, Notice};
+use sord_trust::Notice;
 use tokio::sync::{mpsc, oneshot};
 
 use crate::{
-    Error,
+    Error, accounts,
     agent::Agent,
     attempts::Attempts,
     handle::{Command, blocking},
@@ -96,7 +96,12 @@ impl Driver {
 
     fn on_network(&mut self, event: Event) -> Result<(), Error> {
         match event {
-            Event::Input(input) => self.input(input),
+            Event::Input(input) => {
+                if let Input::Connected { standing, .. } = &input {
+                    tokio::spawn(accounts::greet(self.agent.clone(), standing.clone()));
+                }
+                self.input(input)
+            }
             Event::Stream(peer, channel) => {
                 _ = tokio::spawn(transfer::serve(self.agent.clone(), peer, channel))
             }
@@ -153,25 +158,27 @@ impl Driver {
         }
     }
 
-    fn open(&mut self, node: NodeId, opener: Opener) {
-        if node == self.agent.certificate.standing().node {
+    fn open(&mut self, Contact { id: node, addresses }: Contact, opener: Opener) {
+        if node == self.agent.id() {
             let (near, far) = tokio::io::duplex(sord_runner::bundle::BUFFER);
             tokio::spawn(transfer::serve(self.agent.clone(), node, Box::new(far)));
             let _ = opener.send(Box::new(near));
         } else {
-            self.network.open(node, opener, || self.node.addresses_of(node));
+            self.network.open(node, opener, || [self.node.addresses_of(node), addresses].concat());
         }
     }
 
     fn revoke(&mut self, notice: Notice) -> Result<(), Error> {
-        for &node in &notice.revocation.nodes {
-            if node == self.agent.certificate.standing().node {
+        for &node in &notice.statement.nodes {
+            if node == self.agent.id() {
                 return Err(Error::Revoked);
             }
             tracing::info!(node = %format_args!("{node:.8}"), "a node is revoked");
             self.network.expel(node);
             self.input(Input::Revoked(node));
         }
+        // The charter may name a revoked node, or bear its signature.
+        self.agent.accounts.board.send_modify(|_| ());
         let store = self.agent.store.clone();
         tokio::task::spawn_blocking(move || {
             // If it is not saved, the next connection brings it back.
@@ -186,8 +193,11 @@ impl Driver {
 async fn write(agent: Arc<Agent>, seq: Seq, writes: Vec<Write>) {
     let writes = Arc::new(writes);
     for tries in 0_u64.. {
-        let (store, writes) = (agent.store.clone(), writes.clone());
-        let Err(error) = blocking(move || store.write(&writes)).await else { break };
+        let (writer, writes) = (agent.clone(), writes.clone());
+        let Err(error) = blocking(move || writer.store.write(&writes, &writer.accounts)).await
+        else {
+            break;
+        };
         if tries % 60 == 0 {
             tracing::error!(%error, "cannot write the store; no job is taken until it can");
         }

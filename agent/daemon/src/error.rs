@@ -19,6 +19,8 @@ pub enum Error {
     Damaged(PathBuf),
     #[error("the store {} cannot be used: {error}", path.display())]
     Store { path: PathBuf, error: rusqlite::Error },
+    #[error("the ledger cannot be used: {0}")]
+    Ledger(#[from] sord_accounting::Error),
     #[error("cannot listen on {address}: {error}; choose another address with {flag}")]
     Listen { address: SocketAddr, flag: &'static str, error: io::Error },
     #[error("cannot join the pool: {0}")]

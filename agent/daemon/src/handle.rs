@@ -2,7 +2,7 @@
 
 use std::{io, net::SocketAddr};
 
-use sord_protocol::{Input, Node, Reply, Request};
+use sord_protocol::{Contact, Input, Node, Reply, Request};
 use sord_trust::NodeId;
 use tokio::sync::{mpsc, oneshot};
 
@@ -12,7 +12,8 @@ pub(crate) enum Command {
     Input(Input),
     Request(Request, oneshot::Sender<Reply>),
     Inspect(Box<dyn FnOnce(&Node) + Send>),
-    Open(NodeId, Opener),
+    /// With any addresses beyond those that the node knows.
+    Open(Contact, Opener),
     Knock(SocketAddr),
 }
 
@@ -46,6 +47,10 @@ impl Handle {
 
     /// A stream to a node, which may be this one.
     pub(crate) async fn open(&self, node: NodeId, opening: &Opening) -> io::Result<Channel> {
+        self.open_at(Contact { id: node, addresses: Vec::new() }, opening).await
+    }
+
+    pub(crate) async fn open_at(&self, node: Contact, opening: &Opening) -> io::Result<Channel> {
         let (opener, opened) = oneshot::channel();
         self.send(Command::Open(node, opener)).await;
         let mut stream =

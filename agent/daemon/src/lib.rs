@@ -4,6 +4,7 @@
 //! gate that only the pool's own nodes pass), the store (SQLite), a task for each attempt, the
 //! transfers of files and logs, and the HTTP API. Nothing on the loop waits for a disk or a process.
 
+mod accounts;
 mod agent;
 mod api;
 mod attempts;
@@ -25,5 +26,6 @@ mod watches;
 pub use api::schema;
 pub use error::Error;
 pub use results::Retention;
+pub use sord_accounting::Location;
 pub use start::{Settings, run};
 pub use state::{AuthorityKey, Joined, StateFolder};

@@ -8,7 +8,8 @@ use std::{
     time::{Duration, SystemTime},
 };
 
-use sord_host::{Hardware, MarksCache, Offer, Root, Scanner, Sensor, login_name};
+use sord_accounting::Location;
+use sord_host::{Hardware, HostMetrics, MarksCache, Offer, Root, Scanner, Sensor, login_name};
 use sord_profiles::{ComputerProfile, Cores, Enforcement, NodeName};
 use sord_protocol::{Config, Digest, Node, Outbox, Policy, Tuning, User, index_keys};
 use sord_runner::{Runner, Site};
@@ -21,9 +22,10 @@ use tokio::{
 
 use crate::{
     AuthorityKey, Error, Retention, StateFolder,
+    accounts::Accounts,
     agent::Agent,
     api::{self, Readiness},
-    clock::Clock,
+    clock::{Clock, moment_now},
     driver::Driver,
     enrol::{Seeds, enrol},
     error::Context,
@@ -52,6 +54,10 @@ pub struct Settings {
     pub unconfined: bool,
     pub landlock: bool,
     pub retention: Retention,
+    /// Whether it aggregates, if the pool's policy allows. The founder does so unasked.
+    pub aggregator: bool,
+    /// Where, if not in the state folder.
+    pub database: Option<Location>,
 }
 
 /// Runs an agent until it is told to stop. The calling binary must hand
@@ -81,7 +87,9 @@ async fn serve(mut settings: Settings, state: &StateFolder) -> Result<(), Error>
         state.join(token, false)?;
     }
     let (pool, mut identity) = state.pool_or_found()?;
-    let (store, stored) = Store::open(&pool.store())?;
+    let (store, mut stored) = Store::open(&pool.store())?;
+    let accounts = accounts(&settings, &pool, &identity, &store)?;
+    stored.limits = Arc::new(accounts.board.borrow().limits(moment_now()));
     let gate = Arc::new(gate(&pool, &identity, &store)?);
     let mut network = Network::listen(&identity.key, gate.clone(), settings.listen)
         .map_err(|error| Error::Listen { address: settings.listen, flag: "--listen", error })?;
@@ -110,6 +118,7 @@ async fn serve(mut settings: Settings, state: &StateFolder) -> Result<(), Error>
         stored,
         &mut outbox,
     );
+    let host = HostMetrics::new(Root::default(), state.path().into(), &senses.profile.facts.gpus);
     let (handle, commands) = Handle::new();
     let agent = Arc::new(Agent {
         node: handle,
@@ -122,7 +131,10 @@ async fn serve(mut settings: Settings, state: &StateFolder) -> Result<(), Error>
         gate,
         store: Arc::new(store),
         runner,
-        metrics: Metrics::new().expect("the metrics' names are valid"),
+        accounts,
+        relay: Default::default(),
+        owner: owner(),
+        metrics: Metrics::new(host).expect("the metrics' names are valid"),
         gauges: Gauges::default(),
         programs: Default::default(),
         meter: Arc::default(),
@@ -134,6 +146,7 @@ async fn serve(mut settings: Settings, state: &StateFolder) -> Result<(), Error>
     tokio::spawn(senses.run(agent.node.clone(), agent.meter.clone()));
     tokio::spawn(seeds.keep_knocking(agent.node.clone()));
     tokio::spawn(keep_watching(agent.clone()));
+    Accounts::start(&agent);
     tokio::spawn(keep_clearing(agent.clone(), settings.retention));
 
     let result = Driver::new(agent.clone(), node, outbox, network).run(commands, stop).await;
@@ -172,6 +185,21 @@ fn gate(pool: &PoolFolder, identity: &Identity, store: &Store) -> Result<Gate, E
     notices.iter().for_each(|notice| _ = trust.learn(notice));
     let authority = AuthorityKey::load(&pool.authority())?.map(|authority| authority.0);
     Ok(Gate::new(identity.key.clone(), authority, trust, credentials))
+}
+
+fn accounts(
+    settings: &Settings,
+    pool: &PoolFolder,
+    identity: &Identity,
+    store: &Store,
+) -> Result<Accounts, Error> {
+    let ledger = store.open_ledger(pool.id, identity.key.clone(), settings.name.clone())?;
+    let books = settings.database.clone().unwrap_or(Location::Sqlite(pool.books()));
+    Ok(Accounts::open(store, ledger, (books, pool.id), settings.aggregator)?)
+}
+
+fn owner() -> User {
+    User(login_name(rustix::process::geteuid().as_raw()))
 }
 
 /// Takes the computer profile, and tries out the confinement.
@@ -225,13 +253,13 @@ fn config(
             ),
         }
     }
-    let owner = User(login_name(rustix::process::geteuid().as_raw()));
+
     Config {
         key: identity.key.clone(),
         certificate: certificate.clone(),
         profile: senses.profile.clone(),
         volatile: senses.sensor.read(Duration::ZERO),
-        policy: Policy { owner, unconfined: settings.unconfined },
+        policy: Policy { owner: owner(), unconfined: settings.unconfined },
         tuning: Tuning::default(),
         seed: random(),
     }

@@ -8,11 +8,18 @@ use std::{
 
 use rusqlite::{Connection, ErrorCode, OptionalExtension, Row, params, types::Type};
 use serde::{Serialize, de::DeserializeOwned};
-use sord_protocol::{Alert, Digest, Job, JobId, Stored, Time, User, Write};
+use sord_accounting::{Ledger, Sql};
+use sord_profiles::NodeName;
+use sord_protocol::{Alert, Digest, Event, Job, JobId, Stored, Time, User, Write};
 use sord_runner::frame;
-use sord_trust::Notice;
+use sord_trust::{Notice, PoolId, SecretKey};
 
-use crate::{Error, clock::unix_now, error::Context};
+use crate::{
+    Error,
+    accounts::Accounts,
+    clock::{moment_now, unix_now},
+    error::Context,
+};
 
 /// The version of the tables, and of the CBOR in them.
 const VERSION: u32 = 1;
@@ -30,6 +37,7 @@ const SCHEMA: &str = "
 #[derive(Debug, Clone, Copy)]
 pub(crate) enum Shelf {
     Alerts,
+    Bulletins,
     Contracts,
     Memos,
     Peers,
@@ -71,33 +79,62 @@ impl Store {
     }
 
     /// All of them or none, and on disk when it returns.
-    pub(crate) fn write(&self, writes: &[Write]) -> rusqlite::Result<()> {
+    pub(crate) fn write(
+        &self,
+        writes: &[Write],
+        accounts: &Accounts,
+    ) -> Result<(), sord_accounting::Error> {
+        let events: Vec<&Event> = writes.iter().filter_map(Write::event).collect();
+        self.record(accounts, &events, |transaction| {
+            writes.iter().try_for_each(|write| apply(transaction, write))
+        })
+    }
+
+    pub(crate) fn put_bulletin(
+        &self,
+        key: &str,
+        bulletin: &impl Serialize,
+        accounts: &Accounts,
+        event: Option<&Event>,
+    ) -> Result<(), sord_accounting::Error> {
+        self.record(accounts, event.as_slice(), |transaction| {
+            put(transaction, Shelf::Bulletins, key, Some(bulletin))
+        })
+    }
+
+    /// Makes a change, and appends the events that tell of it to the ledger: both or neither.
+    fn record(
+        &self,
+        accounts: &Accounts,
+        events: &[&Event],
+        change: impl FnOnce(&Connection) -> rusqlite::Result<()>,
+    ) -> Result<(), sord_accounting::Error> {
         let mut connection = lock(&self.writer);
         let transaction = connection.transaction()?;
-        for write in writes {
-            match write {
-                Write::Job(id, job) => put_job(&transaction, *id, job.as_deref())?,
-                Write::Contract(id, contract) => {
-                    put(&transaction, Shelf::Contracts, &id.to_string(), contract.as_ref())?
-                }
-                Write::Peer(id, peer) => {
-                    put(
-                        &transaction,
-                        Shelf::Peers,
-                        &id.to_string(),
-                        peer.as_ref().map(|peer| (id, peer)).as_ref(),
-                    )?;
-                }
-                Write::Memo(key, memo) => {
-                    put(&transaction, Shelf::Memos, &key.to_string(), memo.as_ref())?
-                }
-                Write::Alert(alert) | Write::AlertCopy(alert) => put_alert(&transaction, alert)?,
-                Write::Draining(draining) => {
-                    put(&transaction, Shelf::Settings, "draining", Some(draining))?
-                }
-            }
-        }
-        transaction.commit()
+        change(&transaction)?;
+        accounts.ledger.append(&mut &*transaction, moment_now(), events)?;
+        transaction.commit()?;
+        accounts.wrote(events);
+        Ok(())
+    }
+
+    pub(crate) fn open_ledger(
+        &self,
+        pool: PoolId,
+        key: SecretKey,
+        name: NodeName,
+    ) -> Result<Ledger, sord_accounting::Error> {
+        Ledger::open(&mut *lock(&self.writer), pool, key, name, moment_now())
+    }
+
+    /// For a short read of the ledger.
+    pub(crate) fn read<T>(&self, read: impl FnOnce(&mut dyn Sql) -> T) -> T {
+        read(&mut *lock(&self.reader))
+    }
+
+    /// For a long one, which must hold up no other.
+    pub(crate) fn own_reader(&self) -> rusqlite::Result<Connection> {
+        Connection::open(lock(&self.reader).path().unwrap_or_default())
     }
 
     /// `None` deletes.
@@ -111,7 +148,7 @@ impl Store {
     }
 
     pub(crate) fn put_notice(&self, notice: &Notice) -> rusqlite::Result<()> {
-        self.put(Shelf::Notices, &Digest(notice.revocation.digest()).to_string(), Some(notice))
+        self.put(Shelf::Notices, &Digest(notice.statement.digest()).to_string(), Some(notice))
     }
 
     /// In the order in which they were put.
@@ -175,6 +212,8 @@ impl Store {
             contracts: store.all(Shelf::Contracts)?,
             peers: store.all(Shelf::Peers)?,
             memos: store.all(Shelf::Memos)?,
+            limits: Default::default(),
+            uptime: store.get(Shelf::Settings, "uptime")?.unwrap_or_default(),
             draining: store.get(Shelf::Settings, "draining")?.unwrap_or(false),
         };
         Ok((store, stored))
@@ -185,6 +224,7 @@ impl Shelf {
     fn name(self) -> &'static str {
         match self {
             Self::Alerts => "alerts",
+            Self::Bulletins => "bulletins",
             Self::Contracts => "contracts",
             Self::Memos => "memos",
             Self::Peers => "peers",
@@ -233,6 +273,26 @@ fn set_aside(path: &Path) -> io::Result<PathBuf> {
         }
     }
     Ok(aside)
+}
+
+fn apply(transaction: &Connection, write: &Write) -> rusqlite::Result<()> {
+    match write {
+        Write::Event(_) => Ok(()),
+Write::Alert(alert) => put_alert(transaction, alert),
+        Write::Uptime(uptime) => put(transaction, Shelf::Settings, "uptime", Some(uptime)),
+        Write::Job(id, job) => put_job(transaction, *id, job.as_deref()),
+        Write::Contract(id, contract) => {
+            put(transaction, Shelf::Contracts, &id.to_string(), contract.as_ref())
+        }
+        Write::Peer(id, peer) => put(
+            transaction,
+            Shelf::Peers,
+            &id.to_string(),
+            peer.as_ref().map(|peer| (id, peer)).as_ref(),
+        ),
+        Write::Memo(key, memo) => put(transaction, Shelf::Memos, &key.to_string(), memo.as_ref()),
+        Write::Draining(draining) => put(transaction, Shelf::Settings, "draining", Some(draining)),
+    }
 }
 
 fn put_job(connection: &Connection, id: JobId, job: Option<&Job>) -> rusqlite::Result<()> {
@@ -307,7 +367,7 @@ mod tests {
             let folder = tempfile::tempdir().unwrap();
             let path = folder.path().join("store.sqlite");
             let (store, first) = Store::open(&path).unwrap();
-            store.write(&[Write::Draining(true)]).unwrap();
+            store.put(Shelf::Settings, "draining", Some(&true)).unwrap();
             drop(store);
             let again = Store::open(&path).unwrap().1;
             assert_eq!((again.epoch, again.draining), (first.epoch, true));

@@ -1,8 +1,8 @@
 //! NVIDIA GPUs, through the driver's own library, which is loaded only if it is there.
 
-use std::{env, sync::mpsc, thread, time::Duration};
+use std::{cell::LazyCell, env, sync::mpsc, thread, time::Duration};
 
-use nvml_wrapper::{Nvml, error::NvmlError};
+use nvml_wrapper::{Nvml, enum_wrappers::device::TemperatureSensor, error::NvmlError};
 use sord_profiles::{Bytes, Gpu};
 
 /// Without persistence mode, the driver takes a second or two to wake a large machine.
@@ -36,6 +36,53 @@ fn within(patience: Duration, probe: impl FnOnce() -> Vec<Gpu> + Send + 'static)
     receiver.recv_timeout(patience).unwrap_or_else(|_| {
         tracing::warn!("the GPU driver does not answer, so no GPU is offered");
         Vec::new()
+    })
+}
+
+/// How one GPU is doing. A card reports only some of these.
+#[derive(Debug, Clone, Copy)]
+pub(crate) struct GpuReading {
+    pub(crate) minor: u32,
+    pub(crate) busy: Option<f64>,
+    /// In use, and in all.
+    pub(crate) memory: Option<(f64, f64)>,
+    pub(crate) celsius: Option<f64>,
+    pub(crate) watts: Option<f64>,
+}
+
+/// Reads the GPUs on one thread, so that a driver which hangs holds up no scrape and piles up nothing.
+#[derive(Debug)]
+pub(crate) struct Gauges(mpsc::SyncSender<mpsc::SyncSender<Vec<GpuReading>>>);
+
+impl Gauges {
+    pub(crate) fn of(gpus: &[Gpu]) -> Self {
+        let (sender, requests) = mpsc::sync_channel::<mpsc::SyncSender<_>>(1);
+        let gpus = gpus.to_vec();
+        thread::spawn(move || {
+            let nvml = LazyCell::new(Nvml::init);
+            for reply in requests {
+                let readings = gpus.iter().filter_map(|gpu| reading(nvml.as_ref().ok()?, gpu));
+                let _ = reply.send(readings.collect());
+            }
+        });
+        Self(sender)
+    }
+
+    pub(crate) fn read(&self) -> Vec<GpuReading> {
+        let (reply, readings) = mpsc::sync_channel(1);
+        let _ = self.0.try_send(reply);
+        readings.recv_timeout(Duration::from_secs(1)).unwrap_or_default()
+    }
+}
+
+fn reading(nvml: &Nvml, gpu: &Gpu) -> Option<GpuReading> {
+    let device = nvml.device_by_uuid(&*gpu.uuid).ok()?;
+    Some(GpuReading {
+        minor: gpu.minor,
+        busy: device.utilization_rates().ok().map(|percent| f64::from(percent.gpu) / 100.0),
+        memory: device.memory_info().ok().map(|memory| (memory.used as f64, memory.total as f64)),
+        celsius: device.temperature(TemperatureSensor::Gpu).ok().map(f64::from),
+        watts: device.power_usage().ok().map(|milliwatts| f64::from(milliwatts) / 1000.0),
     })
 }
 

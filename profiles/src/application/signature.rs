@@ -84,6 +84,11 @@ impl Hint {
         seconds(expected).map(Self::Expected).or(seconds(limit).map(Self::Limit))
     }
 
+    pub fn duration(self) -> Duration {
+        let (Self::Expected(seconds) | Self::Limit(seconds)) = self;
+        Duration::try_from_secs_f32(seconds).unwrap_or_default()
+    }
+
     pub(crate) fn log_seconds(self) -> f32 {
         let (Self::Expected(seconds) | Self::Limit(seconds)) = self;
         seconds.ln()

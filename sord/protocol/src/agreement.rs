@@ -68,6 +68,12 @@ impl Agreement {
         self.acceptance.ticket
     }
 
+    /// The confidence that was stated, if the deadline was promised.
+    pub fn promised(&self) -> Option<Confidence> {
+        let bid = &self.acceptance.bid;
+        bid.confidence.filter(|_| bid.promised)
+    }
+
     pub fn keeper(&self) -> NodeId {
         NodeId(self.order.signer())
     }

@@ -63,7 +63,7 @@ pub struct Decline {
     pub earliest: Option<Duration>,
 }
 
-#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 #[serde(rename_all = "lowercase")]
 pub enum Reason {
     /// The node is not what the job needs.
@@ -79,6 +79,8 @@ pub enum Reason {
     Disk,
     /// The node cannot confine jobs, and this one is not its owner's.
     Unconfined,
+    /// The user has used up their core-hours.
+    Limit,
     /// The node matches, and is not answering.
     Absent,
     #[serde(other)]
@@ -165,9 +167,23 @@ impl Decline {
 }
 
 impl Reason {
+    pub const ALL: [Self; 11] = [
+        Self::Requirement,
+        Self::Deadline,
+        Self::Promises,
+        Self::Busy,
+        Self::Draining,
+        Self::Battery,
+        Self::Disk,
+        Self::Unconfined,
+        Self::Limit,
+        Self::Absent,
+        Self::Other,
+    ];
+
     /// Whether waiting could change the answer.
     pub(crate) fn may_pass(self) -> bool {
-        !matches!(self, Self::Requirement | Self::Unconfined | Self::Other)
+        !matches!(self, Self::Requirement | Self::Unconfined | Self::Limit | Self::Other)
     }
 }
 

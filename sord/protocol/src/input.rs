@@ -6,8 +6,7 @@ use sord_profiles::{Action, ComputerProfile, Finding, Signature, Volatile};
 use sord_trust::{NodeId, Standing};
 
 use crate::{
-    Address, Ask, AttemptId, Contact, JobId, JobSpec, LookupId, Message, Report, RequestId, Seq,
-    Suspect,
+    Address, Ask, AttemptId, Contact, JobId, JobSpec, Limits, LookupId, Message, Report, RequestId, Seq, Suspect,
 };
 
 #[derive(Debug, Clone)]
@@ -34,6 +33,7 @@ pub enum Input {
     Addresses(Vec<Address>),
     Profile(Arc<ComputerProfile>),
     Sensed(Volatile),
+    Limits(Arc<Limits>),
     Report(AttemptId, Report),
     /// The integrity monitor found something here, and the pool's rules call for this action.
     Alert(Suspect, Box<Finding>, Action),

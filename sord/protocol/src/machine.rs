@@ -8,8 +8,8 @@ use sord_profiles::{
 use sord_trust::NodeId;
 
 use crate::{
-    Ask, AttemptId, Bid, Decline, Ending, Load, Provider, Reason, Report, Time, Turn, User,
-    plan::{Booking, Capacity, Lever, Plan, Stage, Staging, Terms},
+    Ask, AttemptId, Bid, Decline, Ending, Limits, Load, Provider, Reason, Report, Time, Turn, User,
+    plan::{Booking, Capacity, Lever, Plan, Stage, Staging, Terms, Uptime},
 };
 
 /// How far ahead unsubscribed capacity is counted when there is no deadline.
@@ -36,9 +36,11 @@ pub(crate) struct Machine {
     /// The outside load, averaged over the last several readings.
     usual_outside_load: f64,
     draining: bool,
+    limits: Arc<Limits>,
     store_failure: Option<String>,
     plan: Plan,
     staging: Staging,
+    pub(crate) uptime: Uptime,
     /// Nobody else is evicted until this one is gone.
     evicting: Option<AttemptId>,
     changed: bool,
@@ -58,9 +60,11 @@ impl Machine {
             volatile,
             usual_outside_load: 0.0,
             draining: false,
+            limits: Arc::default(),
             store_failure: None,
             plan: Plan::default(),
             staging: Staging::default(),
+            uptime: Uptime::default(),
             evicting: None,
             changed: true,
         }
@@ -85,6 +89,10 @@ impl Machine {
 
     pub(crate) fn set_draining(&mut self, draining: bool) {
         (self.draining, self.changed) = (draining, true);
+    }
+
+    pub(crate) fn set_limits(&mut self, limits: Arc<Limits>) {
+        (self.limits, self.changed) = (limits, true);
     }
 
     pub(crate) fn set_store_failure(&mut self, failure: Option<String>) {
@@ -135,6 +143,7 @@ impl Machine {
             speed: benchmark.per_core(offered.min(self.plan.cores() + extra)).speed(),
             memory: memory.offered.min(self.volatile.free_memory + self.memory_in_use()),
             staging: self.staging,
+            uptime: self.uptime,
         }
     }
 
@@ -183,6 +192,8 @@ impl Machine {
 
         let (reason, detail) = if let Some(why) = exposed.filter(|_| !trusted) {
             (Reason::Unconfined, format!("runs only its owner's jobs, since {why}"))
+        } else if let Some(why) = self.limits.exhausted.get(&ask.user) {
+            (Reason::Limit, why.clone())
         } else if self.draining {
             (Reason::Draining, "is draining".into())
         } else if self.volatile.on_battery && !own {
@@ -294,7 +305,11 @@ impl Provider for Machine {
                     return;
                 }
             }
-            Report::StagingInterrupted | Report::Ended { .. } => return,
+            Report::Ended { outcome, ago } => {
+                let was_lost = matches!(outcome.ending, Ending::Vanished(_));
+                return self.uptime.note(now.before(*ago).since(booking.booked), was_lost);
+            }
+            Report::StagingInterrupted => return,
         }
         self.changed = true;
     }

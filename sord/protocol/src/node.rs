@@ -11,9 +11,9 @@ use sord_profiles::{ComputerProfile, Estimate, Memo, Predictor, Signature, Sketc
 use sord_trust::{Certificate, NodeId, Role, SecretKey, Standing};
 
 use crate::{
-    Address, Alert, AttemptId, Card, Contact, Contract, Input, Job, JobId, Message, NeighbourView,
-    Outbox, Policy, Remembered, Reply, Report, Request, RequestId, State, Time, Tuning, User,
-    Write,
+    Address, Alert, Ask, AttemptId, Card, Contact, Contract, Counts, Input, Job, JobId, Limits, Message,
+    NeighbourView, Outbox, Policy, Remembered, Reply, Report, Request, RequestId, State, Time,
+    Tuning, Uptime, User, Write,
     contractor::Contractor,
     keeper::Keeper,
     machine::Machine,
@@ -48,6 +48,8 @@ pub struct Stored {
     pub contracts: Vec<Contract>,
     pub peers: Vec<(NodeId, Remembered)>,
     pub draining: bool,
+    pub uptime: Uptime,
+    pub limits: Arc<Limits>,
     /// In the order in which they were first written.
     pub memos: Vec<Memo>,
 }
@@ -74,6 +76,7 @@ struct Parts {
     keeper: Keeper,
     contractor: Contractor,
     machine: Machine,
+    counts: Counts,
 }
 
 /// Borrows the parts that a query reads, and leaves the queries free to change.
@@ -96,6 +99,7 @@ impl Node {
         let card = Card { facts, sketch, role: me.role, lineage: certificate.lineage() };
         let parts = Parts {
             peers: BTreeMap::new(),
+            counts: Counts::default(),
             overlay: Overlay::new(now, card, stored.peers, tuning),
             queries: Queries::new(tuning),
             keeper: Keeper::new(tuning, stored.memos),
@@ -107,7 +111,12 @@ impl Node {
             Self { key, rng: Xoshiro256PlusPlus::from_seed(seed), next_wake: now, parts };
         node.step(now, outbox, |parts, cx| {
             parts.machine.set_draining(stored.draining);
-            stored.jobs.into_iter().for_each(|job| parts.keeper.restore(now, job));
+            parts.machine.uptime = stored.uptime;
+            parts.set_limits(stored.limits);
+            // Those that have a node count against their user's limit before any that wait.
+            let (placed, waiting): (Vec<_>, Vec<_>) =
+                stored.jobs.into_iter().partition(|job| job.placement().is_some());
+            placed.into_iter().chain(waiting).for_each(|job| parts.keeper.restore(now, job));
             for contract in stored.contracts {
                 parts.contractor.restore(cx, &mut parts.machine, contract);
             }
@@ -156,13 +165,17 @@ impl Node {
     }
 
     /// What holds an open job up, beyond what [`Job::detail`] says.
-    pub fn holdup(&self, id: JobId) -> Option<&str> {
+    pub fn holdup(&self, id: JobId) -> Option<String> {
         self.parts.keeper.holdup(id)
     }
 
     /// What a job would be expected to need, were it submitted now.
     pub fn estimate(&self, now: Time, user: &User, job: &Signature) -> Estimate {
         self.predictor().estimate(now.seconds(), &user.0, &job.traits)
+    }
+
+    pub fn counts(&self) -> &Counts {
+        &self.parts.counts
     }
 
     pub fn predictor(&self) -> &Predictor {
@@ -244,6 +257,7 @@ impl Parts {
                     .set_card(cx, Card { facts, sketch, ..Card::clone(self.overlay.card()) });
                 self.machine.set_profile(profile);
             }
+            Input::Limits(limits) => self.set_limits(limits),
             Input::Sensed(volatile) => self.machine.sense(volatile),
             Input::Report(attempt, report) => self.report(cx, attempt, report),
             Input::Alert(suspect, finding, action) => {
@@ -302,7 +316,11 @@ impl Parts {
         {
             self.keeper.witness(cx, &run);
         }
+        let uptime = self.machine.uptime;
         self.contractor.report(cx, &mut self.machine, attempt, report);
+        if self.machine.uptime != uptime {
+            cx.store(Write::Uptime(self.machine.uptime));
+        }
     }
 
     fn request(&mut self, cx: &mut Context<'_>, id: RequestId, request: Request) {
@@ -330,6 +348,11 @@ impl Parts {
         }
     }
 
+    fn set_limits(&mut self, limits: Arc<Limits>) {
+        self.keeper.set_limits(limits.clone(), self.me.user.clone().map(User));
+        self.machine.set_limits(limits);
+    }
+
     fn disconnected(&mut self, cx: &mut Context<'_>, peer: NodeId) {
         self.peers.remove(&peer);
         self.overlay.disconnected(cx, peer);
@@ -353,9 +376,12 @@ impl Parts {
             }
             if let Some(message) = cx.loopback.pop_front() {
                 self.receive(cx, &self.me.clone(), message);
-            } else if let Some((asker, ask, reach)) = self.keeper.poll_ask() {
+            } else if let Some((asker, ask, reach)) = self.keeper.poll_ask(cx.now) {
+                // A client is quoted as the user that it will be held to.
+                let ask = Ask { user: self.me.user.clone().map_or(ask.user, User), ..ask };
                 self.queries.canvass(cx, local!(self), asker, ask, reach);
             } else if let Some((asker, tally)) = self.queries.poll_tally() {
+                self.counts.add(&tally);
                 match asker {
                     Asker::Job(job) => self.keeper.bids(cx, job, tally),
                     Asker::Line(line) => self.keeper.line_bids(cx, line, &tally),

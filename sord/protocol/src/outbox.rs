@@ -3,12 +3,12 @@
 use std::{collections::VecDeque, sync::Arc};
 
 use rand::rngs::Xoshiro256PlusPlus;
-use sord_profiles::{ComputerProfile, Memo, MemoKey};
+use sord_profiles::{ComputerProfile, Cores, Memo, MemoKey};
 use sord_trust::{NodeId, SecretKey};
 
 use crate::{
-    Alert, AttemptId, Contract, Job, JobId, LookupId, Message, Outcome, Process, Remembered,
-    Sighting, SpecError, State, Tally, Time, User,
+    Alert, AttemptId, Contract, Event, Job, JobId, LookupId, Message, Outcome, Process, Remembered,
+    Sighting, SpecError, State, Tally, Time, Uptime, User,
 };
 
 /// Holds a node's outputs until the driver takes them, in order.
@@ -53,10 +53,11 @@ pub enum Write {
     Contract(AttemptId, Option<Box<Contract>>),
     Peer(NodeId, Option<Remembered>),
     Draining(bool),
-    /// It was raised on this node, just now.
-    Alert(Box<Alert>),
-    /// Another node raised it, for a job that is kept here.
-    AlertCopy(Box<Alert>),
+    /// It was raised on this node, or for a job that is kept here.
+Alert(Box<Alert>),
+    Uptime(Uptime),
+    /// Appended to the ledger.
+    Event(Box<Event>),
     Memo(MemoKey, Option<Box<Memo>>),
 }
 
@@ -90,6 +91,24 @@ pub enum Refusal {
     Store(String),
     #[error("this node already keeps {0} unfinished jobs, which is its limit")]
     TooManyJobs(usize),
+    #[error("{user} has a limit of {limit} cores at once; this job needs {needs}{}", beside(*in_use))]
+    Cores { user: User, limit: Cores, in_use: Cores, needs: Cores },
+}
+
+fn beside(in_use: Cores) -> String {
+    match in_use {
+        Cores::ZERO => String::new(),
+        _ => format!(" beside the {in_use} in use, and with a deadline it cannot wait for them"),
+    }
+}
+
+impl Write {
+    pub fn event(&self) -> Option<&Event> {
+        match self {
+            Self::Event(event) => Some(event),
+            _ => None,
+        }
+    }
 }
 
 impl Outbox {
@@ -121,6 +140,11 @@ impl Context<'_> {
         self.outbox.written.0 += 1;
         self.emit(Output::Store(self.outbox.written, write));
         self.outbox.written
+    }
+
+    /// The driver saves all the writes of one input together, so this lasts only if they do.
+    pub(crate) fn record(&mut self, event: Event) {
+        self.store(Write::Event(Box::new(event)));
     }
 
     pub(crate) fn reply(&mut self, request: RequestId, reply: Reply) {

@@ -3,8 +3,8 @@ use std::net::SocketAddr;
 use serde::{Deserialize, Serialize};
 
 use crate::{
-    Invitation, InvitationId, NodeId, Notice, PoolId, Revocation, Role, SecretKey, Signed,
-    Statement, Token, UnixTime,
+    Decree, Invitation, InvitationId, NodeId, PoolId, Role, SecretKey, Signed, Statement, Token,
+    UnixTime,
 };
 
 /// "This node holds the invitation", signed with the invitation's key. It names the node, so it is
@@ -142,8 +142,8 @@ impl Signatory<'_> {
     }
 
     /// Only an admin's will be honoured.
-    pub fn revoke(self, revocation: Revocation) -> Notice {
-        Notice { revocation: self.sign(revocation), issuer: self.proof() }
+    pub fn decree<T: Statement>(self, statement: T) -> Decree<T> {
+        Decree { statement: self.sign(statement), issuer: self.proof() }
     }
 
     pub(crate) fn sign<T: Statement>(self, statement: T) -> Signed<T> {

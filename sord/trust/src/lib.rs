@@ -8,6 +8,7 @@
 //! Nothing here does I/O, reads a clock or draws randomness: times and keys come in as arguments.
 
 mod certificate;
+mod decree;
 mod invitation;
 mod keys;
 mod revocation;
@@ -15,6 +16,7 @@ mod signed;
 mod trust;
 
 pub use certificate::{Application, Certificate, Lineage, Signatory, Standing};
+pub use decree::Decree;
 pub use invitation::{Invitation, InvitationId, Role, Token, TokenError, UnixTime};
 pub use keys::{IdError, NodeId, PoolId, PublicKey, SecretKey};
 pub use revocation::{Notice, Revocation};

@@ -2,7 +2,7 @@ use std::collections::BTreeSet;
 
 use serde::{Deserialize, Serialize};
 
-use crate::{InvitationId, Lineage, NodeId, Signed, Statement, certificate::Admission};
+use crate::{Decree, InvitationId, Lineage, NodeId, Statement};
 
 /// Puts nodes out of the pool and closes invitations to new joins, for good.
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
@@ -32,8 +32,4 @@ impl Statement for Revocation {
 }
 
 /// A revocation as it travels: signed, with proof that the signer may revoke.
-#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
-pub struct Notice {
-    pub revocation: Signed<Revocation>,
-    pub(crate) issuer: Vec<Signed<Admission>>,
-}
+pub type Notice = Decree<Revocation>;

@@ -3,8 +3,8 @@ use std::collections::{BTreeMap, BTreeSet};
 use serde::{Deserialize, Serialize};
 
 use crate::{
-    Application, Certificate, InvitationId, NodeId, Notice, PoolId, PublicKey, Role, Signatory,
-    Signed, Standing, Token, UnixTime, certificate::Admission,
+    Application, Certificate, Decree, InvitationId, NodeId, Notice, PoolId, PublicKey, Role,
+    Signatory, Signed, Standing, Statement, Token, UnixTime, certificate::Admission,
 };
 
 /// A certificate grows by one admission for each member between its node and the authority.
@@ -110,27 +110,36 @@ impl Trust {
 
     /// Takes a revocation into account, and says whether it was news.
     pub fn learn(&mut self, notice: &Notice) -> Result<bool, Rejection> {
-        let Notice { revocation, issuer } = notice;
-        if self.notices.iter().any(|known| known.revocation.digest() == revocation.digest()) {
+        let revocation = &notice.statement;
+        if self.notices.iter().any(|known| known.statement.digest() == revocation.digest()) {
             return Ok(false);
         }
-        if issuer.len() > MOST_SPONSORS + 1 {
-            return Err(Rejection::TooDeep);
-        }
-        let signer = revocation.signer();
-        if !revocation.is_signed_by(signer) {
-            return Err(Rejection::Forged);
-        }
-        if self.roles(issuer)?.get(&signer) != Some(&Role::Admin) || self.is_revoked(NodeId(signer))
-        {
-            return Err(Rejection::NotAllowed);
-        }
+        self.honours(notice)?;
         for node in &revocation.nodes {
             self.revoked.entry(*node).or_default().extend(&revocation.spared);
         }
         self.closed.extend(&revocation.invitations);
         self.notices.push(notice.clone());
         Ok(true)
+    }
+
+    /// Checks that a decree is the authority's, or that of an admin who has not been revoked.
+    pub fn honours<T: Statement>(
+        &self,
+        Decree { statement, issuer }: &Decree<T>,
+    ) -> Result<(), Rejection> {
+        let signer = statement.signer();
+        if issuer.len() > MOST_SPONSORS + 1 {
+            Err(Rejection::TooDeep)
+        } else if !statement.is_signed_by(signer) {
+            Err(Rejection::Forged)
+        } else if self.roles(issuer)?.get(&signer) != Some(&Role::Admin)
+            || self.is_revoked(NodeId(signer))
+        {
+            Err(Rejection::NotAllowed)
+        } else {
+            Ok(())
+        }
     }
 
     pub fn is_revoked(&self, node: NodeId) -> bool {

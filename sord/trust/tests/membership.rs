@@ -69,7 +69,7 @@ fn roles_cannot_be_exceeded() {
     assert_eq!(by_member.err(), Some(Rejection::NotAllowed));
     assert_eq!(join(&trust, &token, 23, &client).err(), Some(Rejection::NotAllowed));
     let coup = Revocation { nodes: [founder.id()].into(), ..Revocation::default() };
-    assert_eq!(trust.learn(&member.signatory().revoke(coup)), Err(Rejection::NotAllowed));
+    assert_eq!(trust.learn(&member.signatory().decree(coup)), Err(Rejection::NotAllowed));
 }
 
 #[test]
@@ -101,7 +101,7 @@ fn a_revoked_node_lets_nobody_else_in_but_its_earlier_guests_stay() {
         ..Revocation::default()
     };
     revocation.spare([&innocent.certificate.lineage()]);
-    let notice = founder.signatory().revoke(revocation);
+    let notice = founder.signatory().decree(revocation);
     assert_eq!(trust.learn(&notice), Ok(true));
     assert_eq!(trust.learn(&notice), Ok(false));
 

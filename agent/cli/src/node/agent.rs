@@ -1,6 +1,7 @@
 //! `sord agent`: from flags to the daemon's settings.
 
 use std::{
+    env,
     io::{self, IsTerminal},
     net::{IpAddr, SocketAddr},
     path::{self, PathBuf},
@@ -9,7 +10,7 @@ use std::{
 
 use anyhow::{Context, Result, bail, ensure};
 use clap::Args;
-use sord_daemon::{Retention, Settings};
+use sord_daemon::{Location, Retention, Settings};
 use sord_host::Offer;
 use sord_profiles::{Bytes, Cores, Label, NodeName, Share, parse_duration};
 use tracing_subscriber::{filter::Targets, layer::SubscriberExt, util::SubscriberInitExt};
@@ -47,6 +48,12 @@ pub(crate) struct AgentFlags {
     /// A folder that jobs see at its own path, read-only unless it ends in :rw. Repeatable
     #[arg(long, alias = "shares", value_name = "PATH[:rw]", value_parser = share)]
     share: Vec<Share>,
+    /// Keep the pool's accounts here too, if its policy allows. The founder does so unasked
+    #[arg(long)]
+    aggregator: bool,
+    /// Keep them in PostgreSQL, such as postgres://sord@db/accounts. It implies --aggregator
+    #[arg(long, env = "SORD_DATABASE", hide_env_values = true, value_name = "URL")]
+    database: Option<String>,
     /// Join with the invitation in this file, unless already in its pool
     #[arg(long, value_name = "FILE")]
     join_file: Option<PathBuf>,
@@ -77,6 +84,7 @@ pub(crate) fn run(state: PathBuf, flags: AgentFlags) -> Result<Exit> {
     if flags.label.len().max(flags.share.len()) > MOST_LABELS {
         bail!(Misuse(format!("a node may have {MOST_LABELS} labels, and as many shares")));
     }
+    let database = flags.database.as_deref().map(database).transpose()?;
     let lines = tracing_subscriber::fmt::layer()
         .with_writer(io::stderr)
         .with_ansi(io::stderr().is_terminal())
@@ -94,9 +102,23 @@ pub(crate) fn run(state: PathBuf, flags: AgentFlags) -> Result<Exit> {
         invitation: flags.join_file.as_deref().map(read_secret).transpose()?,
         unconfined: flags.unconfined,
         landlock: !flags.no_landlock,
+        aggregator: flags.aggregator || database.is_some(),
+        database,
         retention: Retention { age: flags.cache_age, size: flags.cache_size },
     })?;
     Ok(Exit::DONE)
+}
+
+/// It is not parsed with the flags, whose errors would repeat a password.
+fn database(url: &str) -> Result<Location, Misuse> {
+    let location =
+        Location::postgres(url).map_err(|error| Misuse(format!("--database: {error}")))?;
+    if location.has_password()
+        && env::args_os().any(|word| word.as_encoded_bytes().ends_with(url.as_bytes()))
+    {
+        return Err(Misuse("--database: every user could read its password here; give the URL in SORD_DATABASE or in the --config file".into()));
+    }
+    Ok(location)
 }
 
 fn host_name() -> Result<NodeName> {

@@ -8,7 +8,7 @@ use sord_trust::{InvitationId, NodeId, Revocation, Role};
 use super::{
     caller::{Caller, token_key},
     failure::{Document, Failure, InPath, Result},
-    pool::{census, the_one},
+    pool::{is_called, the_one},
     schema::{ApiToken, InvitationRequest, Invited, RevocationRequest, Revoked, TokenRequest},
     submission::duration,
 };
@@ -75,7 +75,7 @@ pub(super) async fn revoke(
 ) -> Result<Json<Revoked>> {
     must_speak_for_the_pool(&caller)?;
     let agent = caller.agent;
-    let known = census(&agent).await?;
+    let known = agent.census().await;
     let mut revocation = revocation_of(&request, &known)?;
     if revocation.nodes.contains(&agent.certificate.standing().node) {
         return Err(Failure::conflict("a node cannot revoke itself; do it from another admin's"));
@@ -88,7 +88,7 @@ pub(super) async fn revoke(
         nodes: revocation.nodes.iter().map(name).collect(),
         invitations: revocation.invitations.iter().map(ToString::to_string).collect(),
     };
-    let notice = agent.gate.signatory(&agent.certificate).revoke(revocation);
+    let notice = agent.gate.signatory(&agent.certificate).decree(revocation);
     agent.gate.learn(std::slice::from_ref(&notice));
     blocking(move || agent.store.put_notice(&notice)).await?;
     Ok(Json(revoked))
@@ -157,11 +157,8 @@ fn revocation_of(request: &RevocationRequest, known: &[Sighting]) -> Result<Revo
         revocation.nodes.extend(members.map(|node| node.id));
         return Ok(revocation);
     }
-    let is_called = |node: &&Sighting| {
-        node.name.as_str() == target
-            || (target.len() >= 8 && node.id.to_string().starts_with(target))
-    };
-    match (known.iter().filter(is_called).collect::<Vec<_>>(), target.parse::<NodeId>()) {
+    let is_meant = |node: &&Sighting| is_called(target, node.name.as_str(), &node.id.to_string());
+    match (known.iter().filter(is_meant).collect::<Vec<_>>(), target.parse::<NodeId>()) {
         (found, Ok(id)) if found.is_empty() => _ = revocation.nodes.insert(id),
         (found, _) => {
             let node = the_one(found, target)?;
@@ -183,7 +180,7 @@ pub(super) fn must_speak_for_the_pool(caller: &Caller) -> Result<()> {
     })
 }
 
-fn checked_name(name: String) -> Result<String> {
+pub(super) fn checked_name(name: String) -> Result<String> {
     let fits = (1..=64).contains(&name.len())
         && !name.contains(|c: char| c.is_control() || c.is_whitespace());
     fits.then_some(name)

@@ -41,6 +41,7 @@ pub(super) struct Api {
 #[derive(Debug, Clone, Copy)]
 pub(super) struct LocalUser(Option<u32>);
 
+#[derive(Clone)]
 pub(super) struct Caller {
     pub(super) agent: Arc<Agent>,
     pub(super) user: User,
@@ -125,6 +126,15 @@ impl FromRequestParts<Api> for Caller {
 impl Caller {
     pub(super) fn may_see(&self, user: &User) -> bool {
         self.is_admin || self.user == *user
+    }
+
+    /// The only user whose accounts it may see, unless it may see everyone's.
+    pub(super) fn accountable(&self) -> Option<String> {
+        self.agent
+            .certificate
+            .standing()
+            .user
+            .or_else(|| (!self.is_admin).then(|| self.user.0.clone()))
     }
 
     pub(super) fn must_be_admin(&self) -> Result<()> {

@@ -49,10 +49,15 @@ pub(super) async fn submit(
     let ask = request.ask(user)?;
     let (deadline, reader) = (ask.deadline, agent.clone());
     let spec = Arc::new(blocking(move || request.spec(ask, &reader)).await?);
-    match agent.node.request(Request::Submit { spec, deadline }).await {
+    let timer = agent.metrics.submit_seconds.start_timer();
+    let reply = agent.node.request(Request::Submit { spec, deadline }).await;
+    drop(timer);
+    match reply {
         Reply::Submitted(id) => Ok((StatusCode::CREATED, view(&agent, id).await?)),
         other => {
-            agent.metrics.refused.inc_by(matches!(other, Reply::Refused(Refusal::NoBid(_))).into());
+            agent.metrics.refused.inc_by(
+                matches!(other, Reply::Refused(Refusal::NoBid(_) | Refusal::Cores { .. })).into(),
+            );
             Err(other.into())
         }
     }
@@ -79,7 +84,7 @@ pub(super) async fn list(
     let open = agent.node.inspect(move |node| {
         let jobs =
             node.jobs().filter(|job| mine.as_ref().is_none_or(|user| job.spec.user == *user));
-        jobs.map(|job| Job::new(job, node.holdup(job.id), clock)).collect::<Vec<_>>()
+        jobs.map(|job| Job::new(job, node.holdup(job.id).as_deref(), clock)).collect::<Vec<_>>()
     });
     let mut jobs = open.await;
     let most = listing.finished.unwrap_or(1000).min(100_000);
@@ -140,7 +145,12 @@ pub(super) async fn apps(caller: Caller) -> Json<Apps> {
         let profiles = predictor.profiles(clock.now().seconds(), only.as_deref());
         Apps {
             apps: profiles.into_iter().map(|profile| App::new(profile, clock)).collect(),
-            calibration: predictor.record().bands().map(Into::into).collect(),
+            calibration: predictor
+                .record()
+                .bands()
+                .filter(|(_, band)| band.jobs > 0)
+                .map(|(_, band)| band.into())
+                .collect(),
         }
     });
     Json(learned.await)
@@ -148,8 +158,10 @@ pub(super) async fn apps(caller: Caller) -> Json<Apps> {
 
 async fn view(agent: &Agent, id: JobId) -> Result<Json<Job>> {
     let clock = agent.clock;
-    let open =
-        agent.node.inspect(move |node| Some(Job::new(node.job(id)?, node.holdup(id), clock))).await;
+    let open = agent
+        .node
+        .inspect(move |node| Some(Job::new(node.job(id)?, node.holdup(id).as_deref(), clock)))
+        .await;
     let view = match open {
         Some(view) => Some(view),
         None => agent.job(id).await?.map(|job| Job::new(&job, None, clock)),

@@ -2,12 +2,15 @@
 
 mod access;
 mod alerts;
+mod accounts;
 mod caller;
 mod failure;
 mod files;
 mod jobs;
+mod policy;
 mod pool;
 pub mod schema;
+mod scraping;
 mod signature;
 mod streams;
 mod submission;
@@ -18,8 +21,7 @@ use std::{fs, net::SocketAddr};
 use axum::{
     Json, Router,
     extract::{DefaultBodyLimit, State},
-    http::{StatusCode, header},
-    response::IntoResponse,
+    http::StatusCode,
     routing::get,
     serve::ListenerExt,
 };
@@ -39,9 +41,9 @@ use utoipa_axum::{router::OpenApiRouter, routes};
 pub(crate) use self::{caller::Readiness, signature::Programs};
 use self::{
     caller::{Api, LocalUser},
-    failure::{Failure, Result},
+    failure::Failure,
 };
-use crate::{Error, StateFolder, error::Context, metrics};
+use crate::{Error, StateFolder, error::Context};
 
 /// Room for a list of the most files that a job may have. Uploads are streamed, and have no limit.
 const LARGEST_DOCUMENT: usize = 64 << 20;
@@ -89,7 +91,8 @@ fn router() -> Router<Api> {
         .0
         .route("/openapi.json", get(async || Json(description())))
         .route("/healthz", get(async |State(api): State<Api>| api.agent_now().map(|_| "ok\n")))
-        .route("/metrics", get(scrape))
+        .route("/metrics", get(scraping::scrape))
+        .route("/sd", get(scraping::discover))
         .fallback(async || {
             Failure::not_found("there is nothing at this path; /openapi.json lists what there is")
         })
@@ -127,6 +130,12 @@ fn routes() -> OpenApiRouter<Api> {
         .routes(routes!(pool::nodes))
         .routes(routes!(pool::profile))
         .routes(routes!(pool::drain))
+        .routes(routes!(accounts::usage))
+        .routes(routes!(accounts::records))
+        .routes(routes!(accounts::audit))
+        .routes(routes!(policy::show))
+        .routes(routes!(policy::limit))
+        .routes(routes!(policy::aggregator))
         .routes(routes!(access::invite))
         .routes(routes!(access::revoke))
         .routes(routes!(access::create_token, access::list_tokens))
@@ -151,14 +160,4 @@ fn description() -> openapi::OpenApi {
         }
     }
     description
-}
-
-async fn scrape(State(api): State<Api>) -> Result<impl IntoResponse> {
-    let agent = api.agent_now()?;
-    let text = agent
-        .node
-        .inspect(metrics::snapshot)
-        .await
-        .and_then(|present| agent.metrics.render(&present));
-    Ok(([(header::CONTENT_TYPE, prometheus::TEXT_FORMAT)], text.map_err(Failure::internal)?))
 }

@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 
 use axum::Json;
 use serde::Deserialize;
-use sord_protocol::{Reply, Request, Sighting};
+use sord_protocol::{Reply, Request};
 use utoipa::IntoParams;
 
 use super::{
@@ -12,7 +12,6 @@ use super::{
     failure::{Document, Failure, InQuery, Result},
     schema::{Drain, Neighbour, NodeSummary, Profile, Status},
 };
-use crate::agent::Agent;
 
 /// Show this node
 #[utoipa::path(get, path = "/v1/status", responses((status = 200, body = Status)))]
@@ -45,8 +44,8 @@ pub(super) async fn status(caller: Caller) -> Json<Status> {
 ///
 /// Nodes that are known and did not answer are listed too.
 #[utoipa::path(get, path = "/v1/nodes", responses((status = 200, body = Vec<NodeSummary>)))]
-pub(super) async fn nodes(caller: Caller) -> Result<Json<Vec<NodeSummary>>> {
-    Ok(Json(census(&caller.agent).await?.into_iter().map(NodeSummary::from).collect()))
+pub(super) async fn nodes(caller: Caller) -> Json<Vec<NodeSummary>> {
+    Json(caller.agent.census().await.into_iter().map(NodeSummary::from).collect())
 }
 
 #[derive(Deserialize, IntoParams)]
@@ -89,15 +88,9 @@ pub(super) async fn drain(
     Ok(status(caller).await)
 }
 
-pub(super) async fn census(agent: &Agent) -> Result<Vec<Sighting>> {
-    match agent.node.request(Request::Census).await {
-        Reply::Census(mut sightings) => {
-            // A node that has yet to hear of a revocation still reports its subject.
-            sightings.retain(|sighting| !agent.gate.state().trust.is_revoked(sighting.id));
-            Ok(sightings)
-        }
-        other => Err(other.into()),
-    }
+/// Whether `text` is a node's name, or at least eight characters of its id.
+pub(super) fn is_called(text: &str, name: &str, id: &str) -> bool {
+    name == text || (text.len() >= 8 && id.starts_with(text))
 }
 
 pub(super) fn the_one<T>(mut found: Vec<T>, name: &str) -> Result<T> {

@@ -42,7 +42,7 @@ pub(super) fn socket_of(address: &Multiaddr) -> Option<SocketAddr> {
     }
 }
 
-pub(super) fn encode(socket: SocketAddr) -> Address {
+pub(crate) fn encode(socket: SocketAddr) -> Address {
     let [quic, _] = transports(socket);
     Address(quic.to_vec())
 }

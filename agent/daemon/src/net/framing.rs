@@ -33,6 +33,13 @@ pub(crate) async fn receive<T: DeserializeOwned>(
     frame::from_cbor(&receive_bytes(stream, frame::LARGEST).await?)
 }
 
+/// For a report or an audit, which this node has asked a member for.
+pub(crate) async fn receive_large<T: DeserializeOwned>(
+    stream: &mut (impl AsyncRead + Unpin),
+) -> io::Result<T> {
+    frame::from_cbor(&receive_bytes(stream, 64 * frame::LARGEST).await?)
+}
+
 /// Memory is taken as the bytes come, not as the header claims.
 pub(crate) async fn receive_bytes(
     stream: &mut (impl AsyncRead + Unpin),

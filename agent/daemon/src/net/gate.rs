@@ -22,14 +22,14 @@ use libp2p::{
 use serde::{Deserialize, Serialize, de::DeserializeOwned};
 use sord_runner::frame;
 use sord_trust::{
-    Application, Certificate, NodeId, Notice, Rejection, Role, SecretKey, Signatory, Standing,
-    Trust,
+    Application, Certificate, NodeId, Notice, Rejection, Role, SecretKey, Signatory, Signed,
+    Standing, Statement, Trust,
 };
 use tokio::{io::AsyncReadExt, sync::Notify};
 use tokio_util::compat::FuturesAsyncReadCompatExt;
 
 use super::{
-    address::{node_id, socket_of},
+    address::{node_id, peer_id, socket_of},
     framing::{self, Duplex},
 };
 use crate::{clock::unix_now, state::random};
@@ -141,6 +141,24 @@ impl Gate {
 
     pub(crate) fn is_admin(&self, certificate: &Certificate) -> bool {
         self.authority.is_some() || certificate.standing().role == Role::Admin
+    }
+
+    pub(crate) fn holds_the_authority(&self) -> bool {
+        self.authority.is_some()
+    }
+
+    /// In this node's own name.
+    pub(crate) fn sign<T: Statement>(&self, statement: T) -> Signed<T> {
+        Signed::new(statement, &self.key)
+    }
+
+    /// The nodes that this one is connected to.
+    pub(crate) fn peers(&self) -> Vec<Standing> {
+        self.state().passes.values().map(|pass| pass.standing.clone()).collect()
+    }
+
+    pub(crate) fn standing_of(&self, node: NodeId) -> Option<Standing> {
+        Some(self.state().passes.get(&peer_id(node)?)?.standing.clone())
     }
 
     /// Says whether all of them were valid.
@@ -278,7 +296,7 @@ impl Gate {
         if rejection != Rejection::OtherPool {
             tracing::warn!(node = %format_args!("{peer:.8}"), %rejection, "turned a node away");
         }
-        let names_it = |notice: &&Notice| notice.revocation.nodes.contains(&peer);
+        let names_it = |notice: &&Notice| notice.statement.nodes.contains(&peer);
         let proof = self.state().trust.notices().iter().filter(names_it).cloned().collect();
         last_word(stream, Answer::Rejected(rejection, proof)).await
     }

@@ -11,6 +11,7 @@ use tokio::{
 };
 
 use super::framing::Channel;
+use crate::accounts::Versions;
 
 /// Longer than any pause between heartbeats. After it the connection is free to close.
 const IDLE: Duration = Duration::from_secs(15);
@@ -46,6 +47,14 @@ pub(crate) enum Opening {
         bytes: Vec<u8>,
         last: bool,
     },
+    /// Starts a comparison of the pool's policy and totals.
+    Bulletins(Versions),
+    /// Questions to an aggregator follow.
+    Desk,
+    /// Asks for an audit of the ledger.
+    Audit,
+    /// Each empty frame that follows asks for the metrics.
+    Metrics,
 }
 
 /// Starts a task that writes frames to the stream once it is open.

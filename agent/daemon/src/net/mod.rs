@@ -28,13 +28,13 @@ use tokio::sync::{mpsc, oneshot};
 use tokio_util::compat::FuturesAsyncReadCompatExt;
 
 pub(crate) use self::{
-    address::{claim, decode},
+    address::{claim, decode, encode},
     gate::{Credentials, Gate},
     link::Opening,
     streams::Opener,
 };
 use self::{
-    address::{encode, node_id, peer_id, socket_of, transports},
+    address::{node_id, peer_id, socket_of, transports},
     framing::Channel,
     index::Index,
     swarm::{Behaviour, BehaviourEvent},

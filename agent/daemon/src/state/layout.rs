@@ -25,6 +25,10 @@ impl PoolFolder {
         self.path.join("store.sqlite")
     }
 
+    pub(crate) fn books(&self) -> PathBuf {
+        self.path.join("accounts.sqlite")
+    }
+
     pub(crate) fn attempts(&self) -> PathBuf {
         self.path.join("attempts")
     }

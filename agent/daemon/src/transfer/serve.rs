@@ -1,4 +1,4 @@
-//! Answering the streams that peers open. Each is checked against the attempt's agreement.
+//! Answering the streams that peers open. One about an attempt is checked against its agreement.
 
 use std::{
     io::{self, SeekFrom, Write},
@@ -17,8 +17,10 @@ use tokio::{
 use tokio_util::io::{InspectWriter, SyncIoBridge};
 
 use crate::{
+    accounts::{serve_audit, serve_bulletins, serve_desk},
     agent::Agent,
     handle::blocking,
+    metrics::serve_metrics,
     net::{Opening, framing, framing::Channel},
 };
 
@@ -26,6 +28,9 @@ use crate::{
 const POLL: [Duration; 2] = [Duration::from_millis(5), Duration::from_millis(100)];
 
 pub(crate) async fn serve(agent: Arc<Agent>, peer: NodeId, mut channel: Channel) {
+    let own = (peer == agent.id()).then(|| agent.certificate.standing());
+    let standing =
+        || own.or_else(|| agent.gate.standing_of(peer)).ok_or(io::ErrorKind::NotConnected);
     let served = async {
         match framing::receive(&mut channel).await? {
             Opening::Messages => return messages(&agent, peer, &mut channel).await,
@@ -40,6 +45,12 @@ pub(crate) async fn serve(agent: Arc<Agent>, peer: NodeId, mut channel: Channel)
                     contract.outcome().and_then(|outcome| outcome.outputs).ok_or_else(not_yours)?;
                 return files(&agent, (attempt, &contract.user), manifest, digests, channel).await;
             }
+            Opening::Bulletins(theirs) => {
+                serve_bulletins(&agent, &standing()?, theirs, &mut channel).await?
+            }
+            Opening::Desk => serve_desk(&agent, &standing()?, &mut channel).await?,
+            Opening::Audit => serve_audit(&agent, &standing()?, &mut channel).await?,
+            Opening::Metrics => serve_metrics(&agent, &mut channel).await?,
             Opening::Log { attempt, stream, offset, follow } => {
                 log(&agent, peer, (attempt, stream), offset, follow, &mut channel).await?;
             }

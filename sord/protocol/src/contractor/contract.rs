@@ -5,7 +5,7 @@ use std::sync::Arc;
 use serde::{Deserialize, Serialize};
 use sord_trust::NodeId;
 
-use crate::{Agreement, Alert, Ask, JobSpec, Outcome, Progress, Time, User};
+use crate::{Agreement, Alert, Ask, JobSpec, Outcome, Progress, Subject, Time, User};
 
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 pub struct Contract {
@@ -56,6 +56,10 @@ impl Contract {
             Stage::Ended { outcome, .. } => Some(outcome),
             _ => None,
         }
+    }
+
+    pub(crate) fn subject(&self) -> Subject {
+        Subject::new(self.agreement.order.attempt, &self.user, &self.agreement.order.spec)
     }
 
     pub(super) fn keeper(&self) -> NodeId {

@@ -22,8 +22,8 @@ pub use self::contract::Contract;
 use self::contract::Stage;
 pub(crate) use self::waitlist::Waitlist;
 use crate::{
-    Acceptance, Agreement, Ask, AttemptId, Decline, Ending, Order, Output, Pace, Process, Progress,
-    Provider, Reason, Seq, Ticket, Time, Tuning, User, Write,
+    Acceptance, Agreement, Ask, AttemptId, Decline, Ending, Event, Order, Output, Pace, Process,
+    Progress, Provider, Reason, Seq, Ticket, Time, Tuning, User, Write,
     message::{LineId, ToContractor, ToKeeper},
     outbox::Context,
 };
@@ -231,6 +231,11 @@ impl Contractor {
         {
             entry.stage(cx);
             entry.save(cx);
+            let contract = &entry.contract;
+            cx.record(Event::Admitted {
+                subject: contract.subject(),
+                promised: contract.agreement.promised(),
+            });
         }
     }
 

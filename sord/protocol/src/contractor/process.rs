@@ -6,7 +6,8 @@ use sord_profiles::Cores;
 
 use super::{Contractor, Stage};
 use crate::{
-    AttemptId, Ending, Outcome, Output, Process, Provider, Report, Seq, Turn, outbox::Context,
+    AttemptId, Ending, Event, Outcome, Output, Process, Provider, Report, Seq, Turn,
+    outbox::Context,
 };
 
 /// Between tries at fetching inputs from a keeper that was out of reach.
@@ -126,6 +127,10 @@ impl Contractor {
     ) {
         let Some(entry) = self.entries.get_mut(&attempt) else { return };
         provider.stop(attempt);
+        if entry.contract.stage != Stage::Booked {
+            let (exit_code, usage) = (outcome.ending.exit_code(), outcome.usage);
+            cx.record(Event::Completed { subject: entry.contract.subject(), exit_code, usage });
+        }
         entry.contract.stage = Stage::Ended { outcome: Box::new(outcome), at: cx.now.before(ago) };
         (entry.launching, entry.restage) = (None, None);
         if entry.released {

@@ -23,7 +23,7 @@ impl Keeper {
             self.save(cx, id);
         }
         if from != cx.me {
-            cx.store(Write::AlertCopy(Box::new(alert)));
+            cx.store(Write::Alert(Box::new(alert)));
         }
     }
 }

@@ -7,8 +7,8 @@ use sord_trust::NodeId;
 
 use super::{Conclusion, Keeper, Phase, Placement, Setback, Verdict};
 use crate::{
-    AttemptId, Ending, JobId, Outcome, Output, Progress, Ticket, Time, message::ToContractor,
-    outbox::Context,
+    AttemptId, Ending, Event, JobId, Outcome, Output, Progress, Ticket, Time,
+    message::ToContractor, outbox::Context,
 };
 
 const POLL: Duration = Duration::from_secs(1);
@@ -182,6 +182,8 @@ impl Keeper {
         let (outcome, at) = last.map_or((None, cx.now), |(outcome, at)| (Some(outcome), at));
         entry.job.phase = Phase::Ended(Box::new(Conclusion { verdict, at, placement, outcome }));
         self.learner.ended(cx, &entry.job);
+        self.allowance.give_back(&entry.job);
+        Event::concluded(cx.now, &entry.job).into_iter().for_each(|event| cx.record(event));
         self.save(cx, id);
     }
 

@@ -6,6 +6,7 @@
 //! none twice.
 
 mod alerts;
+mod allowance;
 mod awarded;
 mod following;
 mod job;
@@ -24,10 +25,13 @@ use sord_profiles::Memo;
 use sord_trust::NodeId;
 
 pub use self::job::{Conclusion, Job, JobState, Phase, Placement, Setback, Verdict};
-use self::{awarded::Awarded, following::Watch, learning::Learner, placing::Placing, queue::Queue};
+use self::{
+    allowance::Allowance, awarded::Awarded, following::Watch, learning::Learner, placing::Placing,
+    queue::Queue,
+};
 use crate::{
-    Address, Ask, AttemptId, Card, Contact, JobId, JobSpec, Outcome, Output, Refusal, Reply,
-    RequestId, Seq, Ticket, Time, Tuning, Write,
+    Address, Ask, AttemptId, Card, Contact, JobId, JobSpec, Limits, Outcome, Output, Refusal,
+    Reply, RequestId, Seq, Ticket, Time, Tuning, User, Write,
     message::{ToContractor, ToKeeper},
     outbox::Context,
     query::{Asker, Reach},
@@ -45,6 +49,7 @@ pub(crate) struct Keeper {
     placing: BTreeMap<JobId, Placing>,
     awarded: Awarded,
     queue: Queue,
+    allowance: Allowance,
     learner: Learner,
     watches: BTreeMap<NodeId, Watch>,
     /// Writes that are on their way to the disk, oldest first.
@@ -76,7 +81,9 @@ impl Keeper {
     pub(crate) fn restore(&mut self, now: Time, job: Job) {
         let id = job.id;
         let mut entry = Entry::new(job, None);
+        let counts = entry.job.conclusion().is_none() && self.allowance.take(&entry.job);
         match &entry.job.phase {
+            Phase::Queued if !counts => {}
             Phase::Queued => {
                 self.queue.push(id, entry.ask_to_wait(), now + SETTLING, entry.job.due.is_some())
             }
@@ -96,30 +103,35 @@ impl Keeper {
         mut spec: Arc<JobSpec>,
         deadline: Option<Duration>,
     ) {
-        if let Err(refusal) = self.may_take(&spec) {
+        if let Err(refusal) = self.may_take(&spec, deadline.is_some()) {
             return cx.reply(request, Reply::Refused(refusal));
         }
         let id = JobId::from(cx.rng.random::<u64>());
         self.learner.appraise(cx.now, id, &mut spec);
         let due = deadline.map(|deadline| cx.now + deadline);
-        let job = Job {
-            id,
-            spec,
-            submitted: cx.now,
-            due,
-            setbacks: Vec::new(),
-            alerts: Vec::new(),
-            phase: Phase::Queued,
-        };
-        let entry = Entry::new(job, Some(request));
-        let has_line = due.is_none() && self.queue.has_line_for(&entry.ask_to_wait());
-        self.jobs.insert(id, entry);
-        if has_line {
-            self.wait_in_line(cx.now, id, false);
+        let job =
+            Job { id, spec, submitted: cx.now, due, setbacks: Vec::new(), alerts: Vec::new(), phase: Phase::Queued };
+        let counts = self.allowance.take(&job);
+        self.jobs.insert(id, Entry::new(job, Some(request)));
+        if !counts || !self.seek(cx.now, id) {
             self.save(cx, id);
-        } else {
-            self.ask_for_bids(cx.now, id, 1);
         }
+    }
+
+    /// Asks for bids and says so, unless jobs like this one are waiting already. Then it joins them.
+    fn seek(&mut self, now: Time, id: JobId) -> bool {
+        let Some(entry) = self.jobs.get(&id) else { return false };
+        let has_line = entry.job.due.is_none() && self.queue.has_line_for(&entry.ask_to_wait());
+        if has_line {
+            self.wait_in_line(now, id, false)
+        } else {
+            self.ask_for_bids(now, id, 1)
+        }
+        !has_line
+    }
+
+    pub(crate) fn set_limits(&mut self, limits: Arc<Limits>, bound: Option<User>) {
+        (self.allowance.limits, self.allowance.bound) = (limits, bound);
     }
 
     /// Cancelling a job that has ended does nothing.
@@ -213,7 +225,10 @@ impl Keeper {
         awards.chain(polls).chain(self.queue.next_wake()).min()
     }
 
-    pub(crate) fn poll_ask(&mut self) -> Option<(Asker, Ask, Reach)> {
+    pub(crate) fn poll_ask(&mut self, now: Time) -> Option<(Asker, Ask, Reach)> {
+        while let Some(id) = self.allowance.release() {
+            self.seek(now, id);
+        }
         self.asks.pop_front()
     }
 
@@ -227,11 +242,14 @@ impl Keeper {
     }
 
     /// What holds a job up, beyond what [`Job::detail`] knows.
-    pub(crate) fn holdup(&self, id: JobId) -> Option<&str> {
+    pub(crate) fn holdup(&self, id: JobId) -> Option<String> {
         let entry = self.jobs.get(&id)?;
         match entry.job.phase {
-            Phase::Queued => self.queue.why(&entry.ask_to_wait()),
-            _ => entry.trouble.as_deref(),
+            Phase::Queued => self
+                .allowance
+                .why(&entry.job)
+                .or_else(|| self.queue.why(&entry.ask_to_wait()).map(Into::into)),
+            _ => entry.trouble.clone(),
         }
     }
 
@@ -243,8 +261,9 @@ impl Keeper {
         Some(&contact.addresses)
     }
 
-    fn may_take(&self, spec: &JobSpec) -> Result<(), Refusal> {
+    fn may_take(&self, spec: &JobSpec, has_deadline: bool) -> Result<(), Refusal> {
         spec.check()?;
+        self.allowance.check(spec, has_deadline)?;
         match &self.store_failure {
             Some(failure) => Err(Refusal::Store(failure.clone())),
             None if self.jobs.len() >= MOST_JOBS => Err(Refusal::TooManyJobs(MOST_JOBS)),
@@ -263,6 +282,7 @@ impl Keeper {
     fn disown(&mut self, cx: &mut Context<'_>, id: JobId) {
         if let Some(entry) = self.jobs.remove(&id) {
             self.learner.ended(cx, &entry.job);
+            self.allowance.give_back(&entry.job);
         }
     }
 

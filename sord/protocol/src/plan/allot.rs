@@ -4,7 +4,7 @@
 use sord_profiles::{Bytes, Cores};
 
 use super::{
-    Staging,
+    Staging, Uptime,
     booking::{Booking, Stage},
 };
 
@@ -18,6 +18,7 @@ pub(crate) struct Capacity {
     pub(crate) speed: f64,
     pub(crate) memory: Bytes,
     pub(crate) staging: Staging,
+    pub(crate) uptime: Uptime,
 }
 
 impl Capacity {

@@ -24,6 +24,8 @@ pub(super) struct Forecast {
     delay: Delay,
     /// The seconds that its inputs take, beyond those that it would wait anyway.
     staging: f64,
+    /// The chance that its node stays up for it.
+    survival: f64,
     calibration: Calibration,
 }
 
@@ -112,8 +114,14 @@ pub(super) fn forecast(capacity: &Capacity, bookings: &[&Booking]) -> Vec<Option
             Stage::Staging(size) => (capacity.staging.seconds(*size) - delay.median).max(0.0),
             Stage::Ready | Stage::Running(_) => 0.0,
         };
-        forecasts[ended.index] =
-            Some(Forecast { own, rate, delay, staging, calibration: *calibration });
+        forecasts[ended.index] = Some(Forecast {
+            own,
+            rate,
+            delay,
+            staging,
+            survival: capacity.uptime.lasts(clock),
+            calibration: *calibration,
+        });
         last_ending = Slip { lag, variance: variance + own.variance / rate.powi(2) };
         awaited =
             Some(awaited.map_or(last_ending, |earlier| last_ending.or_later(earlier, seconds)));
@@ -166,12 +174,13 @@ impl Forecast {
 
     /// The probability of ending within `seconds`, by the plan alone.
     pub(super) fn planned(&self, seconds: f64) -> f64 {
-        self.once_staged(seconds - self.staging)
+        self.survival * self.once_staged(seconds - self.staging)
     }
 
     /// The seconds within which the job ends with the given probability.
     pub(super) fn quantile(&self, probability: f64) -> f64 {
-        self.staging + self.quantile_once_staged(self.calibration.invert(probability))
+        let planned = self.calibration.invert(probability) / self.survival;
+        self.staging + self.quantile_once_staged(planned.min(0.9999))
     }
 
     /// It sums over quantiles of the narrower of the two parts, and takes the wider one exactly.

@@ -14,18 +14,19 @@ mod merit;
 mod staging;
 #[cfg(test)]
 mod tests;
+mod uptime;
 
 use std::{collections::BTreeMap, time::Duration};
 
 use sord_profiles::{Cores, Work};
 
-pub use self::merit::Merit;
 pub(crate) use self::{
     allot::Capacity,
     booking::{Booking, Stage, Terms},
     control::Lever,
     staging::Staging,
 };
+pub use self::{merit::Merit, uptime::Uptime};
 use crate::{AttemptId, Time};
 
 #[derive(Debug, Default)]

@@ -5,7 +5,7 @@ use sord_profiles::{AppId, Bytes, Cores, Facts, Marks, NodeName, Predictor, Requ
 use sord_trust::{Lineage, NodeId, Role};
 
 use crate::{
-    Answer, Ask, Card, Decline, Needs, Provider, Reason, State,
+    Address, Answer, Ask, Card, Contact, Decline, Needs, Provider, Reason, State,
     machine::Machine,
     message::{Finding, Question},
     outbox::Context,
@@ -19,6 +19,7 @@ pub struct Sighting {
     pub name: NodeName,
     pub role: Role,
     pub presence: Presence,
+    pub addresses: Vec<Address>,
     pub cores: Cores,
     pub memory: Bytes,
     pub gpus: u32,
@@ -91,7 +92,9 @@ impl Local<'_> {
         let own = match question {
             Question::Quote(_) if card.role == Role::Client => None,
             Question::Quote(ask) => Some(Finding::Answer(self.answer(cx, origin, ask))),
-            Question::Census => Some(sighting(cx.me, card, Presence::Present(state))),
+            Question::Census => {
+                Some(sighting(self.overlay.own_contact(cx.me), card, Presence::Present(state)))
+            }
             Question::Profile(name) => (card.facts.is_called(name))
                 .then(|| Finding::Profile(self.machine.profile().clone(), state)),
         };
@@ -110,7 +113,7 @@ impl Local<'_> {
         question: &Question,
     ) -> Option<Finding> {
         match question {
-            Question::Census => Some(sighting(id, card, presence)),
+            Question::Census => Some(sighting(self.overlay.contact(id), card, presence)),
             Question::Quote(ask) if ask.needs.matches(&card.facts, &card.sketch).is_ok() => {
                 let silent = Err(Decline::new(Reason::Absent, "matches, and is not answering"));
                 Some(Finding::Answer(Answer::new(
@@ -124,13 +127,14 @@ impl Local<'_> {
     }
 }
 
-fn sighting(id: NodeId, card: &Card, presence: Presence) -> Finding {
+fn sighting(Contact { id, addresses }: Contact, card: &Card, presence: Presence) -> Finding {
     let facts = &card.facts;
     Finding::Sighting(Box::new(Sighting {
         id,
         name: facts.node.clone(),
         role: card.role,
         presence,
+        addresses,
         cores: facts.cores.offered,
         memory: facts.memory.offered,
         gpus: facts.gpus.len() as u32,

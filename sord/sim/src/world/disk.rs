@@ -1,10 +1,12 @@
 //! A store that keeps only the writes that had time to reach it.
 
-use std::{collections::BTreeMap, time::Duration};
+use std::{collections::BTreeMap, sync::Arc, time::Duration};
 
 use serde::{Serialize, de::DeserializeOwned};
 use sord_profiles::{Memo, MemoKey};
-use sord_protocol::{AttemptId, Contract, Input, Job, JobId, Remembered, Seq, Stored, Write};
+use sord_protocol::{
+    AttemptId, Contract, Input, Job, JobId, Limits, Remembered, Seq, Stored, Uptime, Write,
+};
 use sord_trust::NodeId;
 
 use super::{Event, World, tap};
@@ -13,9 +15,12 @@ pub struct Disk {
     /// How long a write takes.
     pub delay: Duration,
     pub jobs: BTreeMap<JobId, Job>,
+    pub ledger: Vec<sord_protocol::Event>,
     pub contracts: BTreeMap<AttemptId, Contract>,
     peers: BTreeMap<NodeId, Remembered>,
+    pub limits: Arc<Limits>,
     draining: bool,
+    uptime: Uptime,
     /// Each with its place in the order of writing.
     memos: BTreeMap<MemoKey, (u64, Memo)>,
     memos_written: u64,
@@ -27,9 +32,12 @@ impl Default for Disk {
         Self {
             delay: Duration::from_millis(3),
             jobs: BTreeMap::new(),
+            ledger: Vec::new(),
             contracts: BTreeMap::new(),
             peers: BTreeMap::new(),
+            limits: Arc::default(),
             draining: false,
+            uptime: Uptime::default(),
             memos: BTreeMap::new(),
             memos_written: 0,
             epoch: 0,
@@ -56,6 +64,8 @@ impl Disk {
             contracts: self.contracts.values().map(read_back).collect(),
             peers: self.peers.iter().map(|(id, peer)| (*id, read_back(peer))).collect(),
             draining: self.draining,
+            uptime: self.uptime,
+            limits: self.limits.clone(),
         }
     }
 
@@ -69,8 +79,10 @@ impl Disk {
             }
             Write::Contract(id, contract) => put(&mut self.contracts, id, contract.map(|c| *c)),
             Write::Peer(id, peer) => put(&mut self.peers, id, peer),
+            Write::Event(event) => self.ledger.push(*event),
+            Write::Uptime(uptime) => self.uptime = uptime,
             Write::Draining(draining) => self.draining = draining,
-            Write::Alert(_) | Write::AlertCopy(_) => {}
+            Write::Alert(_) => {}
             Write::Memo(key, memo) => {
                 self.memos_written += 1;
                 put(&mut self.memos, key, memo.map(|memo| (self.memos_written, *memo)));

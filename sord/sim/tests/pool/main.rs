@@ -1,6 +1,7 @@
 //! Whole pools of real nodes, joined through the public API and run in virtual time.
 #![cfg(test)]
 
+mod accounting;
 mod awarding;
 mod cancelling;
 mod chaos;

@@ -99,7 +99,7 @@ fn a_job_waits_for_the_only_node_that_matches_it_to_come_back() {
     pool.run_for(secs(60));
     let id = pool.submit(0, job(1).requiring("site=rare"));
     pool.run_for(secs(60));
-    assert_eq!(pool.node(0).holdup(id), Some("it waits for room on n2 (absent)"));
+    assert_eq!(pool.node(0).holdup(id).as_deref(), Some("it waits for room on n2 (absent)"));
 
     pool.start(2);
     pool.wait_for(id, JobState::Succeeded, secs(2));

@@ -42,7 +42,7 @@ pub struct Declined {
     pub node: String,
     pub node_id: String,
     /// `requirement`, `deadline`, `promises`, `busy`, `draining`, `battery`, `disk`, `unconfined`,
-    /// `absent` or `other`.
+    /// `limit`, `absent` or `other`.
     pub reason: String,
     pub detail: String,
     pub earliest_finish: Option<f64>,

@@ -1,16 +1,22 @@
 //! The API's documents. Times are seconds, moments are seconds since 1970, and sizes are bytes.
 
 mod alerts;
+mod accounts;
 mod apps;
 mod bids;
 mod jobs;
 mod pool;
 
 use serde::{Deserialize, Serialize};
+pub use sord_accounting::Period;
 use utoipa::ToSchema;
 
 pub use self::{
     alerts::{Alert, Pattern, Watch, WatchRequest},
+    accounts::{
+        Aggregator, AggregatorChange, AuditFault, AuditReport, Checked, JobEnd, JobRecord, Limit,
+        LimitChange, Policy, Record, Records, Unchecked, UsageRow, Used,
+    },
     apps::{App, Apps, Stated},
     bids::{Bid, Bids, Declined},
     jobs::{Fed, Job, JobRequest, Promise, SharedFile, Transfer},

@@ -1,5 +1,7 @@
 //! What a node bids, and why it declines.
 
+use std::time::Duration;
+
 use sord_profiles::{Bytes, Confidence, Cores, Volatile};
 
 use super::rig::{MEMORY, Rig, ask};
@@ -107,4 +109,28 @@ fn the_owners_load_is_subtracted() {
         rig.machine.sense(Volatile { outside_load, free_memory, free_disk, on_battery: false });
     }
     assert_eq!(rig.quote(&ask(10.0, Some(20.0))).unwrap_err().earliest.unwrap().as_secs(), 28);
+}
+
+#[test]
+fn a_machine_that_has_lost_jobs_is_less_sure_of_long_ones() {
+    let mut rig = one_core();
+    (0..7).for_each(|_| rig.machine.uptime.note(Duration::from_secs(60), true));
+    let odds = |runtime: f64| rig.quote(&ask(runtime, Some(runtime * 9.0))).ok()?.confidence;
+    assert_eq!(odds(60.0), Some(Confidence::of(0.999)));
+    assert!((0.95..0.96).contains(&odds(3600.0).unwrap().get()));
+    assert_eq!(odds(86_400.0), None, "it loses a job a day");
+}
+
+#[test]
+fn the_time_for_inputs_to_arrive_counts_at_the_rate_that_the_machine_has_seen() {
+    let mut rig = one_core();
+    let mut large = ask(10.0, Some(1e6));
+    large.needs.disk = Bytes(500_000_000);
+    let finish = |rig: &Rig| rig.quote(&large).unwrap().finish.unwrap().p50.as_secs();
+    assert_eq!(finish(&rig), 20);
+
+    rig.book(large.clone(), 1.0).unwrap();
+    rig.now = rig.now + Duration::from_secs(100);
+    rig.run_to_the_end();
+    assert_eq!(finish(&rig), 110);
 }

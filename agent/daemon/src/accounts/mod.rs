@@ -1,0 +1,105 @@
+//! Accounting between nodes: policy flows down as bulletins, and records flow up to the aggregators.
+
+mod aggregator;
+mod audit;
+mod bulletins;
+mod courier;
+mod desk;
+
+use std::{collections::BTreeMap, sync::Arc};
+
+use sord_accounting::{Head, Ledger, Location, Moment};
+use sord_protocol::Event;
+use sord_trust::{NodeId, PoolId};
+use tokio::sync::watch;
+
+pub(crate) use self::{
+    audit::{Findings, audit_pool, serve_audit},
+    bulletins::{Versions, amend, greet, serve_bulletins},
+    desk::{Answer, Question, Trouble, consult, serve_desk},
+};
+use self::{bulletins::Board, desk::Desk};
+use crate::{
+    agent::Agent,
+    store::{Shelf, Store},
+};
+
+/// How far each of a node's chains goes, by when it started.
+type Heads = BTreeMap<Moment, Head>;
+
+#[derive(Debug)]
+pub(crate) struct Accounts {
+    pub(crate) ledger: Ledger,
+    pub(crate) board: watch::Sender<Board>,
+    /// Held while the charter is read, changed and signed.
+    pub(crate) amending: tokio::sync::Mutex<()>,
+    /// Whether this node was asked to aggregate.
+    is_willing: bool,
+    desk: Desk,
+    written: watch::Sender<Written>,
+    /// What each aggregator last said that it holds of the ledger.
+    delivered: watch::Sender<BTreeMap<NodeId, Heads>>,
+}
+
+/// Counts of the ledger's records.
+#[derive(Debug, Clone, Copy, Default, PartialEq)]
+struct Written {
+    all: u64,
+    /// Up to the last that anyone could be waiting for. An admission can go with what follows it.
+    pressing: u64,
+}
+
+impl Accounts {
+    pub(crate) fn open(
+        store: &Store,
+        ledger: Ledger,
+        books: (Location, PoolId),
+        is_willing: bool,
+    ) -> Result<Self, sord_accounting::Error> {
+        let all = length(&store.read(|sql| ledger.heads(sql))?);
+        Ok(Self {
+            ledger,
+            board: watch::Sender::new(Board::restore(store.all(Shelf::Bulletins)?)),
+            is_willing,
+            amending: Default::default(),
+            desk: Desk::new(books),
+            written: watch::Sender::new(Written { all, pressing: all }),
+            delivered: watch::Sender::new(
+                store.get(Shelf::Settings, "delivered")?.unwrap_or_default(),
+            ),
+        })
+    }
+
+    /// Starts the tasks that last as long as the agent.
+    pub(crate) fn start(agent: &Arc<Agent>) {
+        tokio::spawn(bulletins::uphold(agent.clone()));
+        tokio::spawn(aggregator::run(agent.clone()));
+        tokio::spawn(courier::run(agent.clone()));
+    }
+
+    /// Notes that these are on disk.
+    pub(crate) fn wrote(&self, events: &[&Event]) {
+        self.written.send_if_modified(|written| {
+            written.all += events.len() as u64;
+            if events.iter().any(|event| !matches!(event, Event::Admitted { .. })) {
+                written.pressing = written.all;
+            }
+            !events.is_empty()
+        });
+    }
+
+    pub(crate) fn records(&self) -> u64 {
+        self.written.borrow().all
+    }
+
+    /// The records that the aggregator which is furthest behind has yet to get.
+    pub(crate) fn backlog(&self) -> u64 {
+        let (board, delivered) = (self.board.borrow(), self.delivered.borrow());
+        let held = board.aggregators().map(|contact| delivered.get(&contact.id).map_or(0, length));
+        self.records().saturating_sub(held.min().unwrap_or(0))
+    }
+}
+
+fn length(heads: &Heads) -> u64 {
+    heads.values().fold(0, |sum, head| sum.saturating_add(head.length))
+}

@@ -1,0 +1,238 @@
+//! Sums and lists of records.
+
+use std::{
+    collections::{BTreeMap, HashMap},
+    fmt,
+    ops::{AddAssign, RangeInclusive},
+    str::FromStr,
+};
+
+use serde::{Deserialize, Serialize};
+use sord_trust::NodeId;
+
+use crate::{
+    Books, Chain, Error, Kind, Moment, Period, Record,
+    record::Flag,
+    sql::{Value, collect},
+};
+
+const DAY: i64 = 86_400_000;
+const PAGE: i64 = 4000;
+
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub struct Filter {
+    pub since: Moment,
+    /// The first moment that is left out.
+    pub until: Moment,
+    pub user: Option<String>,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Grouping {
+    User,
+    Node,
+    App,
+    Period(Period),
+}
+
+#[derive(Debug, Clone, Copy, Default, PartialEq, Serialize, Deserialize)]
+pub struct Sums {
+    /// Those that ended, each once, however many attempts it had.
+    pub jobs: u64,
+    pub failed: u64,
+    pub lost: u64,
+    /// Of every attempt.
+    pub cpu_millis: i64,
+    /// Each attempt's cores times its time running, or its processor time if that is more.
+    pub core_millis: i64,
+    pub deadlines_met: u64,
+    pub deadlines_missed: u64,
+    /// The deadlines among those that had been promised.
+    pub promises_kept: u64,
+    pub promises_broken: u64,
+}
+
+/// Where a page of records ends.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Cursor(Moment, i64, i64);
+
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub struct Page {
+    /// Oldest first.
+    pub records: Vec<Listed>,
+    pub next: Option<Cursor>,
+}
+
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub struct Listed {
+    pub chain: Chain,
+    pub kind: Kind,
+    /// Whom it counts for, which a client cannot choose.
+    pub user: String,
+    pub record: Record,
+}
+
+impl Books {
+    /// In the order of their keys.
+    pub fn report(&mut self, filter: &Filter, by: Grouping) -> Result<Vec<(String, Sums)>, Error> {
+        let key = match by {
+            Grouping::User => "user_name".into(),
+            Grouping::Node => "node".into(),
+            Grouping::App => "app".into(),
+            Grouping::Period(_) => format!("CAST(at / {DAY} AS TEXT)"),
+        };
+        let query = format!(
+            "SELECT {key}, flags, cpu_millis, core_millis FROM records WHERE {} AND kind >= {}",
+            Filter::CONDITION,
+            Kind::Completed as i64
+        );
+        let mut sums: HashMap<String, Sums> = HashMap::new();
+        self.sql.query(&query, &filter.parameters(), &mut |row| {
+            let one = Sums::of_one(row.integer(1), row.integer(2), row.integer(3));
+            match sums.get_mut(row.text(0)) {
+                Some(sums) => *sums += one,
+                None => _ = sums.insert(row.text(0).into(), one),
+            }
+            Ok(())
+        })?;
+        Ok(label(sums, by))
+    }
+
+    /// The next records of these kinds.
+    pub fn list(
+        &mut self,
+        filter: &Filter,
+        kinds: RangeInclusive<Kind>,
+        after: Option<Cursor>,
+    ) -> Result<Page, Error> {
+        let Cursor(at, chain, number) = after.unwrap_or(Cursor(Moment::MIN, 0, 0));
+        let filter = Filter { since: filter.since.max(at), ..filter.clone() };
+        let rest =
+            [*kinds.start() as i64, *kinds.end() as i64, at, chain, number].map(Value::Integer);
+        let query = format!(
+            "SELECT at, chain, number, user_name, body, chains.node, started \
+             FROM records JOIN chains ON chain = id \
+             WHERE {} AND kind BETWEEN $5 AND $6 AND (at, chain, number) > ($7, $8, $9) \
+             ORDER BY at, chain, number LIMIT {PAGE}",
+            Filter::CONDITION
+        );
+        let rows =
+            collect(&mut *self.sql, &query, &[&filter.parameters()[..], &rest].concat(), |row| {
+                let listed = || {
+                    let (record, node) =
+                        (Record::decode(row.bytes(4))?, row.text(5).parse::<NodeId>().ok()?);
+                    let chain = Chain { node, started: row.integer(6) };
+                    Some(Listed {
+                        chain,
+                        kind: Kind::of(&record.event),
+                        user: row.text(3).into(),
+                        record,
+                    })
+                };
+                (Cursor(row.integer(0), row.integer(1), row.integer(2)), listed())
+            })?;
+        let next = rows.last().map(|(cursor, _)| *cursor).filter(|_| rows.len() as i64 == PAGE);
+        Ok(Page { records: rows.into_iter().filter_map(|(_, listed)| listed).collect(), next })
+    }
+}
+
+impl Filter {
+    const CONDITION: &str = "at >= $1 AND at < $2 AND (CAST($3 AS BIGINT) = 0 OR user_name = $4)";
+
+    pub fn since(since: Moment) -> Self {
+        Self { since, until: Moment::MAX, user: None }
+    }
+
+    fn parameters(&self) -> [Value<'_>; 4] {
+        let user = Value::Text(self.user.as_deref().unwrap_or_default());
+        [
+            Value::Integer(self.since),
+            Value::Integer(self.until),
+            Value::Integer(self.user.is_some().into()),
+            user,
+        ]
+    }
+}
+
+impl Sums {
+    fn of_one(flags: i64, cpu_millis: i64, core_millis: i64) -> Self {
+        let count = |all: &[Flag]| u64::from(all.iter().all(|flag| flags & *flag as i64 != 0));
+        Self {
+            jobs: count(&[Flag::Job]),
+            failed: count(&[Flag::Failed]),
+            lost: count(&[Flag::Lost]),
+            cpu_millis,
+            core_millis,
+            deadlines_met: count(&[Flag::Met]),
+            deadlines_missed: count(&[Flag::Missed]),
+            promises_kept: count(&[Flag::Met, Flag::Promised]),
+            promises_broken: count(&[Flag::Missed, Flag::Promised]),
+        }
+    }
+}
+
+impl AddAssign for Sums {
+    fn add_assign(&mut self, other: Self) {
+        self.jobs += other.jobs;
+        self.failed += other.failed;
+        self.lost += other.lost;
+        self.cpu_millis = self.cpu_millis.saturating_add(other.cpu_millis);
+        self.core_millis = self.core_millis.saturating_add(other.core_millis);
+        self.deadlines_met += other.deadlines_met;
+        self.deadlines_missed += other.deadlines_missed;
+        self.promises_kept += other.promises_kept;
+        self.promises_broken += other.promises_broken;
+    }
+}
+
+/// Days become their period's name. A node is known by its name alone, unless another shares it.
+fn label(sums: HashMap<String, Sums>, by: Grouping) -> Vec<(String, Sums)> {
+    let name_in = |key: &str| key.split(' ').next().unwrap_or_default().to_owned();
+    let mut bearers: HashMap<String, u32> = HashMap::new();
+    sums.keys().for_each(|key| *bearers.entry(name_in(key)).or_default() += 1);
+    let mut labelled = BTreeMap::<String, Sums>::new();
+    for (key, sums) in sums {
+        let label = match by {
+            Grouping::Period(period) => {
+                period.label(key.parse::<i64>().unwrap_or(0).saturating_mul(DAY))
+            }
+            Grouping::Node if bearers[&name_in(&key)] == 1 => name_in(&key),
+            _ => key,
+        };
+        *labelled.entry(label).or_default() += sums;
+    }
+    labelled.into_iter().collect()
+}
+
+impl FromStr for Grouping {
+    type Err = &'static str;
+
+    fn from_str(text: &str) -> Result<Self, Self::Err> {
+        match text {
+            "user" => Ok(Self::User),
+            "node" => Ok(Self::Node),
+            "app" | "application" => Ok(Self::App),
+            period => period
+                .parse()
+                .map(Self::Period)
+                .map_err(|_| "choose user, node, app, day, week or month"),
+        }
+    }
+}
+
+impl fmt::Display for Cursor {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{}.{}.{}", self.0, self.1, self.2)
+    }
+}
+
+impl FromStr for Cursor {
+    type Err = &'static str;
+
+    fn from_str(text: &str) -> Result<Self, Self::Err> {
+        match text.split('.').map(str::parse).collect::<Result<Vec<i64>, _>>().as_deref() {
+            Ok(&[at, chain, number]) => Ok(Self(at, chain, number)),
+            _ => Err("it is not the `next` of an earlier page"),
+        }
+    }
+}

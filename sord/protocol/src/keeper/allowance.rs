@@ -1,0 +1,105 @@
+//! Holding each user to their cores at once.
+//!
+//! A job counts from when it seeks a node until it ends. One that does not fit beside the user's
+//! others is held back if it has no deadline, and refused if it has one.
+
+use std::{
+    collections::{BTreeMap, BTreeSet, VecDeque},
+    sync::Arc,
+};
+
+use sord_profiles::Cores;
+
+use super::Job;
+use crate::{JobId, JobSpec, Limits, Refusal, User};
+
+#[derive(Debug, Default)]
+pub(super) struct Allowance {
+    pub(super) limits: Arc<Limits>,
+    /// On a client, whom all jobs count for.
+    pub(super) bound: Option<User>,
+    users: BTreeMap<User, Account>,
+    held: BTreeSet<JobId>,
+}
+
+#[derive(Debug, Default)]
+struct Account {
+    in_use: Cores,
+    /// Oldest first.
+    held: VecDeque<(JobId, Cores)>,
+}
+
+impl Allowance {
+    pub(super) fn check(&self, spec: &JobSpec, has_deadline: bool) -> Result<(), Refusal> {
+        let (user, cores) = (self.user_of(spec), spec.needs.cores);
+        let in_use = if has_deadline { self.in_use(user) } else { Cores::ZERO };
+        match self.limits.cores(user).filter(|limit| in_use + cores > *limit) {
+            Some(limit) => Err(Refusal::Cores { user: user.clone(), limit, in_use, needs: cores }),
+            None => Ok(()),
+        }
+    }
+
+    /// Counts a job and says so, or else holds it back. One with a deadline or a node always counts.
+    pub(super) fn take(&mut self, job: &Job) -> bool {
+        let user = self.user_of(&job.spec).clone();
+        let (cores, limit) = (job.spec.needs.cores, self.limits.cores(&user));
+        let account = self.users.entry(user).or_default();
+        let fits = account.next(limit).is_none()
+            && limit.is_none_or(|limit| account.in_use + cores <= limit);
+        let counts = fits || job.due.is_some() || job.placement().is_some();
+        if counts {
+            account.in_use = account.in_use + cores;
+        } else {
+            account.held.push_back((job.id, cores));
+            self.held.insert(job.id);
+        }
+        counts
+    }
+
+    pub(super) fn give_back(&mut self, job: &Job) {
+        let user = self.user_of(&job.spec).clone();
+        let Some(account) = self.users.get_mut(&user) else { return };
+        match self.held.remove(&job.id) {
+            true => account.held.retain(|(id, _)| *id != job.id),
+            false => account.in_use = account.in_use - job.spec.needs.cores,
+        }
+        if account.in_use == Cores::ZERO && account.held.is_empty() {
+            self.users.remove(&user);
+        }
+    }
+
+    /// A job that was held back and now fits. From here on it counts.
+    pub(super) fn release(&mut self) -> Option<JobId> {
+        self.held.first()?;
+        let id = self.users.iter_mut().find_map(|(user, account)| {
+            let limit = self.limits.cores(user);
+            let (index, cores) = account.next(limit)?;
+            limit.is_none_or(|limit| account.in_use + cores <= limit).then_some(())?;
+            account.in_use = account.in_use + cores;
+            Some(account.held.remove(index)?.0)
+        })?;
+        self.held.take(&id)
+    }
+
+    pub(super) fn why(&self, job: &Job) -> Option<String> {
+        let user = self.user_of(&job.spec);
+        let limit = self.limits.cores(user).filter(|_| self.held.contains(&job.id))?;
+        Some(format!("it waits under {user}'s limit of {limit} cores at once"))
+    }
+
+    fn user_of<'a>(&'a self, spec: &'a JobSpec) -> &'a User {
+        self.bound.as_ref().unwrap_or(&spec.user)
+    }
+
+    fn in_use(&self, user: &User) -> Cores {
+        self.users.get(user).map_or(Cores::ZERO, |account| account.in_use)
+    }
+}
+
+impl Account {
+    /// The first in turn. A job that a lowered limit will never let in keeps no other waiting.
+    fn next(&self, limit: Option<Cores>) -> Option<(usize, Cores)> {
+        let sizes = self.held.iter().map(|(_, cores)| *cores);
+        sizes.enumerate().find(|(_, cores)| limit.is_none_or(|limit| *cores <= limit))
+    }
+}
