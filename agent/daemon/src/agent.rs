@@ -5,10 +5,10 @@ use std::{
     sync::{Arc, Mutex},
 };
 
+use sord_profiles::{Marks, Rules};
 use sord_protocol::{Job, JobId, Reply, Request, Sighting, User};
 use sord_runner::Runner;
 use sord_trust::{Certificate, NodeId};
-use sord_profiles::{Marks, Rules};
 use tokio::sync::{broadcast, watch};
 
 use crate::{

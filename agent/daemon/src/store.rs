@@ -278,7 +278,7 @@ fn set_aside(path: &Path) -> io::Result<PathBuf> {
 fn apply(transaction: &Connection, write: &Write) -> rusqlite::Result<()> {
     match write {
         Write::Event(_) => Ok(()),
-Write::Alert(alert) => put_alert(transaction, alert),
+        Write::Alert(alert) => put_alert(transaction, alert),
         Write::Uptime(uptime) => put(transaction, Shelf::Settings, "uptime", Some(uptime)),
         Write::Job(id, job) => put_job(transaction, *id, job.as_deref()),
         Write::Contract(id, contract) => {

@@ -6,7 +6,8 @@ use sord_profiles::{Action, ComputerProfile, Finding, Signature, Volatile};
 use sord_trust::{NodeId, Standing};
 
 use crate::{
-    Address, Ask, AttemptId, Contact, JobId, JobSpec, Limits, LookupId, Message, Report, RequestId, Seq, Suspect,
+    Address, Ask, AttemptId, Contact, JobId, JobSpec, Limits, LookupId, Message, Report, RequestId,
+    Seq, Suspect,
 };
 
 #[derive(Debug, Clone)]

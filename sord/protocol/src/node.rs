@@ -11,9 +11,9 @@ use sord_profiles::{ComputerProfile, Estimate, Memo, Predictor, Signature, Sketc
 use sord_trust::{Certificate, NodeId, Role, SecretKey, Standing};
 
 use crate::{
-    Address, Alert, Ask, AttemptId, Card, Contact, Contract, Counts, Input, Job, JobId, Limits, Message,
-    NeighbourView, Outbox, Policy, Remembered, Reply, Report, Request, RequestId, State, Time,
-    Tuning, Uptime, User, Write,
+    Address, Alert, Ask, AttemptId, Card, Contact, Contract, Counts, Input, Job, JobId, Limits,
+    Message, NeighbourView, Outbox, Policy, Remembered, Reply, Report, Request, RequestId, State,
+    Time, Tuning, Uptime, User, Write,
     contractor::Contractor,
     keeper::Keeper,
     machine::Machine,

@@ -54,7 +54,7 @@ pub enum Write {
     Peer(NodeId, Option<Remembered>),
     Draining(bool),
     /// It was raised on this node, or for a job that is kept here.
-Alert(Box<Alert>),
+    Alert(Box<Alert>),
     Uptime(Uptime),
     /// Appended to the ledger.
     Event(Box<Event>),

@@ -1,8 +1,8 @@
 //! The HTTP API: on a Unix socket for the command line, and on TCP for those with a token.
 
 mod access;
-mod alerts;
 mod accounts;
+mod alerts;
 mod caller;
 mod failure;
 mod files;

@@ -11,7 +11,7 @@ use prometheus::{
     core::Collector, exponential_buckets,
 };
 use sord_host::HostMetrics;
-use sord_profiles::Fault;
+use sord_profiles::AlertKind;
 use sord_protocol::{Event, Write};
 
 pub(crate) use self::relay::{Relay, serve_metrics};
@@ -27,7 +27,8 @@ pub(crate) struct Metrics {
     pub(crate) query_seconds: Histogram,
     pub(crate) refused: IntCounter,
     ended: IntCounterVec,
-    deadlines: IntCounterVec, alerts: IntCounterVec,
+    deadlines: IntCounterVec,
+    alerts: IntCounterVec,
 }
 
 impl Metrics {
@@ -74,13 +75,22 @@ impl Metrics {
                 "result",
                 &["met", "missed"],
             )?,
-            alerts: counters("sord_alerts_total", "Integrity alerts raised on this node.", "kind", &Fault::ALL.map(Fault::name))?, registry, })
+            alerts: counters(
+                "sord_alerts_total",
+                "Integrity alerts raised on this node.",
+                "kind",
+                &AlertKind::ALL.map(AlertKind::name),
+            )?,
+            registry,
+        })
     }
 
     /// A job's ending is written once, unless a late result follows its loss.
     pub(crate) fn count(&self, write: &Write) {
-        if let Some(Event::Alert { kind, .. }) = write.event() { self.alerts.with_label_values(&[kind]).inc(); }
-let Write::Job(_, Some(job)) = write else { return };
+        if let Some(Event::Alert { kind, .. }) = write.event() {
+            self.alerts.with_label_values(&[kind]).inc();
+        }
+        let Write::Job(_, Some(job)) = write else { return };
         if job.state().is_final() && !job.has_late_result() {
             self.ended.with_label_values(&[job.state().to_string()]).inc();
             if let Some(met) = job.deadline_met() {

@@ -5,20 +5,24 @@ use sord_trust::{Role, Standing};
 
 use super::{Contractor, Entry};
 use crate::{
-    Alert, Ending, Event, JobId, Output, Process, Suspect, Time, Write, alert::Flag, outbox::Context,
+    Alert, Ending, Event, JobId, Output, Process, Suspect, Time, Write, alert::Flag,
+    outbox::Context,
 };
 
 impl Contractor {
     /// An agent that restarts hears of its jobs' alerts again, and each is raised only once.
     pub(crate) fn raise(&mut self, cx: &mut Context<'_>, mut alert: Alert) {
         let (mut subject, mut detail) = (None, alert.finding.to_string());
-if let Suspect::Process { pid, name, .. } = &alert.suspect { detail = format!("{name} ({pid}): {detail}"); }
-if let Suspect::Job(attempt) = alert.suspect {
+        if let Suspect::Process { pid, name, .. } = &alert.suspect {
+            detail = format!("{name} ({pid}): {detail}");
+        }
+        if let Suspect::Job(attempt) = alert.suspect {
             let is_news = |entry: &&mut Entry| {
                 entry.has_processes() && !alert.is_among(&entry.contract.alerts)
             };
             let Some(entry) = self.entries.get_mut(&attempt).filter(is_news) else { return };
-            subject = Some(entry.contract.subject()); alert.user = Some(entry.contract.user.clone());
+            subject = Some(entry.contract.subject());
+            alert.user = Some(entry.contract.user.clone());
             entry.contract.halted |= alert.action == Action::Pause;
             entry.contract.alerts.push(alert.clone());
             entry.save(cx);
@@ -26,7 +30,7 @@ if let Suspect::Job(attempt) = alert.suspect {
             self.untold.insert(attempt);
         }
         cx.record(Event::Alert { subject, kind: alert.finding.kind.name().into(), detail });
-cx.store(Write::Alert(Box::new(alert)));
+        cx.store(Write::Alert(Box::new(alert)));
     }
 
     /// Lets a job that was paused for an alert go on, if this node or an admin's says so.

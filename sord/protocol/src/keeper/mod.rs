@@ -109,8 +109,15 @@ impl Keeper {
         let id = JobId::from(cx.rng.random::<u64>());
         self.learner.appraise(cx.now, id, &mut spec);
         let due = deadline.map(|deadline| cx.now + deadline);
-        let job =
-            Job { id, spec, submitted: cx.now, due, setbacks: Vec::new(), alerts: Vec::new(), phase: Phase::Queued };
+        let job = Job {
+            id,
+            spec,
+            submitted: cx.now,
+            due,
+            setbacks: Vec::new(),
+            alerts: Vec::new(),
+            phase: Phase::Queued,
+        };
         let counts = self.allowance.take(&job);
         self.jobs.insert(id, Entry::new(job, Some(request)));
         if !counts || !self.seek(cx.now, id) {

@@ -1,7 +1,7 @@
 //! The API's documents. Times are seconds, moments are seconds since 1970, and sizes are bytes.
 
-mod alerts;
 mod accounts;
+mod alerts;
 mod apps;
 mod bids;
 mod jobs;
@@ -12,11 +12,11 @@ pub use sord_accounting::Period;
 use utoipa::ToSchema;
 
 pub use self::{
-    alerts::{Alert, Pattern, Watch, WatchRequest},
     accounts::{
         Aggregator, AggregatorChange, AuditFault, AuditReport, Checked, JobEnd, JobRecord, Limit,
         LimitChange, Policy, Record, Records, Unchecked, UsageRow, Used,
     },
+    alerts::{Alert, Pattern, Watch, WatchRequest},
     apps::{App, Apps, Stated},
     bids::{Bid, Bids, Declined},
     jobs::{Fed, Job, JobRequest, Promise, SharedFile, Transfer},
