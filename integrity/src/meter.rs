@@ -65,7 +65,8 @@ impl Meter {
         // What each thread got is the same for the same work, however crowded the node is.
         let worked = (cpu / now.runnable.max(1) as f32).min(elapsed);
         let is_busy = now.runnable > 0 || cpu > elapsed / 2.0;
-        let is_idle = now.runnable == 0 && cpu < IDLE_SHARE * elapsed && moved == 0.0;
+        let is_held_up = now.runnable > 0 || now.kept_waiting;
+        let is_idle = !is_held_up && cpu < IDLE_SHARE * elapsed && moved == 0.0;
         self.worked += worked;
         self.lived += if now.runnable > 0 { worked } else { elapsed };
 
@@ -76,7 +77,8 @@ impl Meter {
             Gauge::Processes => now.processes as f32,
             Gauge::Busy => stretch(gauge, is_busy, worked * self.speed),
             Gauge::Silent => stretch(gauge, moved == 0.0, worked * self.speed),
-            Gauge::Idle => stretch(gauge, is_idle && !now.kept_waiting, elapsed),
+            Gauge::Idle => stretch(gauge, is_idle, elapsed),
+            Gauge::Asleep => stretch(gauge, is_idle && cpu == 0.0, elapsed),
             Gauge::Moved => now.moved.0 as f32,
             Gauge::Flow => {
                 let fading = (-elapsed).exp();

@@ -172,6 +172,7 @@ impl Monitor {
     }
 
     fn excess(&self, gauge: Gauge, usual: f32, level: f32) -> Finding {
+        let usual = usual.max(tolerance::resolution(gauge));
         let pattern = |application| Pattern::Excess { application, gauge, level };
         Finding {
             kind: gauge.kind(),

@@ -6,19 +6,25 @@
 use sord_profiles::{Baseline, Gauge};
 
 const MIB: f32 = 1024.0 * 1024.0;
-/// A stretch of this many seconds may fall between two looks, and so be learned as none.
-const UNSEEN: f32 = 0.25;
+
+/// A short stretch may fall between two looks, and so be learned as none.
+pub(crate) fn resolution(gauge: Gauge) -> f32 {
+    match gauge {
+        Gauge::Busy | Gauge::Silent | Gauge::Idle | Gauge::Asleep => 0.25,
+        Gauge::Memory | Gauge::Processes | Gauge::Moved | Gauge::Flow => 0.0,
+    }
+}
 
 /// The highest level that is normal for a job with this baseline.
 pub(crate) fn beyond_baseline(gauge: Gauge, baseline: &Baseline, processors: u16) -> f32 {
-    let usual = baseline.extent.peaks[gauge];
+    let usual = baseline.extent.peaks[gauge].max(resolution(gauge) * baseline.reach);
     let workers = more_workers(baseline, processors);
     match gauge {
         Gauge::Memory => 1.5 * usual * workers + 24.0 * MIB,
         Gauge::Processes => 2.0 * usual * workers + 8.0 * baseline.reach,
         // To compute for longer than usual while reading and writing is progress, not a spin.
         Gauge::Busy if baseline.extent.computes => f32::INFINITY,
-        Gauge::Busy | Gauge::Silent | Gauge::Idle => 2.0 * usual.max(UNSEEN * baseline.reach) + 2.0,
+        Gauge::Busy | Gauge::Silent | Gauge::Idle | Gauge::Asleep => 2.0 * usual + 2.0,
         Gauge::Moved => 3.0 * usual * workers + 32.0 * MIB,
         // A warm cache is many times quicker than a disk.
         Gauge::Flow => 16.0 * usual * workers + 64.0 * MIB,
@@ -39,6 +45,6 @@ pub(crate) fn beyond_own_past(gauge: Gauge, usual: f32, processors: u16) -> Opti
         Gauge::Processes => Some((4.0 * usual + 32.0 + 4.0 * f32::from(processors), 2)),
         Gauge::Silent | Gauge::Idle => Some((10.0 * usual + 300.0, 1)),
         Gauge::Flow => Some((10.0 * usual + 64.0 * MIB, 10)),
-        Gauge::Busy | Gauge::Moved => None,
+        Gauge::Busy | Gauge::Asleep | Gauge::Moved => None,
     }
 }

@@ -142,6 +142,14 @@ fn computing_is_a_spin_only_in_a_job_that_used_to_wait() {
 }
 
 #[test]
+fn polling_is_a_stall_unless_the_job_used_to_poll_and_then_not_waking_is() {
+    let poll: Step = |now| now.cpu += Duration::from_micros(200);
+    assert_eq!(Run::used_to(work).does(4, poll), [Stall]);
+    assert_eq!(Run::used_to(poll).does(100, poll), []);
+    assert_eq!(Run::used_to(poll).does(4, |_| {}), [Stall]);
+}
+
+#[test]
 fn a_job_that_is_crowded_out_or_kept_waiting_is_not_at_fault() {
     assert_eq!(Run::used_to(work).does(60, |now| now.runnable = 1), []);
     assert_eq!(Run::used_to(work).does(60, |now| now.kept_waiting = true), []);

@@ -17,8 +17,10 @@ pub enum Gauge {
     Busy,
     /// Seconds on a reference core since it last read or wrote.
     Silent,
-    /// Seconds since it last did anything.
+    /// Seconds since it last did more than wake and go back to sleep.
     Idle,
+    /// Seconds since it last woke at all.
+    Asleep,
     /// Bytes read and written since it started.
     Moved,
     /// Bytes read and written each second.
@@ -31,12 +33,13 @@ pub enum Gauge {
 pub struct Levels([f32; Gauge::ALL.len()]);
 
 impl Gauge {
-    pub const ALL: [Self; 7] = [
+    pub const ALL: [Self; 8] = [
         Self::Memory,
         Self::Processes,
         Self::Busy,
         Self::Silent,
         Self::Idle,
+        Self::Asleep,
         Self::Moved,
         Self::Flow,
     ];
@@ -47,7 +50,7 @@ impl Gauge {
             Self::Memory => AlertKind::MemoryLeak,
             Self::Processes => AlertKind::ForkStorm,
             Self::Busy | Self::Silent => AlertKind::Spin,
-            Self::Idle => AlertKind::Stall,
+            Self::Idle | Self::Asleep => AlertKind::Stall,
             Self::Moved | Self::Flow => AlertKind::IoFlood,
         }
     }
@@ -58,7 +61,9 @@ impl Gauge {
             Self::Memory | Self::Moved => Bytes(level as u64).to_string(),
             Self::Flow => format!("{}/s", Bytes(level as u64)),
             Self::Processes => format!("{level:.0}"),
-            Self::Busy | Self::Silent | Self::Idle => Human::seconds(level.into()).to_string(),
+            Self::Busy | Self::Silent | Self::Idle | Self::Asleep => {
+                Human::seconds(level.into()).to_string()
+            }
         }
     }
 
@@ -71,6 +76,7 @@ impl Gauge {
             Self::Busy => format!("computed for {amount} without a break"),
             Self::Silent => format!("computed for {amount} without reading or writing"),
             Self::Idle => format!("did nothing for {amount}"),
+            Self::Asleep => format!("did not wake for {amount}"),
             Self::Moved | Self::Flow => format!("read and wrote {amount}"),
         }
     }
