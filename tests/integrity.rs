@@ -29,6 +29,13 @@ fn await_alert(node: &Node, field: &str, value: impl Into<Value>) -> Value {
     find().unwrap()
 }
 
+fn await_action(node: &Node, kind: &str, action: &str) {
+    eventually("it has heard of the policy", || {
+        let policy = serde_json::from_slice(&node.sord("policy --json").output().stdout);
+        policy.is_ok_and(|policy: Value| policy["alerts"][kind] == action)
+    });
+}
+
 fn text(document: &Value, field: &str) -> String {
     document[field].as_str().unwrap().to_owned()
 }
@@ -124,6 +131,49 @@ fn a_program_that_is_replaced_in_a_shared_folder_is_flagged_in_its_first_run() {
     let alert = await_alert(&a, "kind", "swapped_binary");
     assert!(text(&alert, "detail").contains("`./solve` replaced"), "{alert}");
     a.sord("alerts confirm").arg(text(&alert, "id")).says(1, "no pattern to confirm");
+}
+
+#[test]
+fn a_pattern_that_is_confirmed_on_one_node_kills_a_first_run_on_another_until_retracted() {
+    let lab = Lab::new();
+    let (a, b) = lab.pair("");
+    run(&lab, &a, 5, "echo fine");
+    let id = submit(&lab, &a, "tail -f /dev/null");
+    let alert = text(&await_alert(&a, "kind", "unexpected_program"), "id");
+    a.sord("cancel").arg(&id).exits(0);
+    b.sord("alerts confirm").arg(&alert).says(1, "only the founder and admins");
+    let pattern = a.sord("alerts confirm --json").arg(&alert).json();
+    a.sord("policy alerts kill unexpected-program").exits(0);
+    await_action(&b, "unexpected_program", "kill");
+
+    let first_run = || b.sord("run").script("timeout 2 tail -f /dev/null; true");
+    first_run().says(137, "killed under the pool's policy: it ran `tail`");
+    a.sord("alerts retract").arg(text(&pattern, "id")).exits(0);
+    eventually("b has heard", || b.sord("alerts patterns --json").text() == "[]");
+    first_run().exits(0);
+}
+
+#[test]
+fn a_paused_job_stays_so_through_a_restart_until_an_admin_lets_it_go_on() {
+    let lab = Lab::new();
+    let (a, mut b) = lab.pair("");
+    a.sord("policy alerts pause swapped_binary").exits(0);
+    await_action(&b, "swapped_binary", "pause");
+    run(&lab, &a, 5, "echo fine");
+    let id = submit(&lab, &a, "echo >>obey.sh; for i in $(seq 10); do sleep 0.2; done");
+    a.await_state(&id, "paused");
+    assert!(text(&a.job(&id), "detail").contains("sord alerts resume"));
+
+    b.stop(Signal::KILL);
+    b.start("");
+    // Another job's stall shows that there has been time enough for it to end, or to be flagged.
+    submit(&lab, &a, "mkfifo /tmp/pipe; read x </tmp/pipe");
+    await_alert(&a, "kind", "stall");
+    assert_eq!(a.job(&id)["state"], "paused");
+    a.sord("alerts resume").arg(&id).exits(0);
+    let job = a.sord("wait --json").arg(&id).json();
+    assert!(!job.to_string().contains("stall"), "{job}");
+    a.sord("alerts resume").arg(&id).says(1, "is paused for an alert");
 }
 
 #[test]

@@ -46,7 +46,7 @@ pub(crate) fn alerts(
         }
         Some(AlertAction::Confirm { alert }) => {
             let path = format!("alerts/{}/confirm", escaped(&alert));
-            let pattern: Pattern = document(client.open(Method::POST, &path, ())?)?;
+            let pattern: Pattern = document(client.trigger(&path)?)?;
             console.print(&pattern, || {
                 format!("Confirmed pattern {}: {}.", pattern.id, pattern.detail)
             })
@@ -64,7 +64,7 @@ pub(crate) fn alerts(
             })
         }
         Some(AlertAction::Resume { job }) => {
-            client.open(Method::POST, &format!("jobs/{}/resume", escaped(&job)), ())?;
+            client.trigger(&format!("jobs/{}/resume", escaped(&job)))?;
             console.print(&json!({ "job": job }), || format!("Told job {job} to go on."))
         }
     }

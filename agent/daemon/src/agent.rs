@@ -46,6 +46,7 @@ pub(crate) struct Agent {
     pub(crate) owner: User,
     pub(crate) gauges: Gauges,
     pub(crate) meter: Arc<Mutex<JobMeter>>,
+    /// The charter's, for those that need to hear of no other change to it.
     pub(crate) rules: watch::Sender<Rules>,
     pub(crate) watches: Watches,
     pub(crate) changes: broadcast::Sender<JobId>,

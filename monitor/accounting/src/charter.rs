@@ -8,7 +8,7 @@ use std::{
 
 use jiff::{Timestamp, ToSpan, civil::Date, tz::TimeZone};
 use serde::{Deserialize, Serialize};
-use sord_profiles::{Cores, NodeName};
+use sord_profiles::{Cores, NodeName, Rules};
 use sord_protocol::{Address, Limits, User};
 use sord_trust::{NodeId, Statement};
 
@@ -26,6 +26,8 @@ pub struct Charter {
     pub everyone: Allowance,
     /// What is set here replaces what is set for everyone.
     pub users: BTreeMap<String, Allowance>,
+    /// For the integrity monitor.
+    pub rules: Rules,
 }
 
 impl Statement for Charter {
@@ -91,6 +93,7 @@ impl Charter {
             aggregators: [founder].into(),
             everyone: Allowance::default(),
             users: BTreeMap::new(),
+            rules: Rules::default(),
         }
     }
 

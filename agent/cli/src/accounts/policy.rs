@@ -4,8 +4,8 @@ use std::str::FromStr;
 
 use anyhow::Result;
 use clap::{ArgGroup, Args, Subcommand};
-use sord_daemon::schema::{AggregatorChange, LimitChange, Period, Policy};
-use sord_profiles::Cores;
+use sord_daemon::schema::{ActionChange, AggregatorChange, LimitChange, Period, Policy};
+use sord_profiles::{Action, AlertKind, Cores};
 
 use crate::{client::Client, console::Console, exit::Exit, table::Table};
 
@@ -20,6 +20,13 @@ pub(crate) enum PolicyAction {
         /// Forbid it instead
         #[arg(long)]
         remove: bool,
+    },
+    /// Say what follows a job's integrity alert
+    Alerts {
+        /// report, pause or kill
+        action: Action,
+        /// Such as fork_storm [default: every kind]
+        kinds: Vec<AlertKind>,
     },
 }
 
@@ -50,6 +57,9 @@ pub(crate) fn run(client: &Client, action: Option<PolicyAction>, console: Consol
     let policy: Policy = match action {
         None => client.get("policy")?,
         Some(PolicyAction::Limit(flags)) => client.post("policy/limits", &flags.change())?,
+        Some(PolicyAction::Alerts { action, kinds }) => {
+            client.post("policy/alerts", &ActionChange { kinds, action })?
+        }
         Some(PolicyAction::Aggregator { node, remove }) => {
             client.post("policy/aggregators", &AggregatorChange { node, allowed: !remove })?
         }
@@ -68,6 +78,11 @@ fn describe(policy: &Policy) -> Table {
     table.field("each user", policy.everyone.to_string());
     for (user, limit) in &policy.users {
         table.field(&format!("user {user}"), limit.to_string());
+    }
+    for action in [Action::Pause, Action::Kill] {
+        let kinds = policy.alerts.iter().filter(|(_, chosen)| **chosen == action);
+        let names: Vec<&str> = kinds.map(|(kind, _)| kind.name()).collect();
+        table.field(&format!("{action} for"), names.join(", "));
     }
     table
 }

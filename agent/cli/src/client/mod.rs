@@ -58,6 +58,11 @@ impl Client {
         self.send(Method::POST, path, body)
     }
 
+    /// A POST with no body. Its length is stated, so nothing is left to write once the agent answers.
+    pub(crate) fn trigger(&self, path: &str) -> Result<impl BufRead + 'static> {
+        self.open(Method::POST, path, "")
+    }
+
     pub(crate) fn send<T: DeserializeOwned>(
         &self,
         method: Method,

@@ -3,7 +3,7 @@
 //! Two nodes compare versions when they connect, and a node that has news compares with all that it
 //! is connected to. Gossipsub cannot serve here, since it would pass the totals to clients too.
 
-use std::{collections::BTreeMap, io, sync::Arc, time::Duration};
+use std::{collections::BTreeMap, io, mem, sync::Arc, time::Duration};
 
 use serde::{Deserialize, Serialize};
 use sord_accounting::{Charter, Moment, Period, Post, Totals};
@@ -185,7 +185,7 @@ pub(crate) async fn amend(
     Ok(())
 }
 
-/// Passes news on, and keeps the node's limits and the charter itself in force.
+/// Passes news on, and keeps the node's limits, its rules and the charter itself in force.
 pub(super) async fn uphold(agent: Arc<Agent>) {
     let mut board = agent.accounts.board.subscribe();
     if board.borrow().charter().is_none() && agent.gate.holds_the_authority() {
@@ -199,6 +199,9 @@ pub(super) async fn uphold(agent: Arc<Agent>) {
     loop {
         let now = moment_now();
         let limits = board.borrow_and_update().limits(now);
+        let rules =
+            board.borrow().charter().map(|charter| charter.rules.clone()).unwrap_or_default();
+        agent.rules.send_if_modified(|known| mem::replace(known, rules) != *known);
         agent.node.input(Input::Limits(Arc::new(limits))).await;
         agent
             .gate

@@ -1,13 +1,13 @@
 //! The integrity monitor's alerts, and what an admin does about them.
 
 use axum::{Json, http::StatusCode};
-use sord_profiles::{Rules, RulesError};
 use sord_protocol::{Contract, JobId, Progress, Request};
 
 use super::{
     access::must_speak_for_the_pool,
     caller::Caller,
     failure::{Failure, InPath, Result},
+    policy::{change_charter, charter},
     schema::{Alert, Pattern},
 };
 use crate::{handle::blocking, store::Shelf};
@@ -40,35 +40,41 @@ pub(super) async fn confirm(caller: Caller, InPath(id): InPath<String>) -> Resul
     let pattern =
         pattern.ok_or_else(|| Failure::conflict("this alert has no pattern to confirm"))?;
     let view = Pattern::from(&pattern);
-    change_rules(&caller, |rules| rules.confirm(pattern)).await?;
-    Ok(Json(view))
+    change_charter(caller, |charter| {
+        charter.rules.confirm(pattern).map_err(Failure::conflict)?;
+        Ok(format!("confirmed the pattern that {}", view.detail))
+    })
+    .await
+    .map(|_| Json(view))
 }
 
 /// List the confirmed patterns, oldest first
 #[utoipa::path(get, path = "/v1/patterns", responses((status = 200, body = Vec<Pattern>)))]
 pub(super) async fn patterns(caller: Caller) -> Result<Json<Vec<Pattern>>> {
     caller.must_be_admin()?;
-    Ok(Json(caller.agent.rules.borrow().patterns().iter().map(Pattern::from).collect()))
+    Ok(Json(charter(&caller)?.rules.patterns().iter().map(Pattern::from).collect()))
 }
 
 /// Retract a confirmed pattern
 #[utoipa::path(delete, path = "/v1/patterns/{id}", params(("id" = String, Path)), responses((status = 200, body = Pattern)))]
 pub(super) async fn retract(caller: Caller, InPath(id): InPath<String>) -> Result<Json<Pattern>> {
     must_speak_for_the_pool(&caller)?;
-    let confirmed = caller.agent.rules.borrow().patterns().to_vec();
+    let confirmed = charter(&caller)?.rules;
     let pattern =
-        confirmed.iter().find(|pattern| Pattern::from(*pattern).id == id).ok_or_else(|| {
-            let id = id.escape_debug();
-            Failure::not_found(format_args!(
-                "there is no pattern `{id}`; `sord alerts patterns` lists them"
-            ))
-        })?;
-    let without_it = |rules: &mut Rules| {
-        rules.retract(pattern);
-        Ok(())
-    };
-    change_rules(&caller, without_it).await?;
-    Ok(Json(pattern.into()))
+        confirmed.patterns().iter().find(|pattern| Pattern::from(*pattern).id == id).ok_or_else(
+            || {
+                let id = id.escape_debug();
+                Failure::not_found(format_args!(
+                    "there is no pattern `{id}`; `sord alerts patterns` lists them"
+                ))
+            },
+        )?;
+    change_charter(caller, |charter| {
+        charter.rules.retract(pattern);
+        Ok(format!("retracted the pattern that {pattern}"))
+    })
+    .await
+    .map(|_| Json(pattern.into()))
 }
 
 /// Let a job that was paused for an alert go on
@@ -96,14 +102,4 @@ pub(super) async fn resume(caller: Caller, InPath(id): InPath<String>) -> Result
     }
     caller.agent.node.request(Request::Resume(job)).await;
     Ok(StatusCode::ACCEPTED)
-}
-
-async fn change_rules(
-    caller: &Caller,
-    change: impl FnOnce(&mut Rules) -> Result<(), RulesError>,
-) -> Result<()> {
-    let mut rules = caller.agent.rules.borrow().clone();
-    change(&mut rules).map_err(Failure::conflict)?;
-    caller.agent.rules.send_replace(rules);
-    Ok(())
 }

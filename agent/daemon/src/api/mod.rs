@@ -136,6 +136,7 @@ fn routes() -> OpenApiRouter<Api> {
         .routes(routes!(policy::show))
         .routes(routes!(policy::limit))
         .routes(routes!(policy::aggregator))
+        .routes(routes!(policy::alerts))
         .routes(routes!(access::invite))
         .routes(routes!(access::revoke))
         .routes(routes!(access::create_token, access::list_tokens))

@@ -2,6 +2,7 @@
 
 use axum::Json;
 use sord_accounting::{Allowance, Cap, Charter, Period};
+use sord_profiles::AlertKind;
 use sord_trust::{NodeId, Role};
 
 use super::{
@@ -9,7 +10,7 @@ use super::{
     caller::Caller,
     failure::{Document, Failure, Result},
     pool::{is_called, the_one},
-    schema::{Aggregator, AggregatorChange, Limit, LimitChange, Policy},
+    schema::{ActionChange, Aggregator, AggregatorChange, Limit, LimitChange, Policy},
 };
 use crate::accounts::amend;
 
@@ -30,6 +31,7 @@ pub(super) async fn show(caller: Caller) -> Result<Json<Policy>> {
     Ok(Json(Policy {
         version: charter.version,
         aggregators: charter.aggregators.iter().map(aggregator).collect(),
+        alerts: AlertKind::ALL.map(|kind| (kind, charter.rules.action(kind))).into(),
         everyone: charter.everyone.into(),
         users: users.map(|user| (user.clone(), charter.allowance(user).into())).collect(),
     }))
@@ -90,6 +92,22 @@ pub(super) async fn aggregator(
     .await
 }
 
+/// Say what follows a job's alert
+#[utoipa::path(post, path = "/v1/policy/alerts", request_body = ActionChange, responses((status = 200, body = Policy)))]
+pub(super) async fn alerts(
+    caller: Caller,
+    Document(ActionChange { kinds, action }): Document<ActionChange>,
+) -> Result<Json<Policy>> {
+    let is_named = |kind: &AlertKind| kinds.is_empty() || kinds.contains(kind);
+    let kinds: Vec<AlertKind> = AlertKind::ALL.into_iter().filter(is_named).collect();
+    change_charter(caller, |charter| {
+        kinds.iter().for_each(|kind| charter.rules.set_action(*kind, action));
+        let names: Vec<&str> = kinds.iter().map(|kind| kind.name()).collect();
+        Ok(format!("chose to {action} jobs for {}", names.join(", ")))
+    })
+    .await
+}
+
 /// Has the pool's charter edited and signed. `edit` says what it did, to follow the admin's name.
 pub(super) async fn change_charter(
     caller: Caller,
@@ -128,7 +146,7 @@ impl LimitChange {
     }
 }
 
-fn charter(caller: &Caller) -> Result<Charter> {
+pub(super) fn charter(caller: &Caller) -> Result<Charter> {
     let known =
         caller.agent.accounts.board.borrow().charter().map(|charter| Charter::clone(charter));
     known.ok_or_else(|| {

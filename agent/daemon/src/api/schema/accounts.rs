@@ -2,7 +2,7 @@ use std::{collections::BTreeMap, time::Duration};
 
 use serde::{Deserialize, Serialize};
 use sord_accounting::{Allowance, Cap, Fault, Listed, Period, Sums};
-use sord_profiles::Cores;
+use sord_profiles::{Action, AlertKind, Cores};
 use sord_protocol::Event;
 use utoipa::ToSchema;
 
@@ -133,6 +133,9 @@ pub struct Policy {
     pub everyone: Limit,
     /// What applies to each user who has limits of their own. Only an admin sees other users'.
     pub users: BTreeMap<String, Limit>,
+    /// For each kind of alert, `report`, `pause` or `kill`.
+    #[schema(value_type = BTreeMap<String, String>)]
+    pub alerts: BTreeMap<AlertKind, Action>,
 }
 
 #[derive(Debug, Clone, Serialize, Deserialize, ToSchema)]

@@ -1,5 +1,5 @@
 use serde::{Deserialize, Serialize};
-use sord_profiles::Key;
+use sord_profiles::{Action, AlertKind, Key};
 use sord_protocol::Suspect;
 use sord_runner::frame;
 use utoipa::ToSchema;
@@ -37,6 +37,18 @@ pub struct Pattern {
     /// The kind of alert that it raises.
     pub kind: String,
     pub detail: String,
+}
+
+#[derive(Debug, Clone, Serialize, Deserialize, ToSchema)]
+#[serde(deny_unknown_fields)]
+pub struct ActionChange {
+    /// Kinds of alert. The default is all of them.
+    #[serde(default)]
+    #[schema(value_type = Vec<String>)]
+    pub kinds: Vec<AlertKind>,
+    /// `report`, `pause` or `kill`.
+    #[schema(value_type = String)]
+    pub action: Action,
 }
 
 #[derive(Debug, Clone, Serialize, Deserialize, ToSchema)]

@@ -16,7 +16,7 @@ pub use self::{
         Aggregator, AggregatorChange, AuditFault, AuditReport, Checked, JobEnd, JobRecord, Limit,
         LimitChange, Policy, Record, Records, Unchecked, UsageRow, Used,
     },
-    alerts::{Alert, Pattern, Watch, WatchRequest},
+    alerts::{ActionChange, Alert, Pattern, Watch, WatchRequest},
     apps::{App, Apps, Stated},
     bids::{Bid, Bids, Declined},
     jobs::{Fed, Job, JobRequest, Promise, SharedFile, Transfer},
