@@ -81,17 +81,18 @@ impl Books {
             Grouping::App => "app".into(),
             Grouping::Period(_) => format!("CAST(at / {DAY} AS TEXT)"),
         };
-        let query = format!(
-            "SELECT {key}, flags, cpu_millis, core_millis FROM records WHERE {} AND kind >= {}",
-            Filter::CONDITION,
-            Kind::Completed as i64
-        );
+let (sums, grouped) = match self.sql.groups_quickly() {
+    true => ("COUNT(*), CAST(SUM(cpu_millis) AS BIGINT), CAST(SUM(core_millis) AS BIGINT)", "GROUP BY 1, 2"),
+    false => ("1, cpu_millis, core_millis", ""),
+};
+let (condition, billed) = (Filter::CONDITION, Kind::Completed as i64);
+let query = format!("SELECT {key}, flags, {sums} FROM records WHERE {condition} AND kind >= {billed} {grouped}");
         let mut sums: HashMap<String, Sums> = HashMap::new();
         self.sql.query(&query, &filter.parameters(), &mut |row| {
-            let one = Sums::of_one(row.integer(1), row.integer(2), row.integer(3));
+            let part = Sums::of([1, 2, 3, 4].map(|column| row.integer(column)));
             match sums.get_mut(row.text(0)) {
-                Some(sums) => *sums += one,
-                None => _ = sums.insert(row.text(0).into(), one),
+                Some(sums) => *sums += part,
+                None => _ = sums.insert(row.text(0).into(), part),
             }
             Ok(())
         })?;
@@ -155,8 +156,9 @@ impl Filter {
 }
 
 impl Sums {
-    fn of_one(flags: i64, cpu_millis: i64, core_millis: i64) -> Self {
-        let count = |all: &[Flag]| u64::from(all.iter().all(|flag| flags & *flag as i64 != 0));
+    /// Of some records that have the same flags.
+fn of([flags, records, cpu_millis, core_millis]: [i64; 4]) -> Self {
+        let count = |all: &[Flag]| records as u64 * u64::from(all.iter().all(|flag| flags & *flag as i64 != 0));
         Self {
             jobs: count(&[Flag::Job]),
             failed: count(&[Flag::Failed]),

@@ -24,6 +24,9 @@ pub trait Sql {
 
     /// The statement that starts a transaction in which all reads see one moment.
     fn begin(&self) -> &'static str;
+
+    /// Whether it groups a million rows sooner than it hands them over.
+    fn groups_quickly(&self) -> bool;
 }
 
 pub(crate) type EachRow<'a> = dyn FnMut(&dyn Row) -> Result<(), Error> + 'a;
