@@ -81,7 +81,10 @@ impl Calibration {
 
 impl Record {
     /// Takes one step of a logistic regression. `stated` was made under the calibration `then`.
-    pub(crate) fn add(&mut self, stated: Confidence, then: &Calibration, met: bool) {
+    ///
+    /// Jobs that are `open` together share their luck. Were each a full step, one bad batch would
+    /// make the keeper doubt all that follow, and refuse the very jobs that could reassure it.
+    pub(crate) fn add(&mut self, stated: Confidence, then: &Calibration, met: bool, open: usize) {
         let band = &mut self.bands[BANDS.partition_point(|edge| *edge <= stated.get()) - 1];
         band.jobs += 1;
         band.met += u64::from(met);
@@ -92,7 +95,8 @@ impl Record {
         let place = log_odds(planned).clamp(KNOTS[0], KNOTS[KNOTS.len() - 1]);
         let upper = KNOTS.partition_point(|knot| *knot < place).max(1);
         let part = ((place - KNOTS[upper - 1]) / (KNOTS[upper] - KNOTS[upper - 1])) as f32;
-        for (knot, part) in [(upper - 1, 1.0 - part), (upper, part)] {
+        let own = (1.0 + open as f32 / 4.0).sqrt().recip();
+        for (knot, part) in [(upper - 1, (1.0 - part) * own), (upper, part * own)] {
             let weight = &mut self.weights[knot];
             *weight = (*weight + part * expected * (1.0 - expected)).min(MOST_WEIGHT);
             let step = part * (f32::from(met) - expected) / (PRIOR_WEIGHT + *weight);
@@ -125,7 +129,7 @@ mod tests {
         let mut record = Record::default();
         for job in 1..=1000 {
             let then = record.calibration;
-            record.add(Confidence::of(then.apply(0.95)), &then, job % every != 0);
+            record.add(Confidence::of(then.apply(0.95)), &then, job % every != 0, 0);
         }
         assert!(record.calibration.is_sound());
         let stated = record.calibration.apply(0.95);

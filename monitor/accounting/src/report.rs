@@ -81,12 +81,17 @@ impl Books {
             Grouping::App => "app".into(),
             Grouping::Period(_) => format!("CAST(at / {DAY} AS TEXT)"),
         };
-let (sums, grouped) = match self.sql.groups_quickly() {
-    true => ("COUNT(*), CAST(SUM(cpu_millis) AS BIGINT), CAST(SUM(core_millis) AS BIGINT)", "GROUP BY 1, 2"),
-    false => ("1, cpu_millis, core_millis", ""),
-};
-let (condition, billed) = (Filter::CONDITION, Kind::Completed as i64);
-let query = format!("SELECT {key}, flags, {sums} FROM records WHERE {condition} AND kind >= {billed} {grouped}");
+        let (sums, grouped) = match self.sql.groups_quickly() {
+            true => (
+                "COUNT(*), CAST(SUM(cpu_millis) AS BIGINT), CAST(SUM(core_millis) AS BIGINT)",
+                "GROUP BY 1, 2",
+            ),
+            false => ("1, cpu_millis, core_millis", ""),
+        };
+        let (condition, billed) = (Filter::CONDITION, Kind::Completed as i64);
+        let query = format!(
+            "SELECT {key}, flags, {sums} FROM records WHERE {condition} AND kind >= {billed} {grouped}"
+        );
         let mut sums: HashMap<String, Sums> = HashMap::new();
         self.sql.query(&query, &filter.parameters(), &mut |row| {
             let part = Sums::of([1, 2, 3, 4].map(|column| row.integer(column)));
@@ -157,8 +162,10 @@ impl Filter {
 
 impl Sums {
     /// Of some records that have the same flags.
-fn of([flags, records, cpu_millis, core_millis]: [i64; 4]) -> Self {
-        let count = |all: &[Flag]| records as u64 * u64::from(all.iter().all(|flag| flags & *flag as i64 != 0));
+    fn of([flags, records, cpu_millis, core_millis]: [i64; 4]) -> Self {
+        let count = |all: &[Flag]| {
+            records as u64 * u64::from(all.iter().all(|flag| flags & *flag as i64 != 0))
+        };
         Self {
             jobs: count(&[Flag::Job]),
             failed: count(&[Flag::Failed]),

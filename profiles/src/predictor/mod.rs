@@ -162,9 +162,10 @@ impl Predictor {
         self.shared.of(application).filter_map(Run::shared).collect()
     }
 
-    /// Notes whether a deadline was met, for which `stated` was given on `estimate`.
-    pub fn audit(&mut self, stated: Confidence, estimate: &Estimate, met: bool) {
-        self.record.add(stated, &estimate.calibration, met);
+    /// Notes whether a deadline was met, for which `stated` was given on `estimate`, while so many
+    /// other jobs are `open`.
+    pub fn audit(&mut self, stated: Confidence, estimate: &Estimate, met: bool, open: usize) {
+        self.record.add(stated, &estimate.calibration, met, open);
         self.changes.push_back(Memo::Record(self.record.clone()).stored());
     }
 

@@ -65,9 +65,11 @@ impl Sql for Postgres {
 
     fn begin(&self) -> &'static str {
         "BEGIN ISOLATION LEVEL REPEATABLE READ"
-}
+    }
 
-fn groups_quickly(&self) -> bool { true }
+    fn groups_quickly(&self) -> bool {
+        true
+    }
 }
 
 fn parameter<'a>(value: &'a Value<'_>) -> &'a (dyn ToSql + Sync) {

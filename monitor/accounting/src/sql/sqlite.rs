@@ -39,10 +39,12 @@ impl<C: Borrow<Connection>> Sql for C {
 
     fn begin(&self) -> &'static str {
         "BEGIN"
-}
+    }
 
-/// It would sort them.
-fn groups_quickly(&self) -> bool { false }
+    /// It would sort them.
+    fn groups_quickly(&self) -> bool {
+        false
+    }
 }
 
 impl ToSql for Value<'_> {

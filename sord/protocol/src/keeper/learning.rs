@@ -25,6 +25,8 @@ pub(super) struct Learner {
     /// Requests for bids, which are asked again if the answers tell of earlier runs.
     inquiries: BTreeMap<RequestId, (Ask, Signature)>,
     listed: BTreeSet<AppId>,
+    /// The jobs that have been appraised, and have yet to end.
+    open: BTreeSet<JobId>,
     /// Open jobs that are already in the record as late.
     late: BTreeSet<JobId>,
 }
@@ -36,6 +38,7 @@ impl Learner {
 
     /// Gives a job its estimate. One with no signature keeps what it came with.
     pub(super) fn appraise(&mut self, now: Time, id: JobId, spec: &mut Arc<JobSpec>) {
+        self.open.insert(id);
         let JobSpec { user, needs, signature, .. } = Arc::make_mut(spec);
         needs.estimate = match signature {
             Some(job) => {
@@ -77,6 +80,7 @@ impl Learner {
         if let (false, Some(met)) = (self.late.remove(&job.id), job.deadline_met()) {
             self.audit(job, met);
         }
+        self.open.remove(&job.id);
         let Some(estimate) = &job.spec.needs.estimate else { return };
         let run = || job.placement()?.agreement.run(cx.now, job.outcome()?);
         let behaviour = job.outcome().and_then(|outcome| outcome.behaviour.as_ref());
@@ -112,7 +116,7 @@ impl Learner {
     fn audit(&mut self, job: &Job, met: bool) {
         let stated = job.placement().and_then(|placement| placement.stated());
         if let Some((stated, estimate)) = stated.zip(job.spec.needs.estimate.as_ref()) {
-            self.predictor.audit(stated, estimate, met);
+            self.predictor.audit(stated, estimate, met, self.open.len());
         }
     }
 
