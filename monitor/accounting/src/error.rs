@@ -18,7 +18,7 @@ pub enum Error {
     Damaged(&'static str),
     #[error("the shipment does not follow the {0} records that are held of its chain")]
     OutOfTurn(u64),
-    #[error("the shipment's records are not the ones that its node signed")]
+    #[error("the records are not the ones that their node signed")]
     Forged,
 }
 

@@ -76,24 +76,30 @@ impl Ledger {
         tables::heads_of(sql, self.chain.node)
     }
 
-    /// The next records of a chain, for an aggregator that has the first `held`.
+    /// The next records of a chain, for an aggregator that holds so much of it. They end at the last
+    /// seal before any damage.
     pub fn shipment(
         &self,
         sql: &mut dyn Sql,
         started: Moment,
-        held: u64,
+        held: Option<Head>,
     ) -> Result<Shipment, Error> {
-        let chain = Value::Integer(Chain { started, ..self.chain }.id());
-        let last = held as i64 + SHIPMENT + MOST_UNDER_A_SEAL as i64;
-        let mut rows = collect(
+        let chain = Chain { started, ..self.chain };
+        let held = held.unwrap_or(chain.origin());
+        let last = held.length as i64 + SHIPMENT + MOST_UNDER_A_SEAL as i64;
+        let rows = collect(
             sql,
             "SELECT body, seal FROM records WHERE chain = $1 AND number > $2 AND number <= $3 ORDER BY number",
-            &[chain, Value::Integer(held as i64), Value::Integer(last)],
+            &[chain.id(), held.length as i64, last].map(Value::Integer),
             |row| (ByteBuf::from(row.bytes(0)), row.bytes(1).to_vec()),
         )?;
-        while rows.pop_if(|(_, seal)| seal.is_empty()).is_some() {}
-        let seal = rows.last().and_then(|(_, seal)| tables::seal_in(seal));
-        let seal = seal.ok_or(Error::Damaged("this node's ledger lacks records"))?;
-        Ok(Shipment { started, bodies: rows.into_iter().map(|(body, _)| body).collect(), seal })
+        let (mut bodies, seals): (Vec<_>, Vec<_>) = rows.into_iter().unzip();
+        let heads = tables::heads_after(held, &bodies);
+        let holding =
+            |(head, seal): (&Head, &Vec<u8>)| tables::seal_in(seal).filter(|seal| **seal == *head);
+        let seal = heads.iter().zip(&seals).rev().find_map(holding);
+        let seal = seal.ok_or(Error::Damaged("a ledger's records are not as they were sealed"))?;
+        bodies.truncate((seal.length - held.length) as usize);
+        Ok(Shipment { started, bodies, seal })
     }
 }

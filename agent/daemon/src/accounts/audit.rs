@@ -77,10 +77,9 @@ pub(crate) async fn audit_pool(agent: &Agent, nodes: Vec<Sighting>) -> Findings 
         let place = format!("{name}'s books");
         match books_of(agent, &aggregator).await {
             Ok(books) => {
-                let delivered = statements
-                    .iter()
-                    .flat_map(|(_, node, it)| chains(*node, it.delivered.get(&aggregator.id)));
-                findings.add(&place, &books, &delivered.collect::<Vec<_>>());
+                let owed =
+                    statements.iter().flat_map(|(_, node, it)| it.owed(*node, aggregator.id));
+                findings.add(&place, &books, &owed.collect::<Vec<_>>());
                 held.extend(books.heads);
             }
             Err(trouble) => findings.unchecked.push((place, trouble.to_string())),
@@ -99,6 +98,22 @@ pub(crate) async fn audit_pool(agent: &Agent, nodes: Vec<Sighting>) -> Findings 
         findings.add(&place, &ledger, &Vec::from_iter(BTreeMap::from_iter(known)));
     }
     findings
+}
+
+impl Statement {
+    /// What an aggregator's books should hold of this node's: all that was delivered, and the whole
+    /// of any damaged chain, since the rest of that will never come.
+    fn owed(&self, node: NodeId, aggregator: NodeId) -> BTreeMap<Chain, Head> {
+        let Audit { heads, faults, .. } = &self.ledger;
+        let is_damaged = |chain: Chain| faults.iter().any(|fault| fault.chain == Some(chain));
+        let mut owed = BTreeMap::from_iter(chains(node, self.delivered.get(&aggregator)));
+        for (chain, head) in heads.iter().filter(|(chain, _)| is_damaged(*chain)) {
+            if owed.get(chain).is_none_or(|delivered| delivered.length < head.length) {
+                owed.insert(*chain, *head);
+            }
+        }
+        owed
+    }
 }
 
 impl Findings {

@@ -114,10 +114,8 @@ impl Courier {
         started: Moment,
         until: u64,
     ) -> Result<(), Trouble> {
-        while let Some(from) =
-            Some(held.get(&started).map_or(0, |head| head.length)).filter(|from| *from < until)
-        {
-            let agent = self.agent.clone();
+        while held.get(&started).map_or(0, |head| head.length) < until {
+            let (agent, from) = (self.agent.clone(), held.get(&started).copied());
             let shipment = blocking(move || {
                 agent.store.read(|sql| agent.accounts.ledger.shipment(sql, started, from))
             });

@@ -118,14 +118,16 @@ fn a_record_counts_once_and_only_as_its_node_signed_it(database: &Database) {
     books.ingest(&node.standing, &shipment).unwrap();
     assert!(matches!(books.ingest(&node.standing, &shipment), Err(Error::OutOfTurn(3))));
 
-    node.write(NEW_YEAR, &node.job("ada", "xz", 10, None));
+    (0..2).for_each(|_| node.write(NEW_YEAR, &node.job("ada", "xz", 10, None)));
     node.store
-        .execute_batch("UPDATE records SET body = REPLACE(body, 'ada', 'bob') WHERE number = 5")
+        .execute_batch("UPDATE records SET body = REPLACE(body, 'ada', 'bob') WHERE number = 8")
         .unwrap();
-    let altered = node.next_shipment(&mut books).unwrap();
-    assert!(matches!(books.ingest(&node.standing, &altered), Err(Error::Forged)));
-    assert_eq!(report(&mut books, &Filter::since(0), Grouping::User), rows([("ada", 1, 10.0)]));
-    assert_eq!(audit(&mut node.store).unwrap().faults[0].records, 5..=5);
+    let intact = node.next_shipment(&mut books).unwrap();
+    books.ingest(&node.standing, &intact).unwrap();
+    let altered = node.ledger.shipment(&mut node.store, intact.started, Some(*intact.seal));
+    assert!(matches!(altered, Err(Error::Damaged(_))));
+    assert_eq!(report(&mut books, &Filter::since(0), Grouping::User), rows([("ada", 2, 20.0)]));
+    assert_eq!(audit(&mut node.store).unwrap().faults[0].records, 8..=8);
 }
 
 fn a_client_speaks_only_of_its_own_users_jobs(database: &Database) {

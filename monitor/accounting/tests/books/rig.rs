@@ -77,8 +77,7 @@ impl Node {
         let own = self.ledger.heads(&mut self.store).unwrap();
         let (started, _) =
             own.into_iter().find(|(started, head)| held.get(started) != Some(head))?;
-        let held = held.get(&started).map_or(0, |head| head.length);
-        Some(self.ledger.shipment(&mut self.store, started, held).unwrap())
+        Some(self.ledger.shipment(&mut self.store, started, held.get(&started).copied()).unwrap())
     }
 }
 
