@@ -116,6 +116,21 @@ fn another_application_is_no_history() {
 }
 
 #[test]
+fn arguments_that_cannot_be_compared_make_no_promise() {
+    let (mut lab, stranger) = (Lab::default(), Job { user: "bob", ..JOB });
+    lab.repeat(6, JOB, "python3 nap.py 0.3", 0.3);
+    let bound = |lab: &Lab, job, command| lab.estimate(job, command).runtime.quantile(0.9);
+    assert!(bound(&lab, JOB, "python3 nap.py 0.3") < 1.0);
+    assert!(bound(&lab, JOB, "python3 nap.py 1h") > 10.0);
+    assert!(bound(&lab, stranger, "python3 nap.py 300") > 10.0);
+
+    let mut lab = Lab::default();
+    lab.repeat(6, JOB, "python3 mode.py quick", 0.3);
+    let [own, theirs] = [JOB, stranger].map(|job| bound(&lab, job, "python3 mode.py full"));
+    assert!(theirs > 0.9 * own, "{theirs} against {own}");
+}
+
+#[test]
 fn margins_shrink_as_history_grows() {
     let mut lab = Lab::default();
     let bounds = [1, 9, 90].map(|runs| {

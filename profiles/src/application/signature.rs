@@ -71,6 +71,11 @@ impl Signature {
 impl Traits {
     pub const NUMBERS: usize = 4;
 
+    /// A job in a log has no command line, so its arguments are no more than their shape.
+    pub(crate) fn is_command(&self) -> bool {
+        self.arguments != self.shape
+    }
+
     /// Sizes under a kibibyte count as alike.
     pub(crate) fn log_input(&self) -> f32 {
         (self.input.0 as f32 + 1024.0).ln()

@@ -166,11 +166,13 @@ impl<'a> Scene<'a> {
         Some(self.candidate(log_seconds, kernels, score + recency(rank), place))
     }
 
-    /// Nothing is known of its arguments, so it counts for less where the user has declared a time.
+    /// Nothing is known of its arguments, so it counts as the user's own would with other ones, and
+    /// for less where they have declared a time.
     fn shared(&self, precedent: &Precedent<'_>) -> Candidate {
         let Precedent { likeness, restated, rank, .. } = *precedent;
         let score = if self.expectation().is_some() { -3.5 } else { -1.0 };
-        let kernels = blurred([-2.0, -0.7, -1.3, -3.5], restated.doubt);
+        let kernels = if self.job.is_command() { LOOSE } else { [-2.0, -0.7, -1.3, -3.5] };
+        let kernels = blurred(kernels, restated.doubt);
         let place = self.place(precedent, Source::Shared as u8, 88 + u8::from(likeness.cores));
         self.candidate(restated.log_seconds, kernels, score + recency(rank), place)
     }

@@ -14,6 +14,8 @@ const INPUT_SLOPE: f32 = 0.8;
 const INPUT_DOUBT: f32 = 0.5;
 /// A number is as likely to be a seed as a size.
 const NUMBER_DOUBT: f32 = 0.7;
+/// Numbers that cannot be compared, as in `1h` and `5`, or in another user's run, may lie far apart.
+const UNLIKE_NUMBERS: f32 = 2.0 * NUMBER_DOUBT;
 const MODEL_DOUBT: f32 = 0.25;
 /// No application follows a power law exactly.
 const CURVATURE: f32 = 0.08;
@@ -61,6 +63,10 @@ impl Trend {
             true => 0.0,
             false => (dot(&self.spread(&terms), &terms).max(0.0) + self.bend(&terms)).sqrt(),
         };
+        let has_numbers = |traits: &Traits| traits.numbers != [0.0; Traits::NUMBERS];
+        let are_unlike =
+            run.traits().shape != job.shape && (has_numbers(run.traits()) || has_numbers(job));
+        let doubt = if are_unlike { doubt.hypot(UNLIKE_NUMBERS) } else { doubt };
         self.add_model(&mut terms, run, -1.0);
         let shift = dot(&self.mean, &terms).clamp(-12.0, 12.0);
         Restated { log_seconds: run.measure.log_seconds + shift, doubt }
