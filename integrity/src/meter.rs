@@ -15,6 +15,8 @@ pub struct Observation {
     pub cpu: Duration,
     /// Read and written, whether from a disk, the cache or a pipe.
     pub moved: Bytes,
+    /// Its standard input so far.
+    pub fed: Bytes,
     /// Without file cache.
     pub memory: Bytes,
     pub processes: u32,

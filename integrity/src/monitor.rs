@@ -14,6 +14,8 @@ use crate::{Observation, meter::Meter, own_past::OwnPast, roster::Roster, tolera
 const LINGERING: f32 = 1.0;
 /// The programs and ports that a service has in this time are taken to be its own.
 const ACQUAINTANCE: Duration = Duration::from_secs(20);
+/// A baseline is restated for input files alone, so it says nothing of a job that is fed more than this.
+const MOST_FED: Bytes = Bytes(64 << 10);
 /// The tree's own past is sampled this often.
 const BEAT: Duration = Duration::from_secs(1);
 
@@ -59,16 +61,21 @@ impl Brief {
     pub fn new(subject: Subject, marks: Marks, processors: u16) -> Self {
         Self { subject, application: None, programs: Vec::new(), marks, processors }
     }
+
+    /// A job with a baseline needs none.
+    fn own_pasts(&self) -> Vec<OwnPast> {
+        let has_baseline = matches!(self.subject, Subject::Job(Some(_)));
+        let gauges = Gauge::ALL.into_iter().filter(|_| !has_baseline);
+        gauges.filter_map(|gauge| OwnPast::new(gauge, self.processors)).collect()
+    }
 }
 
 impl Monitor {
     pub fn new(brief: Brief) -> Self {
-        let has_baseline = matches!(brief.subject, Subject::Job(Some(_)));
-        let gauges = Gauge::ALL.into_iter().filter(|_| !has_baseline);
         Self {
             patterns: Vec::new(),
             meter: Meter::new(brief.marks),
-            pasts: gauges.filter_map(|gauge| OwnPast::new(gauge, brief.processors)).collect(),
+            pasts: brief.own_pasts(),
             next_beat: BEAT,
             programs: Roster::default(),
             ports: Roster::default(),
@@ -124,6 +131,10 @@ impl Monitor {
     }
 
     fn record(&mut self, now: &Observation) {
+        if now.fed > MOST_FED && self.baseline().is_some() {
+            self.brief.subject = Subject::Job(None);
+            self.pasts = self.brief.own_pasts();
+        }
         self.meter.update(now);
         for program in self.programs.update(self.meter.lived, &now.programs) {
             self.extent.note_program(Key::of_program(program));

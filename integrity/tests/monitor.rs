@@ -98,6 +98,16 @@ fn listen(now: &mut Observation) {
 }
 
 #[test]
+fn a_job_that_is_fed_much_is_not_held_to_its_earlier_runs() {
+    fn slurp(now: &mut Observation) {
+        leak(now);
+        now.fed = now.fed + Bytes::mib(5);
+    }
+    assert_eq!(Run::used_to(work).does(10, leak), [MemoryLeak]);
+    assert_eq!(Run::used_to(work).does(10, slurp), []);
+}
+
+#[test]
 fn each_fault_is_named_once_and_within_four_seconds_of_its_start() {
     let faults: [(Step, AlertKind); 8] = [
         (leak, MemoryLeak),

@@ -2,6 +2,10 @@
 
 use std::{
     fs,
+    sync::{
+        Arc,
+        atomic::{AtomicU64, Ordering},
+    },
     time::{Duration, Instant},
 };
 
@@ -16,8 +20,8 @@ use crate::pins::Pins;
 pub(crate) struct Lookout {
     pub(crate) monitor: Monitor,
     pins: Pins,
-    /// Whether somebody may be typing its standard input.
-    is_fed: bool,
+    /// The bytes of its standard input so far, if somebody may be typing that.
+    fed: Option<Arc<AtomicU64>>,
     last: Observation,
     most_mapped: Bytes,
 }
@@ -31,9 +35,9 @@ pub struct Watched {
 }
 
 impl Lookout {
-    pub(crate) fn new(brief: Brief, pins: Pins, is_fed: bool) -> Self {
+    pub(crate) fn new(brief: Brief, pins: Pins, fed: Option<Arc<AtomicU64>>) -> Self {
         let (monitor, last) = (Monitor::new(brief), Observation::default());
-        Self { monitor, pins, is_fed, last, most_mapped: Bytes::ZERO }
+        Self { monitor, pins, fed, last, most_mapped: Bytes::ZERO }
     }
 
     /// Gives the findings that are new. The tree must have been refreshed.
@@ -45,11 +49,12 @@ impl Lookout {
             active,
             cpu: tree.cpu().max(self.last.cpu),
             moved,
+            fed: self.fed(),
             memory,
             processes: tree.processes(),
             runnable: tree.runnable(),
             kept_waiting: tree.waits_for_disk()
-                || (self.is_fed && !tree.has_run() && waits_for_user()),
+                || (self.fed.is_some() && !tree.has_run() && waits_for_user()),
             programs,
             ports,
             swapped: self.pins.swapped(),
@@ -62,9 +67,14 @@ impl Lookout {
     /// for memory includes mapped files.
     pub(crate) fn conclude(mut self, resident: Bytes, moved: Bytes) -> (Behaviour, Vec<Finding>) {
         let (moved, swapped) = (moved.max(self.last.moved), self.pins.swapped());
-        self.monitor.observe(&Observation { moved, swapped, ..self.last });
+        let fed = self.fed();
+        self.monitor.observe(&Observation { moved, fed, swapped, ..self.last });
         let findings = self.monitor.findings().to_vec();
         (self.monitor.conclude(resident - self.most_mapped), findings)
+    }
+
+    fn fed(&self) -> Bytes {
+        Bytes(self.fed.as_ref().map_or(0, |fed| fed.load(Ordering::Relaxed)))
     }
 }
 
@@ -78,7 +88,7 @@ impl Watched {
             programs: pins.programs(),
             ..Brief::new(Subject::Service, marks, processors())
         };
-        Some(Self { tree, lookout: Lookout::new(brief, pins, false), since: Instant::now() })
+        Some(Self { tree, lookout: Lookout::new(brief, pins, None), since: Instant::now() })
     }
 
     /// In ticks since the boot, unless it had ended by the last look.

@@ -26,6 +26,7 @@ use crate::{
     confine::{self, Pipes},
     control::{Launch, Record},
     frame,
+    lookout::Lookout,
 };
 
 /// The argument with which the `sord` binary calls [`supervise`].
@@ -70,7 +71,7 @@ fn run(launch: &Launch, folder: &Folder) -> io::Result<Record> {
     let init = confine::spawn(launch, folder, &groups, Pipes { stdin, stdout, stderr, report })?;
 
     let (sender, signals) = mpsc::sync_channel(16);
-    streams::listen(listener, launch.stdin.then_some(feed), sender.clone());
+    let fed = streams::listen(listener, launch.stdin.then_some(feed), sender.clone());
     let keepers = [out, err]
         .into_iter()
         .zip(logs)
@@ -78,7 +79,8 @@ fn run(launch: &Launch, folder: &Folder) -> io::Result<Record> {
     let keepers: Vec<_> = keepers.collect();
     thread::spawn(move || sender.send(Signal::Ended(frame::read(reported).ok())));
 
-    let mut watchdog = Watchdog::new(launch, folder, &groups, init);
+    let lookout = Lookout::new(launch.brief.clone(), launch.pins.clone(), fed);
+    let mut watchdog = Watchdog::new(launch, folder, &groups, init, lookout);
     let mut ending = watchdog.watch(&signals);
     // A child's reading and writing are added to its parent's when it is waited for.
     let own = own_io();

@@ -4,7 +4,11 @@ use std::{
     fs::File,
     io::{self, PipeReader, PipeWriter, Read, Write},
     os::unix::net::{UnixListener, UnixStream},
-    sync::{Arc, Mutex, PoisonError, mpsc::SyncSender},
+    sync::{
+        Arc, Mutex, PoisonError,
+        atomic::{AtomicU64, Ordering},
+        mpsc::SyncSender,
+    },
     thread,
     time::Duration,
 };
@@ -55,17 +59,17 @@ fn write_patiently(file: &mut File, mut bytes: &[u8]) -> io::Result<()> {
 
 struct Stdin {
     pipe: Option<PipeWriter>,
-    fed: u64,
+    fed: Arc<AtomicU64>,
 }
 
 impl Stdin {
     fn feed(&mut self, offset: u64, bytes: &[u8], last: bool) -> bool {
-        let new =
-            self.fed.checked_sub(offset).map(|seen| bytes.get(seen as usize..).unwrap_or_default());
+        let seen = self.fed.load(Ordering::Relaxed).checked_sub(offset);
+        let new = seen.map(|seen| bytes.get(seen as usize..).unwrap_or_default());
+        self.fed.fetch_add(new.map_or(0, |new| new.len() as u64), Ordering::Relaxed);
         // After a gap, the job would read something other than what was sent.
         let written =
             new.zip(self.pipe.as_mut()).is_some_and(|(new, pipe)| pipe.write_all(new).is_ok());
-        self.fed += new.map_or(0, |new| new.len() as u64);
         if last || !written {
             self.pipe = None;
         }
@@ -73,19 +77,23 @@ impl Stdin {
     }
 }
 
-/// Takes the agent's connections, for as long as the process lives.
+/// Takes the agent's connections, for as long as the process lives. Gives a running count of the
+/// bytes of standard input, if there is any.
 pub(super) fn listen(
     listener: UnixListener,
     stdin: Option<PipeWriter>,
     signals: SyncSender<Signal>,
-) {
-    let stdin = Arc::new(Mutex::new(Stdin { pipe: stdin, fed: 0 }));
+) -> Option<Arc<AtomicU64>> {
+    let stdin = Stdin { pipe: stdin, fed: Arc::default() };
+    let fed = stdin.pipe.is_some().then(|| stdin.fed.clone());
+    let stdin = Arc::new(Mutex::new(stdin));
     thread::spawn(move || {
         for connection in listener.incoming().flatten() {
             let (stdin, signals) = (stdin.clone(), signals.clone());
             thread::spawn(move || obey(&connection, &stdin, &signals));
         }
     });
+    fed
 }
 
 fn obey(
@@ -129,7 +137,7 @@ mod tests {
     #[test]
     fn input_that_is_sent_twice_arrives_once() {
         let (reader, writer) = io::pipe().unwrap();
-        let mut stdin = Stdin { pipe: Some(writer), fed: 0 };
+        let mut stdin = Stdin { pipe: Some(writer), fed: Arc::default() };
         assert!(stdin.feed(0, b"ab", false) && stdin.feed(0, b"abcd", false));
         assert!(!stdin.feed(4, b"e", true));
         assert_eq!(io::read_to_string(reader).unwrap(), "abcde");

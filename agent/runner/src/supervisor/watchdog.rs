@@ -54,13 +54,14 @@ impl<'a> Watchdog<'a> {
         folder: &Folder,
         groups: &'a JobGroups,
         init: Pid,
+        lookout: Lookout,
     ) -> Self {
         let mut watchdog = Self {
             launch,
             groups,
             init,
             tree: Tree::beneath(init),
-            lookout: Lookout::new(launch.brief.clone(), launch.pins.clone(), launch.stdin),
+            lookout,
             disk: DiskGuard::new(folder.clone()),
             throttle: Throttle::default(),
             watcher: None,
