@@ -160,6 +160,7 @@ fn the_keeper_holds_a_user_to_their_cores_at_once() {
     eventually("the policy has come", || laptop.sord("policy").output().status.success());
 
     laptop.sord("run -- true").says(125, "ada has a limit of 0.5 cores at once; this job needs 1");
+    laptop.sord("bid").says(1, "ada has a limit of 0.5 cores at once; this job needs 1");
     let first = laptop.sord("submit --cores 0.4 -- sleep 600").text();
     laptop
         .sord("run --cores 0.4 --runtime 1s --deadline 1h -- true")

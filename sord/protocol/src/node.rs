@@ -325,9 +325,9 @@ impl Parts {
 
     fn request(&mut self, cx: &mut Context<'_>, id: RequestId, request: Request) {
         match request {
-            Request::Bid(ask, signature) => match ask.needs.check() {
+            Request::Bid(ask, signature) => match self.keeper.may_ask(&ask) {
                 Ok(()) => self.keeper.inquire(cx.now, id, ask, signature.map(|job| *job)),
-                Err(error) => cx.reply(id, Reply::Refused(error.into())),
+                Err(refusal) => cx.reply(id, Reply::Refused(refusal)),
             },
             Request::Submit { spec, deadline } => self.keeper.submit(cx, id, spec, deadline),
             Request::Cancel(job) => self.keeper.cancel(cx, id, job),

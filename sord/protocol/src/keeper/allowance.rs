@@ -11,7 +11,7 @@ use std::{
 use sord_profiles::Cores;
 
 use super::Job;
-use crate::{JobId, JobSpec, Limits, Refusal, User};
+use crate::{JobId, Limits, Refusal, User};
 
 #[derive(Debug, Default)]
 pub(super) struct Allowance {
@@ -30,8 +30,13 @@ struct Account {
 }
 
 impl Allowance {
-    pub(super) fn check(&self, spec: &JobSpec, has_deadline: bool) -> Result<(), Refusal> {
-        let (user, cores) = (self.user_of(spec), spec.needs.cores);
+    pub(super) fn check(
+        &self,
+        user: &User,
+        cores: Cores,
+        has_deadline: bool,
+    ) -> Result<(), Refusal> {
+        let user = self.user_of(user);
         let in_use = if has_deadline { self.in_use(user) } else { Cores::ZERO };
         match self.limits.cores(user).filter(|limit| in_use + cores > *limit) {
             Some(limit) => Err(Refusal::Cores { user: user.clone(), limit, in_use, needs: cores }),
@@ -41,7 +46,7 @@ impl Allowance {
 
     /// Counts a job and says so, or else holds it back. One with a deadline or a node always counts.
     pub(super) fn take(&mut self, job: &Job) -> bool {
-        let user = self.user_of(&job.spec).clone();
+        let user = self.user_of(&job.spec.user).clone();
         let (cores, limit) = (job.spec.needs.cores, self.limits.cores(&user));
         let account = self.users.entry(user).or_default();
         let fits = account.next(limit).is_none()
@@ -57,7 +62,7 @@ impl Allowance {
     }
 
     pub(super) fn give_back(&mut self, job: &Job) {
-        let user = self.user_of(&job.spec).clone();
+        let user = self.user_of(&job.spec.user).clone();
         let Some(account) = self.users.get_mut(&user) else { return };
         match self.held.remove(&job.id) {
             true => account.held.retain(|(id, _)| *id != job.id),
@@ -82,13 +87,13 @@ impl Allowance {
     }
 
     pub(super) fn why(&self, job: &Job) -> Option<String> {
-        let user = self.user_of(&job.spec);
+        let user = self.user_of(&job.spec.user);
         let limit = self.limits.cores(user).filter(|_| self.held.contains(&job.id))?;
         Some(format!("it waits under {user}'s limit of {limit} cores at once"))
     }
 
-    fn user_of<'a>(&'a self, spec: &'a JobSpec) -> &'a User {
-        self.bound.as_ref().unwrap_or(&spec.user)
+    fn user_of<'a>(&'a self, user: &'a User) -> &'a User {
+        self.bound.as_ref().unwrap_or(user)
     }
 
     fn in_use(&self, user: &User) -> Cores {

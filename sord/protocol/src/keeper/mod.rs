@@ -268,9 +268,15 @@ impl Keeper {
         Some(&contact.addresses)
     }
 
+    /// A job that would be refused here gets no bids.
+    pub(crate) fn may_ask(&self, ask: &Ask) -> Result<(), Refusal> {
+        ask.needs.check()?;
+        self.allowance.check(&ask.user, ask.needs.cores, ask.deadline.is_some())
+    }
+
     fn may_take(&self, spec: &JobSpec, has_deadline: bool) -> Result<(), Refusal> {
         spec.check()?;
-        self.allowance.check(spec, has_deadline)?;
+        self.allowance.check(&spec.user, spec.needs.cores, has_deadline)?;
         match &self.store_failure {
             Some(failure) => Err(Refusal::Store(failure.clone())),
             None if self.jobs.len() >= MOST_JOBS => Err(Refusal::TooManyJobs(MOST_JOBS)),
