@@ -39,7 +39,8 @@ struct Layout {
 
 /// One alert for each episode in a CSV file. None depends on a later row.
 pub fn alerts(csv: &[u8]) -> Result<Vec<Alert>, SeriesError> {
-    let text = decode(csv);
+    let (text, ..) = encoding_rs::UTF_8.decode(csv);
+    let text = text.replace("\r\n", "\n").replace('\r', "\n");
     let is_row = |(_, line): &(usize, &str)| {
         !line.starts_with('#') && line.contains(|letter: char| !" \t,;".contains(letter))
     };
@@ -82,19 +83,6 @@ impl Layout {
         let malformed = || SeriesError::NotANumber { line: number, text: text.clone() };
         Ok((cell(self.timestamp)?.clone(), parse(text, self.separator).ok_or_else(malformed)?))
     }
-}
-
-/// Spreadsheets save UTF-16 or a byte order mark, and older ones end lines with a carriage return.
-fn decode(bytes: &[u8]) -> String {
-    let wide = |rest: &[u8], unit: fn([u8; 2]) -> u16| {
-        String::from_utf16_lossy(&rest.as_chunks().0.iter().copied().map(unit).collect::<Vec<_>>())
-    };
-    let text = match bytes {
-        [0xff, 0xfe, rest @ ..] => wide(rest, u16::from_le_bytes),
-        [0xfe, 0xff, rest @ ..] => wide(rest, u16::from_be_bytes),
-        [0xef, 0xbb, 0xbf, rest @ ..] | rest => String::from_utf8_lossy(rest).into_owned(),
-    };
-    text.replace("\r\n", "\n").replace('\r', "\n")
 }
 
 fn cells(number: usize, line: &str, separator: char) -> Result<Vec<String>, SeriesError> {
