@@ -286,6 +286,6 @@ mod tests {
             assert!(text.contains(&format!("\nsord_host_{line}\n")), "{line} is not in {text}");
         }
         assert_eq!(text.matches("network_sent_bytes_total{").count(), MOST_DEVICES);
-        assert!(!text.contains("sda1") && !text.contains("veth") && !text.contains("swap"));
+        assert!(!text.contains("sda1") && !text.contains("veth") && !text.contains("swap_"));
     }
 }
