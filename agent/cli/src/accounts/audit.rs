@@ -5,14 +5,14 @@ use sord_daemon::schema::{AuditReport, Unchecked};
 use sord_profiles::Text;
 
 use crate::{
-    client::Client,
+    client::{Client, document},
     console::{Console, count},
     exit::Exit,
     table::{Table, or_dash},
 };
 
 pub(crate) fn run(client: &Client, console: Console) -> Result<Exit> {
-    let report: AuditReport = client.post("audit", &())?;
+    let report: AuditReport = document(client.trigger("audit")?)?;
     for Unchecked { store, why } in &report.unchecked {
         console.warn(Text::from(format!("{store} went unchecked: {why}").as_str()));
     }

@@ -158,13 +158,16 @@ pub(crate) async fn serve_desk(
     asker: &Standing,
     channel: &mut Channel,
 ) -> io::Result<()> {
+    let desk = &agent.accounts.desk;
+    if desk.is_remote() && aggregator::is_open(agent) {
+        // A database that has frozen gets no hello out, so the asker turns to another aggregator.
+        let _ = timeout(HELLO, desk.answer(asker, Question::Heads)).await?;
+    }
     framing::send(channel, &()).await?;
     loop {
         let question = timeout(IDLE, framing::receive(channel)).await??;
         let answer = match aggregator::is_open(agent) {
-            true => {
-                agent.accounts.desk.answer(asker, question).await.map_err(|error| error.to_string())
-            }
+            true => desk.answer(asker, question).await.map_err(|error| error.to_string()),
             false => Err("this node does not aggregate".into()),
         };
         framing::send(channel, &answer).await?;

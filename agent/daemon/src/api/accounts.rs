@@ -111,6 +111,8 @@ impl Selection {
             return Err(Failure::invalid("a user's name holds no NUL"));
         } else if [self.since, self.until].into_iter().flatten().any(f64::is_nan) {
             return Err(Failure::invalid("since and until are seconds since 1970"));
+        } else if self.since.zip(self.until).is_some_and(|(since, until)| since > until) {
+            return Err(Failure::invalid("since is later than until; swap them"));
         }
         Ok(Filter {
             since: self.since.map_or(0, moment),

@@ -305,7 +305,9 @@ impl From<Allowance> for Limit {
 
 impl std::fmt::Display for Limit {
     fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
-        let cores = self.cores.map(|cores| format!("{cores} cores at once"));
+        let cores = self
+            .cores
+            .map(|cores| format!("{cores} core{} at once", if cores == 1.0 { "" } else { "s" }));
         let hours = self.core_hours.zip(self.period.as_ref());
         let hours = hours.map(|(hours, period)| format!("{hours} core-hours a {period}"));
         f.write_str(
