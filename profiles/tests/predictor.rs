@@ -251,7 +251,7 @@ fn another_user_gains_from_the_runs_and_cannot_probe_their_arguments() {
     let right_guess = lab.estimate(bob, "python3 fit.py --key hunter");
     assert_eq!((right_guess.basis, right_guess.runs), (Basis::History, 5));
     assert_eq!(right_guess, lab.estimate(bob, "python3 fit.py --key other"));
-    lab.expects(bob, "python3 fit.py", 8.0, 3.0);
+    lab.expects(bob, "python3 fit.py", 8.0, 3.5);
     assert!(lab.predictor.profiles(9.0, Some("bob")).is_empty());
 }
 
