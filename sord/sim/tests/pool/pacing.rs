@@ -41,7 +41,8 @@ fn a_miss_is_in_the_keepers_record_from_the_deadline_on_and_only_once() {
     let mut pool = Pool::of([Setup::keeper(), Setup::cores(1)]);
     let record = |pool: &Pool| {
         let bands = pool.node(0).predictor().record().bands();
-        bands.map(|(_, band)| (band.jobs, band.met)).collect::<Vec<_>>()
+        let filled = bands.filter(|(_, band)| band.jobs > 0);
+        filled.map(|(_, band)| (band.jobs, band.met)).collect::<Vec<_>>()
     };
     let id = pool.submit(0, job(10).really_taking(500).within(30));
     pool.run_for(secs(32));
