@@ -121,7 +121,7 @@ fn arguments_that_cannot_be_compared_make_no_promise() {
     lab.repeat(6, JOB, "python3 nap.py 0.3", 0.3);
     let bound = |lab: &Lab, job, command| lab.estimate(job, command).runtime.quantile(0.9);
     assert!(bound(&lab, JOB, "python3 nap.py 0.3") < 1.0);
-    assert!(bound(&lab, JOB, "python3 nap.py 1h") > 10.0);
+    assert!(bound(&lab, JOB, "python3 nap.py --hours 1") > 10.0);
     assert!(bound(&lab, stranger, "python3 nap.py 300") > 10.0);
 
     let mut lab = Lab::default();

@@ -30,6 +30,9 @@ const SHELL: &[&str] = &["-c", "-ec", "-lc", "-euc", "-exc", "-euxc"];
 const WRAPPERS: [&str; 7] = ["env", "nice", "ionice", "time", "timeout", "stdbuf", "nohup"];
 /// Flags of interpreters whose value is the next word, and is not the script.
 const VALUED_FLAGS: [&str; 7] = ["-o", "-W", "-X", "-I", "-cp", "-classpath", "--threads"];
+/// Suffixes that scale a number, as `sleep` and `head` read them.
+const UNITS: [(&str, f64); 7] =
+    [("s", 1.0), ("m", 60.0), ("h", 3600.0), ("d", 86400.0), ("K", 1e3), ("M", 1e6), ("G", 1e9)];
 
 /// What is known of the files that a command names.
 pub trait Files {
@@ -173,9 +176,11 @@ impl Outline {
     /// Digits inside a name, as in `out17.gz`, are dropped. Those that start one are a quantity.
     fn add_without_digits(&mut self, mut piece: &[u8]) {
         if let Some((number, length)) = leading_number(piece) {
-            self.numbers.push(number.clamp(1e-3, 1e30).ln() as f32);
+            let unit = UNITS.iter().find(|(name, _)| name.as_bytes() == &piece[length..]);
+            let (suffix, factor) = unit.copied().unwrap_or(("", 1.0));
+            self.numbers.push((number * factor).clamp(1e-3, 1e30).ln() as f32);
             self.text.push(b'#');
-            piece = &piece[length..];
+            piece = &piece[length + suffix.len()..];
         }
         self.text.extend(piece.iter().filter(|byte| !byte.is_ascii_digit()));
     }
@@ -259,6 +264,12 @@ mod tests {
         assert!(first.application != other.application && first.lineage != other.lineage);
         assert!(first.application != edited.application && first.lineage == edited.lineage);
         assert_eq!((first.application, first.input), (renamed.application, Bytes::ZERO));
+    }
+
+    #[test]
+    fn a_unit_scales_its_number() {
+        let [plain, hour] = ["3600", "1h"].map(|time| Folder(&[]).sign(&["sleep", time]).traits);
+        assert_eq!((plain.shape, plain.numbers), (hour.shape, hour.numbers));
     }
 
     #[test]

@@ -14,7 +14,7 @@ const INPUT_SLOPE: f32 = 0.8;
 const INPUT_DOUBT: f32 = 0.5;
 /// A number is as likely to be a seed as a size.
 const NUMBER_DOUBT: f32 = 0.7;
-/// Numbers that cannot be compared, as in `1h` and `5`, or in another user's run, may lie far apart.
+/// Numbers that cannot be compared, as under other flags or in another user's run, may lie far apart.
 const UNLIKE_NUMBERS: f32 = 2.0 * NUMBER_DOUBT;
 const MODEL_DOUBT: f32 = 0.25;
 /// No application follows a power law exactly.
