@@ -6,7 +6,7 @@ mod server;
 use std::{fs, path::PathBuf, thread, time::Duration};
 
 use rand::{RngExt, SeedableRng, rngs::Xoshiro256PlusPlus};
-use rustix::process::Signal;
+use rustix::process::{Pid, Signal, kill_process};
 use serde_json::Value;
 
 use crate::harness::{Lab, Node, eventually, number};
@@ -152,6 +152,27 @@ fn an_audit_names_the_store_and_the_record_that_was_tampered_with() {
 }
 
 #[test]
+fn an_audit_names_what_new_books_lack_of_a_damaged_ledger() {
+    let lab = Lab::new();
+    let mut a = lab.found("a", "");
+    (0..3).for_each(|_| _ = a.sord("run -- true").exits(0));
+    a.stop(Signal::TERM);
+    for suffix in ["", "-wal", "-shm"] {
+        let _ = fs::remove_file(file_of(&a, &format!("accounts.sqlite{suffix}")));
+    }
+    let ledger = rusqlite::Connection::open(file_of(&a, "store.sqlite")).unwrap();
+    ledger.execute_batch("UPDATE records SET body = x'00' WHERE number = 7").unwrap();
+    drop(ledger);
+
+    a.start("");
+    await_jobs(&a, 2);
+    let report: Value = serde_json::from_str(&a.sord("audit --json").says(1, "")).unwrap();
+    let lacking =
+        ["store", "first", "last", "flaw"].map(|key| report["faults"][0][key].to_string());
+    assert_eq!(lacking.join(" "), r#""a's books" 7 9 "dropped""#);
+}
+
+#[test]
 fn the_keeper_holds_a_user_to_their_cores_at_once() {
     let lab = Lab::new();
     let a = lab.found("a", "");
@@ -232,6 +253,23 @@ fn accounts_in_postgres_outlast_its_crash() {
         a.sord("audit").text().contains("every chain") && !file_of(&a, "accounts.sqlite").exists()
     );
     lab.node("b").agent_command("--database postgres://sord:hunter@/x").says(2, "SORD_DATABASE");
+}
+
+#[test]
+#[ignore = "needs PostgreSQL's server"]
+fn a_report_does_not_wait_for_a_database_that_has_frozen() {
+    let (lab, server) = (Lab::new(), server::Server::new());
+    let url = server.url();
+    let folder = PathBuf::from(url.rsplit('=').next().unwrap());
+    let pid_file = fs::read_to_string(folder.join("data/postmaster.pid")).unwrap();
+    let postmaster = Pid::from_raw(pid_file.lines().next().unwrap().parse().unwrap()).unwrap();
+
+    kill_process(postmaster, Signal::STOP).unwrap();
+    let a = lab.found("a", &format!("--database {url}"));
+    a.sord("run -- true").exits(0);
+    a.sord("usage").says(1, "the aggregator cannot be reached");
+    kill_process(postmaster, Signal::CONT).unwrap();
+    await_jobs(&a, 1);
 }
 
 #[test]
