@@ -6,6 +6,9 @@ use serde::{Deserialize, Serialize};
 pub(crate) const LEVELS: [f64; 13] =
     [-4.0, -3.0, -2.0, -1.25, -0.6, 0.0, 0.6, 1.2, 1.7, 2.197_224_577_336_22, 3.0, 4.0, 5.5];
 
+/// Means and variances are taken over this many equally likely times.
+const POINTS: usize = 32;
+
 /// A distribution of seconds, of any shape.
 ///
 /// Between and beyond its entries the logarithm of time is linear in log-odds, which gives tails
@@ -35,20 +38,10 @@ impl Distribution {
 
     /// What is left of a job that has had `done` seconds and has not ended.
     pub fn after(&self, done: f64) -> Remaining {
-        const POINTS: usize = 32;
-        let mut remaining = Remaining {
-            whole: *self,
-            done,
-            survival: self.survival(done),
-            mean: 0.0,
-            variance: 0.0,
-        };
-        let times: [f64; POINTS] =
-            std::array::from_fn(|point| remaining.quantile((point as f64 + 0.5) / POINTS as f64));
-        let mean = times.iter().sum::<f64>() / POINTS as f64;
-        remaining.mean = mean;
-        remaining.variance = times.iter().map(|t| (t - mean).powi(2)).sum::<f64>() / POINTS as f64;
-        remaining
+        let survival = self.survival(done);
+        let left = Remaining { whole: *self, done, survival, points: [0.0; POINTS] };
+        let point = |index| left.quantile((index as f64 + 0.5) / POINTS as f64) as f32;
+        Remaining { points: std::array::from_fn(point), ..left }
     }
 
     /// The probability of taking longer than `seconds`.
@@ -72,11 +65,28 @@ pub struct Remaining {
     whole: Distribution,
     done: f64,
     survival: f64,
+    points: [f32; POINTS],
+}
+
+#[derive(Debug, Clone, Copy, PartialEq)]
+pub struct Moments {
     pub mean: f64,
     pub variance: f64,
 }
 
 impl Remaining {
+    pub fn moments(&self) -> Moments {
+        let mean = self.mean_of(|time| time);
+        Moments { mean, variance: self.mean_of(|time| (time - mean).powi(2)) }
+    }
+
+    /// Those of the lesser of this time and `most` seconds. The variance errs high, since a curve
+    /// that is fitted to them has no heap at `most`.
+    pub fn moments_up_to(&self, most: f64) -> Moments {
+        let mean = self.mean_of(|time| time.min(most));
+        Moments { mean, variance: self.moments().variance.min(mean * (most - mean).max(0.0)) }
+    }
+
     /// The probability that `seconds` more are enough.
     pub fn within(&self, seconds: f64) -> f64 {
         (1.0 - self.whole.survival(self.done + seconds.max(0.0)) / self.survival).max(0.0)
@@ -84,6 +94,10 @@ impl Remaining {
 
     pub fn quantile(&self, probability: f64) -> f64 {
         (self.whole.time_at_survival(self.survival * (1.0 - probability)) - self.done).max(0.0)
+    }
+
+    fn mean_of(&self, value: impl Fn(f64) -> f64) -> f64 {
+        self.points.iter().map(|time| value((*time).into())).sum::<f64>() / POINTS as f64
     }
 }
 
@@ -110,7 +124,7 @@ mod tests {
     #[test]
     fn progress_shortens_what_is_left_until_the_job_overruns() {
         let runtime = Distribution::log_logistic(100.0, 0.15);
-        let left = |done| runtime.after(done).mean;
+        let left = |done| runtime.after(done).moments().mean;
         assert!(left(50.0) < left(0.0) - 45.0);
         assert!(left(1000.0) > left(150.0), "a long overrun says that the estimate was wrong");
     }

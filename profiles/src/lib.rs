@@ -29,7 +29,7 @@ pub use behaviour::{
 pub use computer::{
     ComputerProfile, Enforcement, Facts, Gpu, Label, LabelError, Limited, NodeName, Share, Volatile,
 };
-pub use distribution::{Distribution, Remaining, logistic};
+pub use distribution::{Distribution, Moments, Remaining, logistic};
 pub use estimate::{Basis, Estimate, Fit};
 pub use inventory::{
     Installed, Inventory, Item, JOB_FOLDER, PROGRAM_FOLDERS, SYSTEM_FOLDERS, Sketch,

@@ -12,10 +12,14 @@ const KNOTS: [f64; 7] = [-4.0, -2.0, 0.0, 1.5, 3.0, 4.5, 7.0];
 const LARGEST_SHIFT: f32 = 4.0;
 /// Better odds in the plan always give better stated odds.
 const LEAST_RISE: f32 = 0.1;
-/// The weight of the belief that no correction is needed: that of 20 outcomes at 90%.
-const PRIOR_WEIGHT: f32 = 2.0;
+/// The weight of the belief that no correction is needed: that of 55 outcomes at 90%.
+const PRIOR_WEIGHT: f32 = 5.0;
 /// No past weighs more than this, so the correction keeps following the pool.
-const MOST_WEIGHT: f32 = 25.0;
+const MOST_WEIGHT: f32 = 9.0;
+/// For each unit of doubt, the log-odds that even odds lose, and the part of any others' distance
+/// from even. Both were fitted on replays of real logs, in pools of 32 to 1,000 nodes.
+const DOUBT_COSTS: (f64, f64) = (0.5, 0.2);
+const MOST_DOUBT: f64 = 3.0;
 /// The lower edges of the bands in which the record is kept.
 const BANDS: [f64; 6] = [0.0, 0.5, 0.8, 0.9, 0.95, 0.99];
 
@@ -54,6 +58,21 @@ impl Calibration {
         logistic(along(&self.curve(), &KNOTS, log_odds(stated)))
     }
 
+    /// For an estimate that rests on so many `runs`, while the user has `untested` jobs whose odds
+    /// have yet to be borne out.
+    ///
+    /// The short jobs of a batch end first, so until the rest do, the history flatters.
+    #[must_use]
+    pub fn doubting(mut self, untested: usize, runs: u32) -> Self {
+        let doubt = (untested as f64 / f64::from(runs + 1)).ln_1p().min(MOST_DOUBT);
+        let (even, others) = DOUBT_COSTS;
+        let wanted = self.0;
+        for (knot, odds) in KNOTS.into_iter().enumerate() {
+            self.set(knot, wanted[knot] - (doubt * (even + others * odds.clamp(-3.0, 3.0))) as f32);
+        }
+        self
+    }
+
     pub(crate) fn is_neutral(&self) -> bool {
         *self == Self::default()
     }
@@ -67,8 +86,8 @@ impl Calibration {
     }
 
     /// Moves one knot, and pushes its neighbours along if it would pass them.
-    fn shift(&mut self, moved: usize, by: f32) {
-        self.0[moved] = (self.0[moved] + by).clamp(-LARGEST_SHIFT, LARGEST_SHIFT);
+    fn set(&mut self, moved: usize, shift: f32) {
+        self.0[moved] = shift.clamp(-LARGEST_SHIFT, LARGEST_SHIFT);
         let room = |upper: usize| (KNOTS[upper] - KNOTS[upper - 1]) as f32 - LEAST_RISE;
         for upper in moved + 1..KNOTS.len() {
             self.0[upper] = self.0[upper].max(self.0[upper - 1] - room(upper));
@@ -91,7 +110,7 @@ impl Record {
         band.expected += stated.get();
 
         let planned = then.invert(stated.get().max(0.001));
-        let expected = self.calibration.apply(planned) as f32;
+        let expected = stated.get() as f32;
         let place = log_odds(planned).clamp(KNOTS[0], KNOTS[KNOTS.len() - 1]);
         let upper = KNOTS.partition_point(|knot| *knot < place).max(1);
         let part = ((place - KNOTS[upper - 1]) / (KNOTS[upper] - KNOTS[upper - 1])) as f32;
@@ -100,7 +119,7 @@ impl Record {
             let weight = &mut self.weights[knot];
             *weight = (*weight + part * expected * (1.0 - expected)).min(MOST_WEIGHT);
             let step = part * (f32::from(met) - expected) / (PRIOR_WEIGHT + *weight);
-            self.calibration.shift(knot, step);
+            self.calibration.set(knot, self.calibration.0[knot] + step);
         }
     }
 
@@ -143,5 +162,17 @@ mod tests {
             let stated = stated_after_missing(every);
             assert!((stated - share_met).abs() < 0.015, "{stated} for {share_met}");
         }
+    }
+
+    #[test]
+    fn odds_are_lower_the_more_jobs_are_untested_for_each_run() {
+        let stated = |untested, runs| {
+            let calibration = Calibration::default().doubting(untested, runs);
+            assert!(calibration.is_sound());
+            calibration.apply(0.95)
+        };
+        assert_eq!(stated(0, 3), 0.95);
+        assert!(stated(10, 200) > 0.94 && stated(10, 3) < 0.9);
+        assert!(stated(100_000, 3) < stated(10, 3));
     }
 }

@@ -64,7 +64,7 @@ proptest! {
     ) {
         let estimate = Estimate::declared(Duration::from_secs_f64(declared));
         let remaining = estimate.runtime.after(declared * progress);
-        prop_assert!(estimate.is_sound() && remaining.mean > 0.0);
+        prop_assert!(estimate.is_sound() && remaining.moments().mean > 0.0);
         prop_assert!((remaining.within(remaining.quantile(probability)) - probability).abs() < 1e-6);
     }
 }

@@ -42,7 +42,9 @@ pub use self::{
     memo::{Change, Memo, MemoKey},
     profile::AppProfile,
 };
-use crate::{AppId, Basis, Confidence, End, Estimate, Hint, Record, Run, SharedRun, Traits};
+use crate::{
+    AppId, Basis, Calibration, Confidence, End, Estimate, Hint, Record, Run, SharedRun, Traits,
+};
 
 const MOST_USERS: usize = 1024;
 
@@ -180,11 +182,11 @@ impl Predictor {
     fn predict(&self, now: f64, user: &str, job: &Traits) -> (Estimate, Option<Lesson>) {
         let user = self.users.get(user).unwrap_or_else(|| &UNTAUGHT.1);
         let evidence = Evidence::gather(now, job, &user.history, &self.shared);
-        let (calibration, runs) = (self.record.calibration, evidence.runs);
+        let runs = evidence.runs;
         let seeking = job.application.filter(|_| runs == 0);
         if let (0, Some(Hint::Expected(seconds))) = (runs, job.hint) {
             let declared = Estimate::declared(Duration::from_secs_f32(seconds));
-            return (Estimate { calibration, seeking, ..declared }, None);
+            return (Estimate { seeking, ..declared }, None);
         }
         let model = self.model.as_deref().unwrap_or_else(|| &UNTAUGHT.0);
         let (scene, pivot) =
@@ -198,7 +200,7 @@ impl Predictor {
             cpu_share: evidence.cpu_share(),
             corrections: evidence.trend.corrections(),
             memory: evidence.memory(job),
-            calibration,
+            calibration: Calibration::default(),
             seeking,
         };
         (estimate, Some(lesson))

@@ -6,7 +6,7 @@ use std::{
     sync::Arc,
 };
 
-use sord_profiles::{AppId, Estimate, Memo, Predictor, Run, SharedRun, Signature};
+use sord_profiles::{AppId, Basis, Estimate, Memo, Predictor, Run, SharedRun, Signature};
 
 use super::{Job, Keeper};
 use crate::{
@@ -27,6 +27,8 @@ pub(super) struct Learner {
     listed: BTreeSet<AppId>,
     /// The jobs that have been appraised, and have yet to end.
     open: BTreeSet<JobId>,
+    /// Each user's open jobs whose deadlines are still to come.
+    untested: BTreeMap<User, BTreeSet<JobId>>,
     /// Open jobs that are already in the record as late.
     late: BTreeSet<JobId>,
 }
@@ -37,15 +39,18 @@ impl Learner {
     }
 
     /// Gives a job its estimate. One with no signature keeps what it came with.
-    pub(super) fn appraise(&mut self, now: Time, id: JobId, spec: &mut Arc<JobSpec>) {
-        self.open.insert(id);
-        let JobSpec { user, needs, signature, .. } = Arc::make_mut(spec);
-        needs.estimate = match signature {
-            Some(job) => {
-                Some(self.predictor.submit(now.seconds(), &user.0, id.into(), &job.traits).into())
-            }
-            None => needs.estimate.take().map(|given| self.calibrated(given)),
+    pub(super) fn appraise(&mut self, now: Time, job: &mut Job) {
+        self.settle(job);
+        self.open.insert(job.id);
+        let JobSpec { user, needs, signature, .. } = Arc::make_mut(&mut job.spec);
+        let predict = |Signature { traits, .. }: &Signature| {
+            self.predictor.submit(now.seconds(), &user.0, job.id.into(), traits).into()
         };
+        let estimate = signature.as_ref().map(predict).or(needs.estimate.take());
+        needs.estimate = estimate.map(|estimate| self.calibrated(user, estimate));
+        if job.due.is_some() {
+            self.untested.entry(user.clone()).or_default().insert(job.id);
+        }
     }
 
     /// A job with its baseline. That is taken as late as can be, so that a sweep that was submitted
@@ -70,6 +75,7 @@ impl Learner {
     /// afterwards, and until then the record would hold only good news.
     pub(super) fn follow(&mut self, cx: &mut Context<'_>, job: &Job) {
         if job.due.is_some_and(|due| due < cx.now) && self.late.insert(job.id) {
+            self.settle(job);
             self.audit(job, false);
             self.save(cx);
         }
@@ -81,6 +87,7 @@ impl Learner {
             self.audit(job, met);
         }
         self.open.remove(&job.id);
+        self.settle(job);
         let Some(estimate) = &job.spec.needs.estimate else { return };
         let run = || job.placement()?.agreement.run(cx.now, job.outcome()?);
         let behaviour = job.outcome().and_then(|outcome| outcome.behaviour.as_ref());
@@ -120,12 +127,21 @@ impl Learner {
         }
     }
 
-    fn estimate(&self, now: Time, user: &User, job: &Signature) -> Arc<Estimate> {
-        self.predictor.estimate(now.seconds(), &user.0, &job.traits).into()
+    /// Takes a job off the untested.
+    fn settle(&mut self, job: &Job) {
+        let untested = self.untested.get_mut(&job.spec.user);
+        if untested.is_some_and(|jobs| jobs.remove(&job.id) && jobs.is_empty()) {
+            self.untested.remove(&job.spec.user);
+        }
     }
 
-    fn calibrated(&self, mut estimate: Arc<Estimate>) -> Arc<Estimate> {
-        Arc::make_mut(&mut estimate).calibration = self.predictor.record().calibration;
+    /// A declared time is the user's word, which no history has flattered.
+    fn calibrated(&self, user: &User, mut estimate: Arc<Estimate>) -> Arc<Estimate> {
+        let untested = self.untested.get(user).filter(|_| estimate.basis == Basis::History);
+        let record = self.predictor.record().calibration;
+        let calibration =
+            untested.map_or(record, |jobs| record.doubting(jobs.len(), estimate.runs));
+        Arc::make_mut(&mut estimate).calibration = calibration;
         estimate
     }
 
@@ -156,10 +172,11 @@ impl Keeper {
         job: Option<Signature>,
     ) {
         let learner = &mut self.learner;
-        ask.needs.estimate = match &job {
-            Some(job) => Some(learner.estimate(now, &ask.user, job)),
-            None => ask.needs.estimate.take().map(|given| learner.calibrated(given)),
+        let predict = |Signature { traits, .. }: &Signature| {
+            learner.predictor.estimate(now.seconds(), &ask.user.0, traits).into()
         };
+        let estimate = job.as_ref().map(predict).or(ask.needs.estimate.take());
+        ask.needs.estimate = estimate.map(|estimate| learner.calibrated(&ask.user, estimate));
         if let Some(job) = job.filter(|_| ask.needs.seeking().is_some()) {
             learner.inquiries.insert(id, (ask.clone(), job));
         }

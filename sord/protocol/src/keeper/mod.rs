@@ -100,16 +100,15 @@ impl Keeper {
         &mut self,
         cx: &mut Context<'_>,
         request: RequestId,
-        mut spec: Arc<JobSpec>,
+        spec: Arc<JobSpec>,
         deadline: Option<Duration>,
     ) {
         if let Err(refusal) = self.may_take(&spec, deadline.is_some()) {
             return cx.reply(request, Reply::Refused(refusal));
         }
         let id = JobId::from(cx.rng.random::<u64>());
-        self.learner.appraise(cx.now, id, &mut spec);
         let due = deadline.map(|deadline| cx.now + deadline);
-        let job = Job {
+        let mut job = Job {
             id,
             spec,
             submitted: cx.now,
@@ -118,6 +117,7 @@ impl Keeper {
             alerts: Vec::new(),
             phase: Phase::Queued,
         };
+        self.learner.appraise(cx.now, &mut job);
         let counts = self.allowance.take(&job);
         self.jobs.insert(id, Entry::new(job, Some(request)));
         if !counts || !self.seek(cx.now, id) {

@@ -96,7 +96,7 @@ impl Keeper {
             return;
         };
         if self.learner.hears_of_runs(cx, &entry.job.spec.needs, &tally) {
-            self.learner.appraise(cx.now, id, &mut entry.job.spec);
+            self.learner.appraise(cx.now, &mut entry.job);
             return self.ask_for_bids(cx.now, id, round);
         }
         // A node that failed this job is tried again only after all the others.

@@ -108,7 +108,7 @@ impl Plan {
         mut newcomer: Booking,
     ) -> Option<(Duration, Trial)> {
         let (due, wanted) = newcomer.promise()?;
-        if chance(forecast(capacity, &[&newcomer])[0], now, due) < wanted.get() {
+        if chance(forecast(now, capacity, &[&newcomer])[0], now, due) < wanted.get() {
             return None;
         }
         let ahead = self.iter().filter_map(|(_, booking)| match booking.urgency(true) {
@@ -150,9 +150,9 @@ impl Plan {
         let urgency = newcomer.urgency(protecting);
         let place = order.partition_point(|booking| booking.urgency(protecting) <= urgency);
         order.insert(place, newcomer);
-        let mut after = forecast(capacity, &order);
+        let mut after = forecast(now, capacity, &order);
         order.remove(place);
-        let before = LazyCell::new(|| forecast(capacity, &order));
+        let before = LazyCell::new(|| forecast(now, capacity, &order));
 
         let newcomer = after.remove(place);
         let mut trial = Trial { newcomer, all_hold: 1.0, harm: 0.0, harmed: None };

@@ -5,15 +5,22 @@
 //! variance of that ending. One that needs what several jobs hold waits for the last of them, which
 //! is on average later than any one's mean. Its finish is then its own run time plus that uncertain
 //! delay.
+//!
+//! A job that is late gives way to all that are not. So it holds others up only until it is due,
+//! unless they also wait for its memory or its GPUs.
 
 use std::{collections::VecDeque, f64::consts::PI};
 
-use sord_profiles::{Calibration, Fit, Remaining, logistic};
+use sord_profiles::{Calibration, Fit, Moments, Remaining, logistic};
 
 use super::{
     allot::{Capacity, Claim, Held, allot},
     booking::{Booking, Stage},
 };
+use crate::Time;
+
+/// The most seconds that pass before a node notices that a job is late.
+const GIVING_WAY: f64 = 1.0;
 
 /// The distribution of the seconds until a job ends.
 #[derive(Debug, Clone, Copy, PartialEq)]
@@ -40,7 +47,8 @@ struct Delay {
 struct Runner {
     index: usize,
     claim: Claim,
-    own: Option<Remaining>,
+    /// Of the seconds of its estimate that it gets through ahead of others.
+    turn: Option<Moments>,
     fit: Fit,
     left: f64,
     /// The part of its cores that it had, and the step in which it last had any.
@@ -58,17 +66,12 @@ struct Slip {
 
 /// A forecast for each of `bookings`, which come most urgent first. There is none for a job with
 /// no estimate, or for one that would wait for such a job, nor always for one that is overdue.
-pub(super) fn forecast(capacity: &Capacity, bookings: &[&Booking]) -> Vec<Option<Forecast>> {
-    let runner = |(index, booking): (usize, &&Booking)| Runner {
-        index,
-        claim: Claim::of(booking, capacity).once_ready(),
-        own: booking.remaining,
-        fit: booking.fit,
-        left: booking.remaining.map_or(f64::INFINITY, |remaining| remaining.mean),
-        share: (0.0, 0),
-        inherited: Slip::default(),
-    };
-    let mut queue: VecDeque<Runner> = bookings.iter().enumerate().map(runner).collect();
+pub(super) fn forecast(
+    now: Time,
+    capacity: &Capacity,
+    bookings: &[&Booking],
+) -> Vec<Option<Forecast>> {
+    let mut queue = line_up(now, capacity, bookings);
     let mut held = Held::by(queue.iter().map(|runner| &runner.claim));
     let mut forecasts = vec![None; bookings.len()];
     let (mut clock, mut last_ending) = (0.0, Slip::default());
@@ -103,18 +106,18 @@ pub(super) fn forecast(capacity: &Capacity, bookings: &[&Booking]) -> Vec<Option
         }
         clock += seconds;
 
-        let Some(ended @ Runner { own: Some(own), .. }) = queue.remove(first) else { break };
+        let Some(ended @ Runner { turn: Some(turn), .. }) = queue.remove(first) else { break };
         held.give_back(&ended.claim);
         let rate = ended.fit.rate((capacity.cores / ended.claim.cores).min(1.0) * capacity.speed);
         let Slip { lag, variance } = ended.inherited;
-        let delay = Delay::new(clock + lag - own.mean / rate, variance);
-        let Booking { stage, calibration, overdue, .. } = bookings[ended.index];
+        let delay = Delay::new(clock + lag - turn.mean / rate, variance);
+        let Booking { remaining, stage, calibration, overdue, .. } = bookings[ended.index];
         wanted -= usize::from(!overdue);
         let staging = match stage {
             Stage::Staging(size) => (capacity.staging.seconds(*size) - delay.median).max(0.0),
             Stage::Ready | Stage::Running(_) => 0.0,
         };
-        forecasts[ended.index] = Some(Forecast {
+        forecasts[ended.index] = remaining.map(|own| Forecast {
             own,
             rate,
             delay,
@@ -122,11 +125,29 @@ pub(super) fn forecast(capacity: &Capacity, bookings: &[&Booking]) -> Vec<Option
             survival: capacity.uptime.lasts(clock),
             calibration: *calibration,
         });
-        last_ending = Slip { lag, variance: variance + own.variance / rate.powi(2) };
+        last_ending = Slip { lag, variance: variance + turn.variance / rate.powi(2) };
         awaited =
             Some(awaited.map_or(last_ending, |earlier| last_ending.or_later(earlier, seconds)));
     }
     forecasts
+}
+
+fn line_up(now: Time, capacity: &Capacity, bookings: &[&Booking]) -> VecDeque<Runner> {
+    let claims: Vec<Claim> =
+        bookings.iter().map(|it| Claim::of(it, capacity).once_ready()).collect();
+    let mut held = Held::by(&claims);
+    let mut unstarted = claims.iter().filter(|claim| claim.holds.is_none());
+    let all_can_start = unstarted.all(|claim| held.reserve(claim, capacity).is_some());
+    let runner = |(index, (booking, claim)): (usize, (&&Booking, Claim))| {
+        let due = booking.due().filter(|_| all_can_start && !booking.overdue);
+        let seconds = due.map_or(f64::INFINITY, |due| due.since(now).as_secs_f64() + GIVING_WAY);
+        let most = seconds * booking.fit.rate(capacity.speed);
+        let turn = booking.remaining.map(|remaining| remaining.moments_up_to(most));
+        let left = turn.map_or(f64::INFINITY, |turn| turn.mean);
+        let (fit, share, inherited) = (booking.fit, (0.0, 0), Slip::default());
+        Runner { index, claim, turn, fit, left, share, inherited }
+    };
+    bookings.iter().zip(claims).enumerate().map(runner).collect()
 }
 
 impl Claim {
@@ -187,7 +208,7 @@ impl Forecast {
     fn once_staged(&self, seconds: f64) -> f64 {
         if self.delay.median == 0.0 {
             self.own.within(seconds * self.rate)
-        } else if self.delay.variance > self.own.variance / self.rate.powi(2) {
+        } else if self.delay.variance > self.own.moments().variance / self.rate.powi(2) {
             expectation(|p| self.delay.within(seconds - self.own.quantile(p) / self.rate))
         } else {
             expectation(|p| self.own.within((seconds - self.delay.quantile(p)) * self.rate))

@@ -62,7 +62,10 @@ impl Plan {
     /// The due time of each promise, and the work that it still needs.
     pub(crate) fn promises(&self) -> impl Iterator<Item = (Time, Work)> {
         self.bookings.values().filter_map(|booking| {
-            Some((booking.promise()?.0, Work(booking.remaining?.mean * booking.cores.get())))
+            Some((
+                booking.promise()?.0,
+                Work(booking.remaining?.moments().mean * booking.cores.get()),
+            ))
         })
     }
 

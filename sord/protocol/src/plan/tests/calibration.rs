@@ -1,7 +1,7 @@
 //! Whether stated odds hold up, when run times come from the prior and the plan is played out.
 
 use rand::{RngExt, SeedableRng, rngs::Xoshiro256PlusPlus};
-use sord_profiles::{Bytes, Cores};
+use sord_profiles::{Bytes, Confidence, Cores};
 
 use super::rig::{Rig, ask};
 use crate::{Ask, Bid, plan::Lever};
@@ -70,6 +70,19 @@ fn a_short_job_between_two_long_ones_keeps_its_odds() {
 #[test]
 fn a_job_with_time_to_spare_keeps_its_high_odds_ahead_of_a_long_one() {
     assert_odds_hold(1, &[(ask(15.0, Some(100.0)), 1.0), (soon(4.0).0, 2.0)]);
+}
+
+#[test]
+fn a_long_shot_ahead_holds_a_job_up_only_until_it_is_due() {
+    let long_shot = Ask { confidence: Confidence::ANY, ..ask(1000.0, Some(10.0)) };
+    let behind = Ask { confidence: Confidence::ANY, ..ask(10.0, Some(23.0)) };
+    let mut rig = Rig::new(1, Lever::Weights);
+    rig.book(long_shot, 1000.0).unwrap();
+    let job = rig.book(behind, 10.0).unwrap();
+    let stated = rig.jobs[job].bid.confidence.unwrap().get();
+    assert!((0.7..0.85).contains(&stated), "{stated}");
+    rig.run_to_the_end();
+    assert!(rig.jobs[job].was_on_time());
 }
 
 #[test]

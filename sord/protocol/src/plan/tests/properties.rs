@@ -38,12 +38,13 @@ fn loaded(asks: Vec<Ask>) -> Rig {
 /// The odds of each promise, with what was agreed.
 fn standings(plan: &Plan, capacity: &Capacity) -> Vec<(f64, f64)> {
     let order: Vec<&Booking> = plan.by_urgency().into_iter().map(|(_, b)| b).collect();
-    let promises =
-        order.iter().zip(forecast(capacity, &order)).filter_map(|(booking, forecast)| {
+    let promises = order.iter().zip(forecast(Time::ZERO, capacity, &order)).filter_map(
+        |(booking, forecast)| {
             let (due, agreed) = booking.promise()?;
             let seconds = due.since(Time::ZERO).as_secs_f64();
             Some((forecast.map_or(0.0, |forecast| forecast.within(seconds)), agreed.get()))
-        });
+        },
+    );
     promises.collect()
 }
 

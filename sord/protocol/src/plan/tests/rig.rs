@@ -14,7 +14,7 @@ use crate::{
 
 const NODE: NodeId = NodeId(PublicKey([0; 32]));
 /// Seconds between samples.
-const TICK: f64 = 2.0;
+const TICK: f64 = 1.0;
 
 pub(super) const MEMORY: Bytes = Bytes::gib(16);
 
