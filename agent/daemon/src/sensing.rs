@@ -8,7 +8,7 @@ use std::{
 
 use sord_host::{MarksCache, Scanner, Sensor};
 use sord_profiles::{ComputerProfile, Cores, Volatile};
-use sord_protocol::{AttemptId, Input};
+use sord_protocol::{AttemptId, Input, Sample};
 
 use crate::{
     handle::{Handle, blocking},
@@ -54,8 +54,9 @@ impl JobMeter {
 
     /// Each job is taken to have kept its pace since its last sample.
     fn total(&self) -> Duration {
-        let so_far =
-            |meter: &Meter| meter.cpu + meter.at.elapsed().min(WHILE_BUSY).mul_f64(meter.cores);
+        let so_far = |meter: &Meter| {
+            meter.cpu + meter.at.elapsed().min(Sample::LONGEST_GAP).mul_f64(meter.cores)
+        };
         self.ended + self.running.values().map(so_far).sum::<Duration>()
     }
 }

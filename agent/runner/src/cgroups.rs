@@ -91,6 +91,10 @@ impl JobGroups {
         self.cpu.as_ref().map_or(Ok(()), |group| group.set_weight(weight))
     }
 
+    pub(crate) fn limit_memory(&self) -> bool {
+        self.memory.is_some()
+    }
+
     /// Whether the kernel has killed one of the job's processes for want of memory.
     pub(crate) fn ran_out_of_memory(&self) -> bool {
         self.memory.as_ref().is_some_and(|group| {

@@ -111,6 +111,11 @@ pub struct Sample {
     pub held: bool,
 }
 
+impl Sample {
+    /// A longer gap between two is a sleeping machine or a restarted agent, and proves no progress.
+    pub const LONGEST_GAP: Duration = Duration::from_secs(5);
+}
+
 /// A plan in brief, for gossip and metrics.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Serialize, Deserialize)]
 pub struct Load {

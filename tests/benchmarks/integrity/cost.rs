@@ -14,7 +14,7 @@ use nix::{time::ClockId, unistd::Pid};
 use crate::harness::{Lab, Node, eventually, processes_with};
 
 /// A supervisor looks more often at a job that has just started.
-const SETTLING: Duration = Duration::from_secs(3);
+const SETTLING: Duration = Duration::from_secs(6);
 const MEASURING: Duration = Duration::from_secs(15);
 /// So many processes, each of which writes a byte so often, until the first is ended.
 const CROWD: &str = "\
@@ -38,7 +38,8 @@ pub(crate) fn run() {
     node.await_state(&first, "running");
     node.sord("cancel").arg(&first).exits(0);
     report("an idle agent", &node, 0);
-    for (jobs, pause) in [(1, ASLEEP), (1, ACTIVE), (10, ASLEEP), (10, ACTIVE), (100, ASLEEP)] {
+    for (jobs, pause) in [1, 10, 100].into_iter().flat_map(|jobs| [(jobs, ASLEEP), (jobs, ACTIVE)])
+    {
         let line = format!("submit --cores 0.01 -- python3 crowd.py {} {pause}", 100 / jobs);
         let ids: Vec<String> = (0..jobs).map(|_| node.sord(&line).text()).collect();
         let state = if pause == ASLEEP { "asleep" } else { "active" };

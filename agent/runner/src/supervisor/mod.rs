@@ -4,6 +4,7 @@
 
 mod activity;
 mod disk_guard;
+mod reporting;
 mod streams;
 mod throttle;
 mod watchdog;

@@ -7,18 +7,26 @@ use std::{
 };
 
 use rustix::process::{self, Pid};
-use sord_host::Tree;
+use sord_host::{Tree, clock};
 use sord_profiles::{Bytes, Usage};
 use sord_protocol::{Ending, Pace, Sample};
 
-use super::{Signal, activity::Activity, disk_guard::DiskGuard, throttle::Throttle};
+use super::{
+    Signal,
+    activity::Activity,
+    disk_guard::DiskGuard,
+    reporting::{Reported, SAMPLE},
+    throttle::Throttle,
+};
 use crate::{Event, Folder, cgroups::JobGroups, control::Launch, frame, lookout::Lookout};
 
-const SAMPLE: Duration = Duration::from_millis(500);
 /// While there is a pace or a limit to keep, and at first, when memory grows fastest.
 const CLOSE_WATCH: Duration = Duration::from_millis(100);
-/// For a job that is asleep, or has so many processes that looking at them is dear.
+/// For a job that hardly runs, or has so many processes that looking at them is dear.
 const AT_EASE: Duration = Duration::from_secs(1);
+/// For one that has slept for [`LONG_SLEEP`]. A fault is still flagged within five seconds.
+const SOUND_ASLEEP: Duration = Duration::from_secs(2);
+const LONG_SLEEP: Duration = Duration::from_secs(3);
 const MANY_PROCESSES: u32 = 8;
 /// Between TERM and KILL.
 const GRACE: Duration = Duration::from_secs(5);
@@ -37,6 +45,11 @@ pub(super) struct Watchdog<'a> {
     /// This clock stands still while the machine sleeps, so a sleep is not counted.
     ticked: Instant,
     sampled: Option<Instant>,
+    reported: Option<Reported>,
+    /// When any of its processes last ran.
+    stirred: Instant,
+    /// Whether it did more than wake now and then, before the last tick.
+    is_busy: bool,
     /// Its active time when the integrity monitor last looked.
     inspected: Duration,
     paused: bool,
@@ -69,6 +82,9 @@ impl<'a> Watchdog<'a> {
             activity: Activity::default(),
             ticked: Instant::now(),
             sampled: None,
+            reported: None,
+            stirred: Instant::now(),
+            is_busy: true,
             inspected: Duration::ZERO,
             paused: false,
             halted: false,
@@ -82,7 +98,7 @@ impl<'a> Watchdog<'a> {
     /// Returns when the job's first process has reported, or died.
     pub(super) fn watch(&mut self, signals: &Receiver<Signal>) -> Ending {
         let own_ending = loop {
-            match signals.recv_timeout(self.interval().saturating_sub(self.ticked.elapsed())) {
+            match signals.recv_timeout(self.until_next_tick()) {
                 Ok(Signal::Watch(connection)) => self.greet(connection),
                 Ok(Signal::Pace(pace)) => self.set_pace(pace),
                 Ok(Signal::Halt(halted)) => {
@@ -119,17 +135,27 @@ impl<'a> Watchdog<'a> {
         (usage, self.lookout)
     }
 
+    /// A node's supervisors all wake on the same beat, which costs less than each on its own.
+    fn until_next_tick(&self) -> Duration {
+        let (interval, since) = (self.interval(), self.ticked.elapsed());
+        let off_beat = clock::since_boot().saturating_sub(since).as_micros() % interval.as_micros();
+        let early = if self.is_young() { 0 } else { off_beat as u64 };
+        (interval - Duration::from_micros(early)).max(CLOSE_WATCH / 2).saturating_sub(since)
+    }
+
     fn interval(&self) -> Duration {
         let close = self.is_young()
             || self.throttle.is_limited()
-            || self.launch.memory.is_some()
+            || (self.launch.memory.is_some() && !self.groups.limit_memory())
             || self.stopping.is_some();
         if close {
             CLOSE_WATCH
-        } else if self.tree.has_run() && self.tree.processes() < MANY_PROCESSES {
+        } else if self.is_busy && self.tree.processes() < MANY_PROCESSES {
             SAMPLE
-        } else {
+        } else if self.ticked - self.stirred < LONG_SLEEP || self.launch.time_limit.is_some() {
             AT_EASE
+        } else {
+            SOUND_ASLEEP
         }
     }
 
@@ -139,6 +165,7 @@ impl<'a> Watchdog<'a> {
 
     /// An agent that has just come may have missed any of the findings.
     fn greet(&mut self, agent: UnixStream) {
+        self.reported = None;
         self.watcher = agent.set_write_timeout(Some(SAMPLE)).ok().map(|()| agent);
         let findings = self.lookout.monitor.findings().to_vec();
         findings.into_iter().for_each(|finding| self.tell(&Event::Found(finding)));
@@ -153,8 +180,12 @@ impl<'a> Watchdog<'a> {
     fn tick(&mut self) {
         let elapsed = self.count_time();
         self.tree.refresh();
+        if self.tree.has_run() || self.paused {
+            self.stirred = self.ticked;
+        }
         let cpu = self.tree.cpu().saturating_sub(self.usage.cpu);
         self.usage.cpu += cpu;
+        self.is_busy = cpu > elapsed / 200;
         self.usage.peak_threads = self.usage.peak_threads.max(self.tree.threads());
         let due = self.sampled.is_none_or(|at| at.elapsed() + CLOSE_WATCH / 2 >= SAMPLE);
         let memory = self.memory(due);
@@ -273,8 +304,13 @@ impl<'a> Watchdog<'a> {
 
     fn report(&mut self, memory: Bytes) {
         let held = std::mem::replace(&mut self.held, self.paused);
-        self.sampled = Some(Instant::now());
-        self.tell(&Event::Sample(Sample { cpu: self.usage.cpu, memory, held }));
+        let (sample, now) = (Sample { cpu: self.usage.cpu, memory, held }, self.ticked);
+        self.sampled = Some(now);
+        let last = self.reported.as_ref();
+        if last.is_none_or(|last| last.is_outdated_by(sample, now, self.usage.active)) {
+            self.reported = Some(Reported::new(last, sample, now));
+            self.tell(&Event::Sample(sample));
+        }
     }
 
     fn tell(&mut self, event: &Event) {

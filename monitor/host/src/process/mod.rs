@@ -21,7 +21,9 @@ use sord_profiles::Bytes;
 pub use self::member::own_io;
 use self::{member::Member, sockets::Listeners};
 
-/// Listing a process's descriptors is the dearest step, so a survey does it for only this many.
+/// Listing a process's descriptors is the dearest step, so a survey does it for a third of a tree,
+/// within these bounds.
+const FEWEST_LISTED: usize = 4;
 const MOST_LISTED: usize = 32;
 /// Sharing is measured afresh after this long, even if little seems to have changed.
 const SHARING_HOLDS: Duration = Duration::from_secs(60);
@@ -209,10 +211,11 @@ impl Tree {
     /// Those that have waited longest go first.
     fn list_sockets(&mut self) {
         self.surveys += 1;
+        let most = self.members.len().div_ceil(3).clamp(FEWEST_LISTED, MOST_LISTED);
         let mut due: Vec<_> = self.members.iter_mut().filter(|it| it.sockets.is_stale).collect();
         due.sort_by_key(|member| member.sockets.listed);
         let mut listeners = Listeners::default();
-        for member in due.into_iter().take(MOST_LISTED) {
+        for member in due.into_iter().take(most) {
             member.sockets.list(member.pid, self.surveys, &mut listeners);
         }
     }

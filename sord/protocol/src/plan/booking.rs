@@ -128,8 +128,7 @@ impl Booking {
     /// Counts the time since the last sample as progress, so far as the job had its cores. Says
     /// whether its memory or its standing has changed.
     pub(crate) fn sample(&mut self, now: Time, sample: Sample, speed: f64) -> bool {
-        /// A longer gap is a sleeping machine or a restarted agent, and proves no progress.
-        const LONGEST_GAP: f64 = 5.0;
+        const LONGEST_GAP: f64 = Sample::LONGEST_GAP.as_secs_f64();
         let Stage::Running(run) = &mut self.stage else { return false };
         let before = (run.memory, self.overrun);
         let elapsed = now.since(run.sampled).as_secs_f64().max(0.01);
