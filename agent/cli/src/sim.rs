@@ -11,7 +11,7 @@ use anyhow::{Context, Result};
 use clap::{Args, Subcommand};
 use sord_profiles::{Confidence, parse_duration};
 use sord_sim::{
-    overlay,
+    chaos, overlay,
     pool::{self, Faults, Policy},
     predict::{Prediction, Replay},
     swf, watch,
@@ -39,6 +39,15 @@ pub(crate) enum Simulation {
     Pool(PoolFlags),
     /// Measure what a pool of any size costs when idle and for a query, and how fast it mends
     Overlay(OverlayFlags),
+    /// Put small pools through storms of faults, and check that every guarantee outlasts them
+    Chaos {
+        /// How many storms, each with the next seed
+        #[arg(long, value_name = "N", default_value_t = 1000)]
+        runs: u32,
+        /// The first seed. The same seed gives the same storm
+        #[arg(long, default_value_t = 0)]
+        seed: u32,
+    },
 }
 
 #[derive(Debug, Args)]
@@ -116,6 +125,11 @@ pub(crate) fn run(simulation: Simulation, console: Console) -> Result<Exit> {
             let options = overlay::Options { nodes, failing, sweeps, seed };
             let report = overlay::run(&options).map_err(|error| misuse(&error))?;
             console.print(&report, || describe_overlay(&report))
+        }
+        Simulation::Chaos { runs, seed } => {
+            let report = chaos::run(seed.into()..u64::from(seed) + u64::from(runs));
+            console.print(&report, || describe_chaos(&report))?;
+            Ok(if report.breaches.is_empty() { Exit::DONE } else { Exit::FAILED })
         }
     }
 }
@@ -213,4 +227,16 @@ fn describe_overlay(report: &overlay::Report) -> String {
         mended.unwrap_or("not mended in 2m".into()),
     );
     table.to_string()
+}
+
+fn describe_chaos(report: &chaos::Report) -> String {
+    let chaos::Report { runs, faults, jobs, handed_over, retried, lost, breaches } = report;
+    let mut table = Table::default();
+    table.field("storms", format!("{runs}, with {faults} faults"));
+    table.field(
+        "jobs",
+        format!("{jobs}: {handed_over} handed over, {retried} retried, {lost} lost"),
+    );
+    table.field("breaches", breaches.len().to_string());
+    breaches.iter().fold(table.to_string(), |text, breach| format!("{text}{breach}\n"))
 }

@@ -98,8 +98,12 @@ impl Attempt {
         let discarded = async {
             while self.orders.recv().await.is_some_and(|order| order != Process::Discard) {}
         };
+        let fetch = async {
+            let Some(inputs) = spec.task.inputs else { return Ok(()) };
+            transfer::fetch_inputs(&agent, keeper, id, &spec.user, inputs).await
+        };
         let fetched = tokio::select! {
-            fetched = transfer::fetch_inputs(&agent, keeper, id, &spec) => fetched,
+            fetched = fetch => fetched,
             () = discarded => return None,
         };
         let staged = match fetched {

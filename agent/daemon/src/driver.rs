@@ -1,8 +1,8 @@
 //! The event loop: it feeds the node its inputs, and hands each output to whatever carries it out.
 
-use std::{collections::HashMap, mem, sync::Arc, time::Duration};
+use std::{collections::HashMap, sync::Arc};
 
-use sord_protocol::{Contact, Input, Node, Outbox, Output, Reply, RequestId, Seq, Write};
+use sord_protocol::{AttemptId, Contact, Input, Node, Outbox, Output, Reply, RequestId};
 use sord_runner::frame;
 use sord_trust::Notice;
 use tokio::sync::{mpsc, oneshot};
@@ -11,13 +11,11 @@ use crate::{
     Error, accounts,
     agent::Agent,
     attempts::Attempts,
-    handle::{Command, blocking},
+    handle::Command,
     net::{Event, Network, Opener},
+    scribe::Scribe,
     transfer,
 };
-
-/// Between tries at a write that failed.
-const RETRY: Duration = Duration::from_secs(1);
 
 pub(crate) struct Driver {
     agent: Arc<Agent>,
@@ -27,9 +25,7 @@ pub(crate) struct Driver {
     attempts: Attempts,
     requests: HashMap<RequestId, oneshot::Sender<Reply>>,
     last_request: u64,
-    /// Writes gather here while one batch is on its way to the disk, and go together as the next.
-    unwritten: (Seq, Vec<Write>),
-    writing: bool,
+    scribe: Scribe,
 }
 
 impl Driver {
@@ -42,8 +38,7 @@ impl Driver {
             attempts: Attempts::default(),
             requests: HashMap::new(),
             last_request: 0,
-            unwritten: Default::default(),
-            writing: false,
+            scribe: Scribe::default(),
         }
     }
 
@@ -64,6 +59,7 @@ impl Driver {
             }
             tokio::select! {
                 event = self.network.next() => self.on_network(event)?,
+                written = self.scribe.written() => self.input(written),
                 Some(command) = commands.recv() => self.on_command(command),
                 () = tokio::time::sleep(pause) => {}
                 _ = &mut stop => break,
@@ -76,7 +72,6 @@ impl Driver {
     }
 
     fn input(&mut self, input: Input) {
-        self.writing &= !matches!(input, Input::Durable(_));
         self.node.handle(self.agent.clock.now(), input, &mut self.outbox);
     }
 
@@ -122,22 +117,25 @@ impl Driver {
                 }
                 Output::Store(seq, write) => {
                     self.agent.metrics.count(&write);
-                    self.unwritten.0 = seq;
-                    self.unwritten.1.push(write);
+                    self.scribe.push(seq, write);
                 }
                 Output::Process(attempt, order) => self.attempts.order(&self.agent, attempt, order),
                 Output::Collect { attempt, node, user, outcome } => {
-                    let agent = self.agent.clone();
-                    tokio::spawn(async move {
+                    self.errand(|agent| async move {
                         let result = transfer::collect(&agent, attempt, node, user, &outcome).await;
-                        agent
-                            .node
-                            .input(Input::Collected(
-                                attempt,
-                                result.map_err(|error| error.to_string()),
-                            ))
-                            .await;
-                    });
+                        Input::Collected(attempt, result.map_err(|error| error.to_string()))
+                    })
+                }
+                Output::Fetch { job, from, user, inputs } => self.errand(|agent| async move {
+                    let attempt = AttemptId { job, number: 0 };
+                    let fetched =
+                        transfer::fetch_inputs(&agent, from, attempt, &user, inputs).await;
+                    Input::Fetched { job, from, whole: fetched.is_ok() }
+                }),
+                Output::Delivered(job) => {
+                    let results = self.agent.results.clone();
+                    // Failing that, the copy is only kept for longer.
+                    tokio::task::spawn_blocking(move || results.mark_collected(job));
                 }
                 Output::Reply(id, reply) => {
                     _ = self.requests.remove(&id).map(|asker| asker.send(reply))
@@ -148,14 +146,16 @@ impl Driver {
                 Output::Lookup(lookup, key) => self.network.look_up(lookup, &key),
             }
         }
-        if !self.writing && !self.unwritten.1.is_empty() {
-            self.writing = true;
-            tokio::spawn(write(
-                self.agent.clone(),
-                self.unwritten.0,
-                mem::take(&mut self.unwritten.1),
-            ));
-        }
+        self.scribe.start(&self.agent);
+    }
+
+    /// Does something slow away from the loop, and tells the node how it went.
+    fn errand<F>(&self, errand: impl FnOnce(Arc<Agent>) -> F)
+    where
+        F: Future<Output = Input> + Send + 'static,
+    {
+        let (node, errand) = (self.agent.node.clone(), errand(self.agent.clone()));
+        tokio::spawn(async move { node.input(errand.await).await });
     }
 
     fn open(&mut self, Contact { id: node, addresses }: Contact, opener: Opener) {
@@ -188,21 +188,4 @@ impl Driver {
         });
         Ok(())
     }
-}
-
-async fn write(agent: Arc<Agent>, seq: Seq, writes: Vec<Write>) {
-    let writes = Arc::new(writes);
-    for tries in 0_u64.. {
-        let (writer, writes) = (agent.clone(), writes.clone());
-        let Err(error) = blocking(move || writer.store.write(&writes, &writer.accounts)).await
-        else {
-            break;
-        };
-        if tries % 60 == 0 {
-            tracing::error!(%error, "cannot write the store; no job is taken until it can");
-        }
-        agent.node.input(Input::StoreFailed(error.to_string())).await;
-        tokio::time::sleep(RETRY).await;
-    }
-    agent.node.input(Input::Durable(seq)).await;
 }

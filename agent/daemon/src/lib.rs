@@ -16,6 +16,7 @@ mod handle;
 mod metrics;
 mod net;
 mod results;
+mod scribe;
 mod sensing;
 mod start;
 mod state;

@@ -40,6 +40,12 @@ pub enum Input {
     Alert(Suspect, Box<Finding>, Action),
     /// How an [`Output::Collect`](crate::Output::Collect) went.
     Collected(AttemptId, Result<(), String>),
+    /// Whether an [`Output::Fetch`](crate::Output::Fetch) got everything.
+    Fetched {
+        job: JobId,
+        from: NodeId,
+        whole: bool,
+    },
     /// Every write up to this one is on disk.
     Durable(Seq),
     /// A write failed. The driver keeps trying it, and says `Durable` when it succeeds.

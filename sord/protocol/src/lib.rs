@@ -34,7 +34,7 @@ pub use counts::Counts;
 pub use event::{Event, Subject, Summary};
 pub use input::{Input, Request};
 pub use job::{AttemptId, Digest, Ending, JobId, JobSpec, Needs, Outcome, SpecError, Task, User};
-pub use keeper::{Conclusion, Job, JobState, Phase, Placement, Setback, Verdict};
+pub use keeper::{Away, Conclusion, Custody, Job, JobState, Phase, Placement, Setback, Verdict};
 pub use limits::Limits;
 pub use machine::Policy;
 pub use message::{Message, Progress};

@@ -105,10 +105,22 @@ impl Machine {
         (self.volatile, self.changed) = (volatile, true);
     }
 
+    /// The size of the inputs that it could keep for another node, if it is fit to keep any.
+    pub(crate) fn room_for_inputs(&self) -> Option<Bytes> {
+        (!self.is_closed()).then(|| self.volatile.free_disk.scaled(0.5))
+    }
+
+    fn is_closed(&self) -> bool {
+        self.draining || self.volatile.on_battery || self.store_failure.is_some()
+    }
+
     pub(crate) fn load(&self, now: Time) -> Load {
-        let closed = self.draining || self.volatile.on_battery || self.store_failure.is_some();
         Load {
-            room: if closed { Cores::ZERO } else { self.facts().cores.offered - self.plan.cores() },
+            room: if self.is_closed() {
+                Cores::ZERO
+            } else {
+                self.facts().cores.offered - self.plan.cores()
+            },
             jobs: self.plan.iter().len() as u32,
             promises: self.plan.promises().count() as u32,
             subscribed: Work(self.plan.promises().fold(0.0, |sum, (_, work)| sum + work.0)),
@@ -180,7 +192,7 @@ impl Machine {
 
     /// The reasons, other than the plan, for which a matching job is not taken.
     fn is_open_to(&self, keeper: NodeId, ask: &Ask) -> Result<(), Decline> {
-        let own = keeper == self.me;
+        let own = keeper == self.me && ask.needs.origin.is_none();
         let exposed = self.facts().enforcement.unconfined.as_ref();
         let trusted = self.policy.unconfined || (own && ask.user == self.policy.owner);
         let incoming = self.plan.iter().map(|(_, booking)| match booking.stage {
@@ -202,12 +214,19 @@ impl Machine {
             (Reason::Disk, format!("cannot save its state: {failure}"))
         } else if free_disk == Bytes::ZERO || ask.needs.disk > free_disk {
             (Reason::Disk, format!("has disk for {free_disk} of inputs, needs {}", ask.needs.disk))
-        } else if self.plan.iter().len() >= MOST_BOOKINGS {
-            (Reason::Busy, format!("holds {MOST_BOOKINGS} jobs, which is its limit"))
+        } else if let Some(most) = self.most_bookings_reached_by(&ask.user) {
+            (Reason::Busy, format!("holds {most} jobs of this user's, which is its limit"))
         } else {
             return Ok(());
         };
         Err(Decline::new(reason, detail))
+    }
+
+    /// A user may have nine tenths of the bookings that the others leave.
+    fn most_bookings_reached_by(&self, user: &User) -> Option<usize> {
+        let own = self.plan.iter().filter(|(_, booking)| booking.user == *user).count();
+        let most = MOST_BOOKINGS.saturating_sub(self.plan.iter().len() - own) * 9 / 10;
+        (own >= most).then_some(most)
     }
 
     /// Says whether the job is expected to fit the node's memory. A learned peak refuses no job by

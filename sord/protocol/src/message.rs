@@ -3,12 +3,12 @@
 use std::{sync::Arc, time::Duration};
 
 use serde::{Deserialize, Serialize};
-use sord_profiles::ComputerProfile;
+use sord_profiles::{Bytes, ComputerProfile};
 use sord_trust::{NodeId, Signed};
 
 use crate::{
-    Acceptance, Answer, Ask, AttemptId, Card, Contact, Decline, JobId, Order, Outcome, Sighting,
-    State, Ticket, alert::Flag,
+    Acceptance, Answer, Ask, AttemptId, Card, Contact, Decline, Digest, Job, JobId, JobSpec, Order,
+    Outcome, Setback, Sighting, State, Ticket, User, alert::Flag,
 };
 
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
@@ -18,6 +18,9 @@ pub enum Message {
     /// From a keeper to the node that runs, or may run, its job.
     Contractor(ToContractor),
     Keeper(ToKeeper),
+    /// From the node where a job was submitted to the member that keeps, or may keep, it.
+    Steward(ToSteward),
+    Origin(ToOrigin),
 }
 
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
@@ -136,6 +139,84 @@ pub enum ToKeeper {
     Room(LineId),
 }
 
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub enum ToSteward {
+    /// Repeated until it is settled. It binds neither side.
+    Offer(Offer),
+    /// Repeated until the job is among the tidings, or is returned.
+    Deed(Box<Deed>),
+    /// Asks for the changes after `cursor`.
+    Inquire {
+        cursor: Cursor,
+        cancel: Vec<JobId>,
+        /// The origin has these jobs' results on its disk.
+        release: Vec<JobId>,
+    },
+}
+
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub struct Offer {
+    pub job: JobId,
+    pub user: User,
+    pub inputs: Option<Digest>,
+    pub size: Bytes,
+}
+
+/// Makes the steward the job's only keeper.
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub struct Deed {
+    pub job: JobId,
+    pub serial: u64,
+    pub spec: Arc<JobSpec>,
+    /// The time since it was submitted.
+    pub age: Duration,
+    /// Counted from when it was submitted.
+    pub deadline: Option<Duration>,
+    pub setbacks: Vec<Setback>,
+    /// Whether its user has been told that it was taken.
+    pub acknowledged: bool,
+}
+
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub enum ToOrigin {
+    Fetching(JobId),
+    /// The inputs are here, and a deed with this serial will be honoured once.
+    Ready {
+        job: JobId,
+        serial: u64,
+        epoch: u64,
+    },
+    Unable(JobId),
+    /// The store of this epoch has not taken that deed, and never will.
+    Returned {
+        job: JobId,
+        serial: u64,
+        epoch: u64,
+        /// The job itself was turned down, and not just a deed that came too late.
+        refused: bool,
+    },
+    Tidings(Tidings),
+    /// These are no longer held.
+    Released(Vec<JobId>),
+}
+
+/// The jobs whose latest change is after one revision, and up to the cursor's.
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub struct Tidings {
+    pub epoch: u64,
+    pub after: u64,
+    pub cursor: Cursor,
+    /// With their times counted from their submission.
+    pub jobs: Vec<Job>,
+}
+
+/// A place among a steward's changes, which are counted afresh each time that it starts.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Serialize, Deserialize)]
+pub struct Cursor {
+    pub run: u64,
+    pub revision: u64,
+}
+
 /// Names a keeper's line of waiting jobs that have the same user and needs.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 #[serde(transparent)]
@@ -186,6 +267,15 @@ impl Message {
             Self::Keeper(ToKeeper::Declined { .. }) => "Declined",
             Self::Keeper(ToKeeper::Progress { .. }) => "Progress",
             Self::Keeper(ToKeeper::Room { .. }) => "Room",
+            Self::Steward(ToSteward::Offer { .. }) => "Offer",
+            Self::Steward(ToSteward::Deed { .. }) => "Deed",
+            Self::Steward(ToSteward::Inquire { .. }) => "Inquire",
+            Self::Origin(ToOrigin::Fetching { .. }) => "Fetching",
+            Self::Origin(ToOrigin::Ready { .. }) => "Ready",
+            Self::Origin(ToOrigin::Unable { .. }) => "Unable",
+            Self::Origin(ToOrigin::Returned { .. }) => "Returned",
+            Self::Origin(ToOrigin::Tidings { .. }) => "Tidings",
+            Self::Origin(ToOrigin::Released { .. }) => "Released",
         }
     }
 }
@@ -200,4 +290,7 @@ macro_rules! part_of_message {
     )*};
 }
 
-part_of_message!(Gossip => Overlay, Inquiry => Query, ToContractor => Contractor, ToKeeper => Keeper);
+part_of_message!(
+    Gossip => Overlay, Inquiry => Query, ToContractor => Contractor, ToKeeper => Keeper,
+    ToSteward => Steward, ToOrigin => Origin
+);

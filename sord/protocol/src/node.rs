@@ -15,11 +15,11 @@ use crate::{
     Message, NeighbourView, Outbox, Policy, Remembered, Reply, Report, Request, RequestId, State,
     Time, Tuning, Uptime, User, Write,
     contractor::Contractor,
-    keeper::Keeper,
+    keeper::{Candidate, Keeper},
     machine::Machine,
     message::{Inquiry, Question, ToContractor},
     outbox::Context,
-    overlay::Overlay,
+    overlay::{Neighbour, Overlay},
     query::{Asker, Local, Queries},
 };
 
@@ -102,7 +102,7 @@ impl Node {
             counts: Counts::default(),
             overlay: Overlay::new(now, card, stored.peers, tuning),
             queries: Queries::new(tuning),
-            keeper: Keeper::new(tuning, stored.memos),
+            keeper: Keeper::new(tuning, stored.epoch, stored.memos),
             contractor: Contractor::new(stored.epoch, tuning),
             machine: Machine::new(me.node, policy, profile, volatile),
             me,
@@ -167,6 +167,11 @@ impl Node {
     /// What holds an open job up, beyond what [`Job::detail`] says.
     pub fn holdup(&self, id: JobId) -> Option<String> {
         self.parts.keeper.holdup(id)
+    }
+
+    /// The member that has been offered a job to keep, and so may fetch its inputs.
+    pub fn offered_to(&self, id: JobId) -> Option<NodeId> {
+        self.parts.keeper.offered_to(id)
     }
 
     /// What a job would be expected to need, were it submitted now.
@@ -266,6 +271,7 @@ impl Parts {
                 self.contractor.raise(cx, alert);
             }
             Input::Collected(attempt, result) => self.keeper.collected(cx, attempt, result),
+            Input::Fetched { job, from, whole } => self.keeper.fetched(cx, from, job, whole),
             Input::Durable(seq) => {
                 self.machine.set_store_failure(None);
                 self.keeper.durable(cx, seq);
@@ -274,6 +280,7 @@ impl Parts {
             Input::StoreFailed(failure) => {
                 self.machine.set_store_failure(Some(failure.clone()));
                 self.keeper.store_failed(cx, failure);
+                self.contractor.store_failed(cx);
             }
             Input::Request(id, request) => self.request(cx, id, request),
             Input::Leave => self.overlay.leave(cx),
@@ -298,13 +305,17 @@ impl Parts {
                 }
                 self.queries.receive(cx, local!(self), (node, role), inquiry)
             }
-            // Clients run nothing.
-            Message::Contractor(_) if self.me.role == Role::Client => {}
-            Message::Keeper(_) if role == Role::Client => {}
+            // Clients run and keep nothing for others.
+            Message::Contractor(_) | Message::Steward(_) if self.me.role == Role::Client => {}
+            Message::Keeper(_) | Message::Origin(_) if role == Role::Client => {}
             Message::Contractor(message) => {
                 self.contractor.receive(cx, &mut self.machine, from, message)
             }
             Message::Keeper(message) => self.keeper.receive(cx, node, message),
+            Message::Steward(message) => {
+                self.keeper.hear_origin(cx, from, message, self.machine.room_for_inputs())
+            }
+            Message::Origin(message) => self.keeper.hear_steward(cx, node, message),
         }
     }
 
@@ -329,7 +340,10 @@ impl Parts {
                 Ok(()) => self.keeper.inquire(cx.now, id, ask, signature.map(|job| *job)),
                 Err(refusal) => cx.reply(id, Reply::Refused(refusal)),
             },
-            Request::Submit { spec, deadline } => self.keeper.submit(cx, id, spec, deadline),
+            Request::Submit { spec, deadline } => {
+                self.keeper.set_candidates(self.candidates());
+                self.keeper.submit(cx, id, spec, deadline);
+            }
             Request::Cancel(job) => self.keeper.cancel(cx, id, job),
             Request::Resume(job) => {
                 let placed = self.keeper.job(job).and_then(Job::placement);
@@ -348,6 +362,22 @@ impl Parts {
         }
     }
 
+    /// The neighbours that could keep this node's jobs, if it is one that may be closed any time.
+    fn candidates(&self) -> Vec<Candidate> {
+        if self.me.role != Role::Client && !self.machine.volatile().on_battery {
+            return Vec::new();
+        }
+        let neighbours = self.overlay.by_distance().into_iter();
+        let fit =
+            neighbours.filter(|(_, it)| !it.state.volatile.on_battery && !it.state.load.draining);
+        let candidate = |(id, neighbour): (NodeId, &Neighbour)| Candidate {
+            contact: self.overlay.contact(id),
+            name: neighbour.card.facts.node.clone(),
+            free_disk: neighbour.state.volatile.free_disk,
+        };
+        fit.map(candidate).collect()
+    }
+
     fn set_limits(&mut self, limits: Arc<Limits>) {
         self.keeper.set_limits(limits.clone(), self.me.user.clone().map(User));
         self.machine.set_limits(limits);
@@ -363,6 +393,7 @@ impl Parts {
     fn wake(&mut self, cx: &mut Context<'_>) {
         self.overlay.wake(cx);
         self.queries.wake(cx, local!(self));
+        self.keeper.set_candidates(self.candidates());
         self.keeper.wake(cx, self.overlay.is_alone());
         self.contractor.wake(cx, &mut self.machine);
     }
@@ -393,7 +424,7 @@ impl Parts {
                     }
                 }
             } else {
-                return;
+                return self.keeper.tell_origins(cx);
             }
         }
     }

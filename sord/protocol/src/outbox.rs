@@ -7,8 +7,8 @@ use sord_profiles::{ComputerProfile, Cores, Memo, MemoKey};
 use sord_trust::{NodeId, SecretKey};
 
 use crate::{
-    Alert, AttemptId, Contract, Event, Job, JobId, LookupId, Message, Outcome, Process, Remembered,
-    Sighting, SpecError, State, Tally, Time, Uptime, User,
+    Alert, AttemptId, Contract, Digest, Event, Job, JobId, LookupId, Message, Outcome, Process,
+    Remembered, Sighting, SpecError, State, Tally, Time, Uptime, User,
 };
 
 /// Holds a node's outputs until the driver takes them, in order.
@@ -35,6 +35,15 @@ pub enum Output {
         user: User,
         outcome: Box<Outcome>,
     },
+    /// Bring the inputs of a job that another node offers to this node's disk.
+    Fetch {
+        job: JobId,
+        from: NodeId,
+        user: User,
+        inputs: Digest,
+    },
+    /// The node that handed a job over has its result, so the copy here may be cleared.
+    Delivered(JobId),
     Reply(RequestId, Reply),
     /// [`Node::job`](crate::Node::job) now says something else, or the job has moved to the store.
     Changed(JobId),
@@ -89,7 +98,7 @@ pub enum Refusal {
     NoBid(Tally),
     #[error("this node cannot save anything ({0}); free some of its disk")]
     Store(String),
-    #[error("this node already keeps {0} unfinished jobs, which is its limit")]
+    #[error("this node keeps at most {0} unfinished jobs of yours; submit more as they end")]
     TooManyJobs(usize),
     #[error("{user} has a limit of {limit} cores at once; this job needs {needs}{}", beside(*in_use))]
     Cores { user: User, limit: Cores, in_use: Cores, needs: Cores },

@@ -64,6 +64,7 @@ fn describe(job: &Job) -> Table {
     table.field("why", job.detail.clone());
     table.field("exit code", job.exit_code.map(|code| code.to_string()));
     table.field("node", job.node.clone());
+    table.field("kept by", job.steward.clone());
     table.field("attempts", (job.attempts > 1).then(|| job.attempts.to_string()));
     table.field("submitted", moment(job.submitted_at));
     table.field("started", job.started_at.map(moment));

@@ -5,7 +5,7 @@ use std::{
     time::Duration,
 };
 
-use sord_protocol::{AttemptId, Digest, Job, JobId, JobSpec, Outcome, User};
+use sord_protocol::{AttemptId, Digest, Job, JobId, Outcome, User};
 use sord_runner::{Cache, FileError, Manifest, Stream, bundle};
 use sord_trust::NodeId;
 use tokio::{
@@ -28,16 +28,16 @@ pub(crate) async fn fetch_inputs(
     agent: &Agent,
     keeper: NodeId,
     attempt: AttemptId,
-    spec: &JobSpec,
+    user: &User,
+    manifest: Digest,
 ) -> Result<(), FileError> {
-    let Some(manifest) = spec.task.inputs else { return Ok(()) };
     let source = Source {
         agent,
         job: attempt.job,
         node: keeper,
         request: &|digests| Opening::Inputs { attempt, digests },
     };
-    source.fetch_manifest(&agent.pool.cache(&spec.user), manifest).await
+    source.fetch_manifest(&agent.pool.cache(user), manifest).await
 }
 
 /// Brings an attempt's logs and files to this node's disk.

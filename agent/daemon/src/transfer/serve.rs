@@ -6,7 +6,7 @@ use std::{
     time::Duration,
 };
 
-use sord_protocol::{AttemptId, Contract, Digest, Input, User};
+use sord_protocol::{AttemptId, Digest, Input, Node, Outcome, User};
 use sord_runner::{Cache, Event, FileError, Instruction, Stream, bundle, frame};
 use sord_trust::NodeId;
 use tokio::{
@@ -40,10 +40,9 @@ pub(crate) async fn serve(agent: Arc<Agent>, peer: NodeId, mut channel: Channel)
                 return files(&agent, (attempt, &user), manifest, digests, channel).await;
             }
             Opening::Outputs { attempt, digests } => {
-                let contract = contract_with(&agent, peer, attempt).await?;
-                let manifest =
-                    contract.outcome().and_then(|outcome| outcome.outputs).ok_or_else(not_yours)?;
-                return files(&agent, (attempt, &contract.user), manifest, digests, channel).await;
+                let Holding { user, outputs, .. } = holding_for(&agent, peer, attempt).await?;
+                let manifest = outputs.ok_or_else(not_yours)?;
+                return files(&agent, (attempt, &user), manifest, digests, channel).await;
             }
             Opening::Bulletins(theirs) => {
                 serve_bulletins(&agent, &standing()?, theirs, &mut channel).await?
@@ -124,10 +123,13 @@ async fn log(
     follow: bool,
     channel: &mut Channel,
 ) -> io::Result<()> {
-    let path = agent.runner.folder(attempt).log(stream);
     let mut pause = POLL[0];
     loop {
-        let ended = contract_with(agent, peer, attempt).await?.outcome().is_some();
+        let Holding { has_ended, is_collected, .. } = holding_for(agent, peer, attempt).await?;
+        let path = match is_collected {
+            true => agent.results.log(attempt.job, stream),
+            false => agent.runner.folder(attempt).log(stream),
+        };
         if path.metadata().is_ok_and(|log| log.len() > offset) {
             let mut file = File::open(&path).await?;
             file.seek(SeekFrom::Start(offset)).await?;
@@ -136,7 +138,7 @@ async fn log(
                     .await?;
             pause = POLL[0];
         }
-        if ended || !follow {
+        if has_ended || !follow {
             return Ok(());
         }
         // The follower sends nothing, so a read returns only when it has gone.
@@ -154,7 +156,7 @@ async fn feed(
     attempt: AttemptId,
     instruction: Instruction,
 ) -> io::Result<bool> {
-    while contract_with(agent, peer, attempt).await?.outcome().is_none() {
+    while !holding_for(agent, peer, attempt).await?.has_ended {
         let fed = async {
             let supervisor = agent.runner.folder(attempt).connect()?;
             supervisor.set_nonblocking(true)?;
@@ -171,15 +173,51 @@ async fn feed(
     Ok(false)
 }
 
-async fn contract_with(agent: &Agent, keeper: NodeId, attempt: AttemptId) -> io::Result<Contract> {
-    let contract = agent.node.inspect(move |node| node.contract(attempt).cloned()).await;
-    contract.filter(|contract| contract.agreement.keeper() == keeper).ok_or_else(not_yours)
+async fn holding_for(agent: &Agent, peer: NodeId, attempt: AttemptId) -> io::Result<Holding> {
+    agent.node.inspect(move |node| Holding::of(node, peer, attempt)).await.ok_or_else(not_yours)
 }
 
+/// They are for the attempt's node, or for the member that is to keep the job.
 async fn inputs_for(agent: &Agent, peer: NodeId, attempt: AttemptId) -> Option<(User, Digest)> {
-    let job = agent.node.inspect(move |node| node.job(attempt.job).cloned()).await?;
-    job.placement().filter(|placed| placed.contact.id == peer && placed.attempt() == attempt)?;
-    Some((job.spec.user.clone(), job.spec.task.inputs?))
+    let find = move |node: &Node| {
+        let job = node.job(attempt.job)?;
+        let runs_it =
+            job.placement().is_some_and(|it| (it.contact.id, it.attempt()) == (peer, attempt));
+        (runs_it || node.offered_to(job.id) == Some(peer)).then_some(())?;
+        Some((job.spec.user.clone(), job.spec.task.inputs?))
+    };
+    agent.node.inspect(find).await
+}
+
+/// What this node has of an attempt.
+struct Holding {
+    user: User,
+    has_ended: bool,
+    outputs: Option<Digest>,
+    /// Whether it is among the results that this node keeps, and not in the attempt's own folder.
+    is_collected: bool,
+}
+
+impl Holding {
+    /// It is shown to the job's keeper, and to the node that handed the job to that one.
+    fn of(node: &Node, peer: NodeId, attempt: AttemptId) -> Option<Self> {
+        let holding = |user: &User, outcome: Option<&Outcome>, is_collected| Self {
+            user: user.clone(),
+            has_ended: outcome.is_some(),
+            outputs: outcome.and_then(|outcome| outcome.outputs),
+            is_collected,
+        };
+        if let Some(job) = node.job(attempt.job).filter(|job| job.origin() == Some(peer))
+            && job.attempts() == attempt.number
+            && let outcome @ Some(_) = job.outcome()
+        {
+            return Some(holding(&job.spec.user, outcome, true));
+        }
+        let contract = node.contract(attempt)?;
+        let agreement = &contract.agreement;
+        (agreement.keeper() == peer || agreement.order.spec.needs.origin == Some(peer))
+            .then(|| holding(&contract.user, contract.outcome(), false))
+    }
 }
 
 fn not_yours() -> io::Error {

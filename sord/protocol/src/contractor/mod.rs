@@ -41,6 +41,9 @@ pub(crate) struct Contractor {
     pub(crate) waitlist: Waitlist,
     /// Attempts whose keepers have yet to hear of a change.
     untold: BTreeSet<AttemptId>,
+    /// Attempts that are forgotten once these writes are durable. A crash before that brings one
+    /// back, so its keeper is not told that it is unknown, and its folder stays, with what it used.
+    forgetting: BTreeMap<AttemptId, Seq>,
 }
 
 #[derive(Debug)]
@@ -65,6 +68,7 @@ impl Contractor {
             entries: BTreeMap::new(),
             waitlist: Waitlist::default(),
             untold: BTreeSet::new(),
+            forgetting: BTreeMap::new(),
         }
     }
 
@@ -205,8 +209,8 @@ impl Contractor {
                 return Ok(held.agreement.acceptance.clone());
             }
             Some(held) if held.is_unconfirmed_by(keeper) => self.forget(cx, provider, attempt),
-            Some(_) => return Err(Decline::new(Reason::Busy, "is still ending an earlier try")),
-            None => {}
+            None if !self.forgetting.contains_key(&attempt) => {}
+            _ => return Err(Decline::new(Reason::Busy, "is still ending an earlier try")),
         }
         // The keeper named the line after the user as it knows them, not as they are vouched for.
         let as_sent = order.ask();
@@ -253,8 +257,7 @@ impl Contractor {
         provider.stop(attempt);
         if self.entries.remove(&attempt).is_some_and(|entry| entry.contract.stage != Stage::Booked)
         {
-            cx.store(Write::Contract(attempt, None));
-            cx.emit(Output::Process(attempt, Process::Discard));
+            self.forgetting.insert(attempt, cx.store(Write::Contract(attempt, None)));
         }
     }
 
@@ -265,8 +268,9 @@ impl Contractor {
 
     /// Those of `tickets` that are held here. The keeper is told that the others are not.
     fn known(&self, cx: &mut Context<'_>, keeper: NodeId, tickets: Vec<Ticket>) -> Vec<AttemptId> {
+        let settled = tickets.into_iter().filter(|it| !self.forgetting.contains_key(&it.attempt));
         let (known, unknown): (Vec<_>, Vec<_>) =
-            tickets.into_iter().partition(|ticket| self.holds(keeper, *ticket));
+            settled.partition(|ticket| self.holds(keeper, *ticket));
         if !unknown.is_empty() {
             let attempts = unknown.into_iter().map(|ticket| (ticket, Progress::Unknown)).collect();
             cx.send(keeper, ToKeeper::Progress { epoch: self.epoch, attempts, flags: Vec::new() });

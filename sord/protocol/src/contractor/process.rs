@@ -51,8 +51,11 @@ impl Contractor {
         }
     }
 
-    /// Starts the attempts whose launch is now on disk.
+    /// Starts the attempts whose launch is now on disk, and clears away those whose end is.
     pub(crate) fn durable(&mut self, cx: &mut Context<'_>, durable: Seq) {
+        for (attempt, _) in self.forgetting.extract_if(.., |_, seq| *seq <= durable) {
+            cx.emit(Output::Process(attempt, Process::Discard));
+        }
         for (&attempt, entry) in &mut self.entries {
             let saved = entry.launching.take_if(|seq| *seq <= durable).is_some();
             if let (true, Stage::Launched { gpus }) = (saved, &entry.contract.stage) {
@@ -61,6 +64,11 @@ impl Contractor {
                 self.untold.insert(attempt);
             }
         }
+    }
+
+    /// A disk that is full needs the room more than the record.
+    pub(crate) fn store_failed(&self, cx: &mut Context<'_>) {
+        self.forgetting.keys().for_each(|id| cx.emit(Output::Process(*id, Process::Discard)));
     }
 
     /// Carries out the provider's decisions, and tells keepers what has changed. Says whether the

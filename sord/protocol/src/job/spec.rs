@@ -5,6 +5,8 @@ use sord_profiles::{
     AppId, Baseline, Bytes, Confidence, Cores, Estimate, Requirement, Signature, Text,
 };
 
+use sord_trust::NodeId;
+
 use super::{Digest, User};
 
 /// A job as it was submitted, apart from its deadline, which is a time on its keeper's clock.
@@ -34,6 +36,10 @@ pub struct Needs {
     /// The size of the inputs.
     pub disk: Bytes,
     pub estimate: Option<Arc<Estimate>>,
+    /// The node that handed the job to its keeper. It may follow the job too, and the keeper's
+    /// own machine takes the job as a stranger's.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub origin: Option<NodeId>,
     /// Constraints that only a newer version knows. They are declined, never dropped.
     #[serde(flatten)]
     pub unknown: BTreeMap<String, Opaque>,
@@ -113,6 +119,7 @@ impl Default for Needs {
             gpus: 0,
             disk: Bytes::ZERO,
             estimate: None,
+            origin: None,
             unknown: BTreeMap::new(),
         }
     }
@@ -148,15 +155,22 @@ impl Needs {
 }
 
 impl Task {
+    /// The bytes of its arguments, variables and paths.
+    pub(crate) fn size(&self) -> usize {
+        self.texts().map(|text| text.0.len() + 1).sum()
+    }
+
+    fn texts(&self) -> impl Iterator<Item = &Text> {
+        let variables = self.env.iter().flat_map(|(name, value)| [name, value]);
+        self.command.iter().chain(variables).chain(&self.outputs).chain(&self.chdir)
+    }
+
     fn check(&self) -> Result<(), SpecError> {
         if self.command.first().is_none_or(|program| program.0.is_empty()) {
             return Err(SpecError::NoCommand);
         }
-        let variables = self.env.iter().flat_map(|(name, value)| [name, value]);
-        let texts = self.command.iter().chain(variables).chain(&self.outputs).chain(&self.chdir);
-        let bytes = texts.clone().map(|text| text.0.len() + 1).sum();
-        at_most("bytes of arguments, variables and output names", bytes, 1 << 20)?;
-        if texts.clone().any(|text| text.0.contains(&0)) {
+        at_most("bytes of arguments, variables and output names", self.size(), 1 << 20)?;
+        if self.texts().any(|text| text.0.contains(&0)) {
             return Err(SpecError::Nul);
         }
         let misnamed = |(name, _): &&(Text, Text)| name.0.is_empty() || name.0.contains(&b'=');

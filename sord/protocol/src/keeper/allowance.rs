@@ -44,14 +44,15 @@ impl Allowance {
         }
     }
 
-    /// Counts a job and says so, or else holds it back. One with a deadline or a node always counts.
+    /// Counts a job and says so, or else holds it back. One with a deadline, a node or a steward
+    /// always counts.
     pub(super) fn take(&mut self, job: &Job) -> bool {
         let user = self.user_of(&job.spec.user).clone();
         let (cores, limit) = (job.spec.needs.cores, self.limits.cores(&user));
         let account = self.users.entry(user).or_default();
         let fits = account.next(limit).is_none()
             && limit.is_none_or(|limit| account.in_use + cores <= limit);
-        let counts = fits || job.due.is_some() || job.placement().is_some();
+        let counts = fits || job.due.is_some() || job.placement().is_some() || job.away().is_some();
         if counts {
             account.in_use = account.in_use + cores;
         } else {
@@ -86,9 +87,13 @@ impl Allowance {
         self.held.take(&id)
     }
 
+    pub(super) fn holds_back(&self, id: JobId) -> bool {
+        self.held.contains(&id)
+    }
+
     pub(super) fn why(&self, job: &Job) -> Option<String> {
         let user = self.user_of(&job.spec.user);
-        let limit = self.limits.cores(user).filter(|_| self.held.contains(&job.id))?;
+        let limit = self.limits.cores(user).filter(|_| self.holds_back(job.id))?;
         Some(format!("it waits under {user}'s limit of {limit} cores at once"))
     }
 

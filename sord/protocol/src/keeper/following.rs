@@ -5,15 +5,15 @@ use std::{collections::BTreeSet, mem, time::Duration};
 use sord_profiles::Human;
 use sord_trust::NodeId;
 
-use super::{Conclusion, Keeper, Phase, Placement, Setback, Verdict};
+use super::{Conclusion, Entry, Keeper, Phase, Placement, Setback, Verdict};
 use crate::{
     AttemptId, Ending, Event, JobId, Outcome, Output, Progress, Ticket, Time,
     message::ToContractor, outbox::Context,
 };
 
 const POLL: Duration = Duration::from_secs(1);
-/// Three unanswered polls, and some grace.
-const UNREACHABLE_AFTER: Duration = Duration::from_secs(4);
+/// It is checked at each poll, so a node is missed when three in a row have gone unanswered.
+pub(super) const UNREACHABLE_AFTER: Duration = Duration::from_millis(3500);
 
 /// A node that holds some of this keeper's jobs.
 #[derive(Debug)]
@@ -46,10 +46,8 @@ impl Keeper {
         let id = ticket.attempt.job;
         let (Some(placement), Some(entry)) = (self.placement_of(node, ticket), self.jobs.get(&id))
         else {
-            // Were the write that disowns it lost in a crash, the job would point at it again.
-            let settled = self.unsaved.iter().all(|(_, unsaved)| *unsaved != id);
-            if settled && progress != Progress::Unknown {
-                cx.send(node, ToContractor::Release(ticket));
+            if progress != Progress::Unknown {
+                self.disown(cx, node, ticket);
             }
             return;
         };
@@ -57,8 +55,12 @@ impl Keeper {
         let unstarted = same_store && placement.started.is_none();
         let cancelling = placement.cancelling;
         match (progress, entry.job.conclusion()) {
-            (_, Some(_)) if !entry.job.is_open() => {}
             (Progress::Ended { outcome, ago }, _) => self.collect(cx, id, outcome, ago),
+            (Progress::Unknown | Progress::Staging | Progress::Waiting, Some(_))
+                if entry.collecting.is_none() =>
+            {
+                self.give_up_hope(cx, id)
+            }
             (_, Some(_)) => {}
             (Progress::Unknown, None) if cancelling => {
                 self.conclude(cx, id, Verdict::Cancelled, None)
@@ -86,10 +88,11 @@ impl Keeper {
         else {
             return;
         };
-        // The next report of the ending starts another try.
+        // The next report of the ending, or the next round of the stewards, starts another try.
         entry.trouble = result.err();
         match (&mut entry.job.phase, &outcome.ending) {
             _ if entry.trouble.is_some() => cx.emit(Output::Changed(id)),
+            _ if entry.arriving.is_some() => self.arrived(cx, id),
             (Phase::Ended(conclusion), _) => {
                 conclusion.outcome = Some(*outcome);
                 self.save(cx, id);
@@ -109,6 +112,9 @@ impl Keeper {
         for watch in self.watches.values_mut() {
             (watch.heard, watch.accused) =
                 (now.min(watch.heard + stall), now.min(watch.accused + stall));
+        }
+        for steward in self.handover.stewards.values_mut() {
+            steward.heard = now.min(steward.heard + stall);
         }
     }
 
@@ -184,6 +190,9 @@ impl Keeper {
         self.learner.ended(cx, &entry.job);
         self.allowance.give_back(&entry.job);
         Event::concluded(cx.now, &entry.job).into_iter().for_each(|event| cx.record(event));
+        if !entry.job.is_settled() {
+            self.hope(cx.now);
+        }
         self.save(cx, id);
     }
 
@@ -223,19 +232,14 @@ impl Keeper {
         if let Some((at, entry)) = first_start.zip(self.jobs.get(&id)) {
             self.learner.started(at, &entry.job);
         }
-        cx.emit(Output::Changed(id));
+        self.announce(cx, id);
     }
 
     fn collect(&mut self, cx: &mut Context<'_>, id: JobId, outcome: Box<Outcome>, ago: Duration) {
         self.update(cx, id, Progress::Ended { outcome: outcome.clone(), ago });
-        let Some(entry) = self.jobs.get_mut(&id).filter(|entry| entry.collecting.is_none()) else {
-            return;
-        };
+        let Some(entry) = self.jobs.get_mut(&id) else { return };
         let Some(placement) = entry.job.placement() else { return };
-        let (attempt, node, user) =
-            (placement.attempt(), placement.contact.id, entry.job.spec.user.clone());
-        entry.collecting = Some((attempt, outcome.clone(), cx.now.before(ago)));
-        cx.emit(Output::Collect { attempt, node, user, outcome });
+        entry.collect(cx, placement.contact.id, placement.attempt(), outcome, cx.now.before(ago));
     }
 
     fn silence(&mut self, cx: &mut Context<'_>, id: JobId, heard: Time, accused: Time) {
@@ -244,9 +248,7 @@ impl Keeper {
         };
         let job = &mut entry.job;
         let Phase::Placed(placement) = &mut job.phase else { return };
-        if placement.silent.replace(heard).is_none() {
-            cx.emit(Output::Changed(id));
-        }
+        let is_news = placement.silent.replace(heard).is_none();
         let silence = cx.now.since(accused);
         let may_retry = job.setbacks.len() < job.spec.retries as usize;
         // The last moment at which a fresh attempt could still meet the deadline.
@@ -259,6 +261,25 @@ impl Keeper {
             || (may_retry && pressing && silence >= UNREACHABLE_AFTER)
         {
             self.set_back(cx, id, format!("was silent for {}", Human(cx.now.since(heard))), None);
+        } else if is_news {
+            self.announce(cx, id);
+        }
+    }
+}
+
+impl Entry {
+    /// Has the result of an attempt that ended `at` fetched from `node`, unless one is on its way.
+    pub(super) fn collect(
+        &mut self,
+        cx: &mut Context<'_>,
+        node: NodeId,
+        attempt: AttemptId,
+        outcome: Box<Outcome>,
+        at: Time,
+    ) {
+        if self.collecting.is_none() {
+            self.collecting = Some((attempt, outcome.clone(), at));
+            cx.emit(Output::Collect { attempt, node, user: self.job.spec.user.clone(), outcome });
         }
     }
 }

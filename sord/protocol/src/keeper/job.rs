@@ -21,6 +21,33 @@ pub struct Job {
     /// Of all its attempts, oldest first.
     pub alerts: Vec<Alert>,
     pub phase: Phase,
+    #[serde(default)]
+    pub custody: Custody,
+}
+
+/// Which node may act for a job.
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
+pub enum Custody {
+    /// This one, which owes no other an account of it.
+    #[default]
+    Own,
+    /// A steward. The rest of the job is as last heard from there.
+    Away(Box<Away>),
+    /// This one, under the deed with this serial, until the job's origin has its result.
+    Held { serial: u64 },
+}
+
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub struct Away {
+    pub steward: Contact,
+    pub name: NodeName,
+    pub(super) serial: u64,
+    /// Of the steward's store.
+    pub(super) epoch: u64,
+    /// Whether the steward is known to have the job on its disk.
+    pub confirmed: bool,
+    pub(super) cancelling: bool,
+    pub(super) silent: Option<Time>,
 }
 
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
@@ -86,6 +113,7 @@ pub enum JobState {
 impl Job {
     pub fn state(&self) -> JobState {
         match &self.phase {
+            _ if self.silent_steward().is_some() => JobState::Unreachable,
             Phase::Queued => JobState::Queued,
             Phase::Placed(placement) => match placement.progress {
                 _ if placement.silent.is_some() => JobState::Unreachable,
@@ -147,6 +175,14 @@ impl Job {
             .zip(&self.setbacks)
             .map(|(attempt, s)| format!("in attempt {attempt}, {} {}", s.name, s.what));
         let present = match &self.phase {
+            _ if let Some((name, since)) = self.silent_steward() => Some(format!(
+                "{name} keeps it, and has been silent for {}; if {name} is gone for good, \
+                 `sord revoke {name}` gives the job up",
+                Human(now.since(since))
+            )),
+            Phase::Queued if let Some(Away { name, .. }) = self.away() => {
+                Some(format!("it waits for a node at {name}, which keeps it"))
+            }
             Phase::Queued => None,
             Phase::Placed(placement) => placement.detail(now, self.spec.lost_after),
             Phase::Ended(conclusion) => conclusion.detail(),
@@ -161,13 +197,55 @@ impl Job {
         self.state() == JobState::Lost && silent && self.outcome().is_some()
     }
 
-    /// Whether its keeper still has anything to do for it, or to hope for.
+    /// Whether this node still has anything to do for it, or to hope for.
     pub fn is_open(&self) -> bool {
-        self.conclusion().is_none_or(|conclusion| {
-            conclusion.verdict == Verdict::Lost
-                && conclusion.outcome.is_none()
-                && conclusion.placement.as_ref().is_some_and(|last| last.silent.is_some())
+        !self.is_settled() || self.custody != Custody::Own
+    }
+
+    pub fn away(&self) -> Option<&Away> {
+        match &self.custody {
+            Custody::Away(away) => Some(away),
+            Custody::Own | Custody::Held { .. } => None,
+        }
+    }
+
+    /// The node that handed it to this one.
+    pub fn origin(&self) -> Option<NodeId> {
+        self.spec.needs.origin
+    }
+
+    /// Whether it has ended, and no late result can come.
+    pub(super) fn is_settled(&self) -> bool {
+        self.conclusion().is_some_and(|conclusion| {
+            conclusion.verdict != Verdict::Lost
+                || conclusion.outcome.is_some()
+                || conclusion.placement.as_ref().is_none_or(|last| last.silent.is_none())
         })
+    }
+
+    pub(super) fn is_kept_by(&self, steward: NodeId) -> bool {
+        self.away().is_some_and(|away| away.steward.id == steward)
+    }
+
+    /// The same job on a clock by which it was submitted at this time.
+    pub(super) fn submitted_at(mut self, submitted: Time) -> Self {
+        let (placement, ended) = match &mut self.phase {
+            Phase::Queued => (None, None),
+            Phase::Placed(placement) => (Some(&mut **placement), None),
+            Phase::Ended(conclusion) => (conclusion.placement.as_mut(), Some(&mut conclusion.at)),
+        };
+        let attempt =
+            placement.into_iter().flat_map(|it| it.started.iter_mut().chain(&mut it.silent));
+        let alerts = self.alerts.iter_mut().map(|alert| &mut alert.at);
+        for time in attempt.chain(alerts).chain(ended).chain(&mut self.due) {
+            *time = submitted + time.since(self.submitted);
+        }
+        Self { submitted, ..self }
+    }
+
+    fn silent_steward(&self) -> Option<(&NodeName, Time)> {
+        let away = self.away().filter(|_| self.conclusion().is_none())?;
+        Some((&away.name, away.silent?))
     }
 
     pub(super) fn next_attempt(&self) -> AttemptId {

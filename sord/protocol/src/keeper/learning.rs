@@ -8,7 +8,7 @@ use std::{
 
 use sord_profiles::{AppId, Basis, Estimate, Memo, Predictor, Run, SharedRun, Signature};
 
-use super::{Job, Keeper};
+use super::{Job, Keeper, Placement};
 use crate::{
     Ask, JobId, JobSpec, Needs, Output, Reply, RequestId, Tally, Time, User, Write,
     outbox::Context,
@@ -94,7 +94,8 @@ impl Learner {
         let is_normal = |run: &Run| {
             behaviour.is_none_or(|seen| self.predictor.vet(&job.spec.user.0, run, seen))
         };
-        match run().filter(is_normal) {
+        // A job that was handed over teaches the node where it was submitted.
+        match run().filter(|_| job.origin().is_none()).filter(is_normal) {
             Some(run) => {
                 let application = run.signature.traits.application;
                 self.predictor.learn(&job.spec.user.0, run, estimate);
@@ -121,7 +122,7 @@ impl Learner {
     }
 
     fn audit(&mut self, job: &Job, met: bool) {
-        let stated = job.placement().and_then(|placement| placement.stated());
+        let stated = job.placement().filter(|_| job.origin().is_none()).and_then(Placement::stated);
         if let Some((stated, estimate)) = stated.zip(job.spec.needs.estimate.as_ref()) {
             self.predictor.audit(stated, estimate, met, self.open.len());
         }

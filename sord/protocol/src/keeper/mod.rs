@@ -9,10 +9,16 @@ mod alerts;
 mod allowance;
 mod awarded;
 mod following;
+mod handover;
+mod hoping;
 mod job;
 mod learning;
+mod mirror;
 mod placing;
 mod queue;
+mod quota;
+mod saving;
+mod wards;
 
 use std::{
     collections::{BTreeMap, VecDeque},
@@ -24,20 +30,20 @@ use rand::RngExt;
 use sord_profiles::Memo;
 use sord_trust::NodeId;
 
-pub use self::job::{Conclusion, Job, JobState, Phase, Placement, Setback, Verdict};
+pub(crate) use self::handover::Candidate;
+pub use self::job::{Away, Conclusion, Custody, Job, JobState, Phase, Placement, Setback, Verdict};
 use self::{
-    allowance::Allowance, awarded::Awarded, following::Watch, learning::Learner, placing::Placing,
-    queue::Queue,
+    allowance::Allowance, awarded::Awarded, following::Watch, handover::Handover,
+    learning::Learner, placing::Placing, queue::Queue, quota::Quota, wards::Wards,
 };
 use crate::{
-    Address, Ask, AttemptId, Card, Contact, JobId, JobSpec, Limits, Outcome, Output, Refusal,
-    Reply, RequestId, Seq, Ticket, Time, Tuning, User, Write,
-    message::{ToContractor, ToKeeper},
+    Address, Ask, AttemptId, Card, Contact, JobId, JobSpec, Limits, Outcome, Refusal, Reply,
+    RequestId, Seq, Ticket, Time, Tuning, User,
+    message::ToKeeper,
     outbox::Context,
     query::{Asker, Reach},
 };
 
-const MOST_JOBS: usize = 100_000;
 /// After a restart, links have this long to form before the pool is asked for the waiting jobs.
 const SETTLING: Duration = Duration::from_secs(1);
 
@@ -46,15 +52,22 @@ pub(crate) struct Keeper {
     tuning: Tuning,
     /// The open jobs. The others are only in the store.
     jobs: BTreeMap<JobId, Entry>,
+    quota: Quota,
     placing: BTreeMap<JobId, Placing>,
     awarded: Awarded,
     queue: Queue,
     allowance: Allowance,
     learner: Learner,
     watches: BTreeMap<NodeId, Watch>,
-    /// Writes that are on their way to the disk, oldest first.
+    next_recall: Option<Time>,
+    handover: Handover,
+    wards: Wards,
+    /// The last write that is on the disk.
+    durable: Seq,
+    /// Writes that are on their way there, oldest first.
     unsaved: VecDeque<(Seq, JobId)>,
-    cancels: VecDeque<(Seq, RequestId)>,
+    /// Answers that are true only once a write is there.
+    replies: Vec<(Seq, RequestId, Reply)>,
     asks: VecDeque<(Asker, Ask, Reach)>,
     store_failure: Option<String>,
 }
@@ -62,8 +75,8 @@ pub(crate) struct Keeper {
 #[derive(Debug)]
 struct Entry {
     job: Job,
-    /// The submission, until it is acknowledged.
-    request: Option<RequestId>,
+    /// Who has yet to hear that it is taken.
+    submitter: Option<Submitter>,
     written: Seq,
     /// The booking that the disk is known to have.
     confirmed: Option<Ticket>,
@@ -71,11 +84,28 @@ struct Entry {
     collecting: Option<(AttemptId, Box<Outcome>, Time)>,
     /// Why the last try at fetching it failed.
     trouble: Option<String>,
+    /// Whether a steward has turned it down.
+    stays: bool,
+    /// How it ended at its steward, until its result is here.
+    arriving: Option<Box<Conclusion>>,
+    /// Of its last change, if it is kept for another node.
+    revision: Option<u64>,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq)]
+enum Submitter {
+    User(RequestId),
+    /// The node that hands it over, which may have `acknowledged` it to its user long ago.
+    Origin {
+        acknowledged: bool,
+    },
 }
 
 impl Keeper {
-    pub(crate) fn new(tuning: Tuning, memos: Vec<Memo>) -> Self {
-        Self { tuning, learner: Learner::restore(memos), ..Self::default() }
+    pub(crate) fn new(tuning: Tuning, epoch: u64, memos: Vec<Memo>) -> Self {
+        let mut keeper = Self { tuning, learner: Learner::restore(memos), ..Self::default() };
+        keeper.wards.epoch = epoch;
+        keeper
     }
 
     pub(crate) fn restore(&mut self, now: Time, job: Job) {
@@ -83,6 +113,7 @@ impl Keeper {
         let mut entry = Entry::new(job, None);
         let counts = entry.job.conclusion().is_none() && self.allowance.take(&entry.job);
         match &entry.job.phase {
+            _ if let Some(away) = entry.job.away() => self.follow_steward(now, away.steward.id, id),
             Phase::Queued if !counts => {}
             Phase::Queued => {
                 self.queue.push(id, entry.ask_to_wait(), now + SETTLING, entry.job.due.is_some())
@@ -91,8 +122,10 @@ impl Keeper {
                 entry.confirmed = Some(placement.agreement.ticket());
                 self.watch(now, placement.contact.id, id);
             }
-            Phase::Ended(_) => {}
+            Phase::Ended(_) => self.hope(now),
         }
+        self.wards.note_change(&mut entry);
+        self.quota.add(&entry.job.spec);
         self.jobs.insert(id, entry);
     }
 
@@ -106,21 +139,35 @@ impl Keeper {
         if let Err(refusal) = self.may_take(&spec, deadline.is_some()) {
             return cx.reply(request, Reply::Refused(refusal));
         }
-        let id = JobId::from(cx.rng.random::<u64>());
-        let due = deadline.map(|deadline| cx.now + deadline);
         let mut job = Job {
-            id,
+            id: JobId::from(cx.rng.random::<u64>()),
             spec,
             submitted: cx.now,
-            due,
+            due: deadline.map(|deadline| cx.now + deadline),
             setbacks: Vec::new(),
             alerts: Vec::new(),
             phase: Phase::Queued,
+            custody: Custody::Own,
         };
         self.learner.appraise(cx.now, &mut job);
-        let counts = self.allowance.take(&job);
-        self.jobs.insert(id, Entry::new(job, Some(request)));
-        if !counts || !self.seek(cx.now, id) {
+        self.take(cx, job, Submitter::User(request));
+    }
+
+    fn take(&mut self, cx: &mut Context<'_>, job: Job, submitter: Submitter) {
+        let id = job.id;
+        self.allowance.take(&job);
+        self.quota.add(&job.spec);
+        self.jobs.insert(id, Entry::new(job, Some(submitter)));
+        self.dispatch(cx, id);
+    }
+
+    /// Sets a job that has no node on its way: to a steward, to the bidders, or into a line.
+    fn dispatch(&mut self, cx: &mut Context<'_>, id: JobId) {
+        let Some(entry) = self.jobs.get(&id) else { return };
+        if entry.job.custody == Custody::Own && !entry.stays && self.offer(cx, id) {
+            return;
+        }
+        if self.allowance.holds_back(id) || !self.seek(cx.now, id) {
             self.save(cx, id);
         }
     }
@@ -143,23 +190,9 @@ impl Keeper {
 
     /// Cancelling a job that has ended does nothing.
     pub(crate) fn cancel(&mut self, cx: &mut Context<'_>, request: RequestId, id: JobId) {
-        match self.jobs.get_mut(&id).map(|entry| &mut entry.job.phase) {
-            Some(Phase::Placed(placement)) if placement.silent.is_none() => {
-                placement.cancelling = true;
-                let node = placement.contact.id;
-                self.save(cx, id);
-                self.instruct(cx, node, [id].into_iter());
-            }
-            Some(Phase::Placed(_) | Phase::Queued) => {
-                self.withdraw(id);
-                self.conclude(cx, id, Verdict::Cancelled, None);
-            }
-            Some(Phase::Ended(_)) | None => {}
-        }
-        match self.unsaved.back().filter(|_| self.store_failure.is_none()) {
-            Some((seq, _)) => self.cancels.push_back((*seq, request)),
-            None => cx.reply(request, Reply::Done),
-        }
+        self.stop(cx, id);
+        let written = self.unsaved.back().map_or(self.durable, |(seq, _)| *seq);
+        self.reply_after(cx, written, request, Reply::Done);
     }
 
     pub(crate) fn receive(&mut self, cx: &mut Context<'_>, from: NodeId, message: ToKeeper) {
@@ -176,30 +209,6 @@ impl Keeper {
         }
     }
 
-    pub(crate) fn durable(&mut self, cx: &mut Context<'_>, durable: Seq) {
-        self.store_failure = None;
-        while let Some((seq, id)) = self.unsaved.pop_front_if(|(seq, _)| *seq <= durable) {
-            self.saved(cx, id, seq);
-        }
-        while let Some((_, request)) = self.cancels.pop_front_if(|(seq, _)| *seq <= durable) {
-            cx.reply(request, Reply::Done);
-        }
-    }
-
-    /// Submissions that cannot be saved are refused and erased. Cancelling goes on working.
-    pub(crate) fn store_failed(&mut self, cx: &mut Context<'_>, failure: String) {
-        let unacknowledged = self.jobs.iter().filter_map(|(id, entry)| Some((*id, entry.request?)));
-        for (id, request) in unacknowledged.collect::<Vec<_>>() {
-            self.withdraw(id);
-            self.unplace(id);
-            self.disown(cx, id);
-            cx.store(Write::Job(id, None));
-            cx.reply(request, Reply::Refused(Refusal::Store(failure.clone())));
-        }
-        self.cancels.drain(..).for_each(|(_, request)| cx.reply(request, Reply::Done));
-        self.store_failure = Some(failure);
-    }
-
     pub(crate) fn notice_room(&mut self, cx: &mut Context<'_>, contact: &Contact, card: &Card) {
         self.queue.notice(cx, contact, card);
     }
@@ -214,6 +223,12 @@ impl Keeper {
         for id in self.watches.get(&node).map(|watch| watch.jobs.clone()).unwrap_or_default() {
             self.set_back(cx, id, "was revoked".into(), None);
         }
+        let steward = self.handover.stewards.get(&node);
+        for id in steward.map(|steward| steward.jobs.clone()).unwrap_or_default() {
+            self.lose(cx, id, "was revoked");
+        }
+        self.give_up_hope_in(cx, node);
+        self.expel_origin(cx, node);
     }
 
     /// A keeper that is `alone` cannot tell who failed, and gives up on no job.
@@ -221,6 +236,9 @@ impl Keeper {
         let now = cx.now;
         self.give_up_awards(cx, |placing| placing.next_wake().is_some_and(|until| until <= now));
         self.poll(cx, alone);
+        self.recall(cx);
+        self.go_round(cx);
+        self.wards.wake(now);
         for (line, ask) in self.queue.wake(now) {
             self.asks.push_back((Asker::Line(line), ask, Reach::Everyone));
         }
@@ -229,12 +247,15 @@ impl Keeper {
     pub(crate) fn next_wake(&self) -> Option<Time> {
         let awards = self.placing.values().filter_map(Placing::next_wake);
         let polls = self.watches.values().map(|watch| watch.next_poll);
-        awards.chain(polls).chain(self.queue.next_wake()).min()
+        let others = [self.queue.next_wake(), self.handover.next_wake(), self.next_recall];
+        awards.chain(polls).chain(others.into_iter().flatten()).min()
     }
 
     pub(crate) fn poll_ask(&mut self, now: Time) -> Option<(Asker, Ask, Reach)> {
         while let Some(id) = self.allowance.release() {
-            self.seek(now, id);
+            if self.handover.offered_to(id).is_none() {
+                self.seek(now, id);
+            }
         }
         self.asks.pop_front()
     }
@@ -245,14 +266,14 @@ impl Keeper {
 
     /// Those that have been acknowledged.
     pub(crate) fn jobs(&self) -> impl Iterator<Item = &Job> {
-        self.jobs.values().filter(|entry| entry.request.is_none()).map(|entry| &entry.job)
+        self.jobs.values().filter(|entry| entry.submitter.is_none()).map(|entry| &entry.job)
     }
 
     /// What holds a job up, beyond what [`Job::detail`] knows.
     pub(crate) fn holdup(&self, id: JobId) -> Option<String> {
         let entry = self.jobs.get(&id)?;
         match entry.job.phase {
-            Phase::Queued => self
+            Phase::Queued if entry.job.away().is_none() => self
                 .allowance
                 .why(&entry.job)
                 .or_else(|| self.queue.why(&entry.ask_to_wait()).map(Into::into)),
@@ -264,7 +285,10 @@ impl Keeper {
         let awarded = self.placing.values().find_map(|placing| placing.contact(node));
         let placed =
             || Some(&self.job(*self.watches.get(&node)?.jobs.first()?)?.placement()?.contact);
-        let contact = awarded.or_else(placed).or_else(|| self.queue.contact(node))?;
+        let away = || self.job(*self.handover.stewards.get(&node)?.jobs.first()?)?.away();
+        let steward = || Some(&away()?.steward);
+        let contact =
+            awarded.or_else(placed).or_else(steward).or_else(|| self.queue.contact(node))?;
         Some(&contact.addresses)
     }
 
@@ -279,66 +303,60 @@ impl Keeper {
         self.allowance.check(&spec.user, spec.needs.cores, has_deadline)?;
         match &self.store_failure {
             Some(failure) => Err(Refusal::Store(failure.clone())),
-            None if self.jobs.len() >= MOST_JOBS => Err(Refusal::TooManyJobs(MOST_JOBS)),
-            None => Ok(()),
+            None => self.quota.check(spec),
+        }
+    }
+
+    fn stop(&mut self, cx: &mut Context<'_>, id: JobId) {
+        let Some(Entry { job, .. }) = self.jobs.get_mut(&id) else { return };
+        match (&mut job.phase, &mut job.custody) {
+            (Phase::Ended(_), _) => {}
+            (_, Custody::Away(away)) => {
+                away.cancelling = true;
+                let steward = away.steward.id;
+                self.save(cx, id);
+                self.inquire_of(cx, steward, [id].into_iter());
+            }
+            (Phase::Placed(placement), _) if placement.silent.is_none() => {
+                let node = placement.contact.id;
+                if !std::mem::replace(&mut placement.cancelling, true) {
+                    self.save(cx, id);
+                }
+                self.instruct(cx, node, [id].into_iter());
+            }
+            (Phase::Placed(_) | Phase::Queued, _) => {
+                self.withdraw(id);
+                self.conclude(cx, id, Verdict::Cancelled, None);
+            }
         }
     }
 
     fn withdraw(&mut self, id: JobId) {
+        self.handover.withdraw(id);
         self.placing.remove(&id);
         if let Some(entry) = self.jobs.get(&id) {
             self.queue.remove(id, &entry.ask_to_wait());
         }
     }
 
-    /// Drops a job that was never acknowledged.
-    fn disown(&mut self, cx: &mut Context<'_>, id: JobId) {
-        if let Some(entry) = self.jobs.remove(&id) {
-            self.learner.ended(cx, &entry.job);
-            self.allowance.give_back(&entry.job);
-        }
-    }
-
-    fn save(&mut self, cx: &mut Context<'_>, id: JobId) {
-        let Some(entry) = self.jobs.get_mut(&id) else { return };
-        entry.written = cx.store(Write::Job(id, Some(Box::new(entry.job.clone()))));
-        self.unsaved.push_back((entry.written, id));
-        // An ending is announced once it is durable, unless the disk is keeping everyone waiting.
-        if entry.job.conclusion().is_none() || self.store_failure.is_some() {
-            cx.emit(Output::Changed(id));
-        }
-    }
-
-    fn saved(&mut self, cx: &mut Context<'_>, id: JobId, seq: Seq) {
-        let Some(entry) = self.jobs.get_mut(&id) else { return };
-        if let Some(request) = entry.request.take() {
-            cx.reply(request, Reply::Submitted(id));
-        }
-        if entry.written != seq {
-            return;
-        }
-        let booking =
-            entry.job.placement().map(|placed| (placed.contact.id, placed.agreement.ticket()));
-        match (&entry.job.phase, booking) {
-            (Phase::Placed(_), Some((node, ticket))) if entry.confirmed != Some(ticket) => {
-                entry.confirmed = Some(ticket);
-                self.instruct(cx, node, [id].into_iter());
+    /// Drops a job whose submitter has yet to be answered, and tells them.
+    fn refuse(&mut self, cx: &mut Context<'_>, id: JobId, refusal: Refusal) {
+        let Some(Entry { job, submitter, written, .. }) = self.jobs.remove(&id) else { return };
+        self.learner.ended(cx, &job);
+        self.allowance.give_back(&job);
+        self.quota.remove(&job.spec);
+        match submitter {
+            Some(Submitter::User(request)) => {
+                self.reply_after(cx, written, request, Reply::Refused(refusal))
             }
-            (Phase::Ended(_), _) => {
-                cx.emit(Output::Changed(id));
-                if !entry.job.is_open() {
-                    self.jobs.remove(&id);
-                    booking
-                        .inspect(|(node, ticket)| cx.send(*node, ToContractor::Release(*ticket)));
-                }
-            }
-            _ => {}
+            Some(Submitter::Origin { .. }) | None => self.hand_back(cx, &job),
         }
     }
 
-    /// The placement of an open job, if it is this booking on this node.
+    /// The placement of a job that this node follows, if it is this booking on this node.
     fn placement_of(&self, node: NodeId, ticket: Ticket) -> Option<&Placement> {
-        let placement = self.job(ticket.attempt.job)?.placement()?;
+        let job = self.job(ticket.attempt.job)?;
+        let placement = job.placement().filter(|_| !job.is_settled() && job.away().is_none())?;
         (placement.contact.id == node && placement.agreement.ticket() == ticket)
             .then_some(placement)
     }
@@ -352,14 +370,22 @@ impl Keeper {
 }
 
 impl Entry {
-    fn new(job: Job, request: Option<RequestId>) -> Self {
+    fn new(job: Job, submitter: Option<Submitter>) -> Self {
         Self {
             job,
-            request,
+            submitter,
             written: Seq::default(),
             confirmed: None,
             collecting: None,
             trouble: None,
+            stays: false,
+            arriving: None,
+            revision: None,
         }
+    }
+
+    /// Whether its user has been told that it is taken. After that it is never refused.
+    fn is_acknowledged(&self) -> bool {
+        matches!(self.submitter, None | Some(Submitter::Origin { acknowledged: true }))
     }
 }

@@ -8,7 +8,7 @@ use sord_trust::{NodeId, Signed};
 use super::{Entry, Job, Keeper, Phase, Placement};
 use crate::{
     Acceptance, Agreement, Answer, Ask, AttemptId, Contact, Decline, JobId, Order, Progress,
-    Reason, Refusal, Reply, Tally, Time,
+    Reason, Refusal, Tally, Time,
     message::{LineId, ToContractor},
     outbox::Context,
     query::{Asker, Reach},
@@ -65,7 +65,7 @@ impl Entry {
     /// A job that was acknowledged is never refused, so after that it takes any odds.
     pub(super) fn ask(&self, now: Time) -> Ask {
         let confidence =
-            if self.request.is_some() { self.job.spec.confidence } else { Confidence::ANY };
+            if self.is_acknowledged() { Confidence::ANY } else { self.job.spec.confidence };
         Ask { deadline: self.job.due.map(|due| due.since(now)), confidence, ..self.ask_to_wait() }
     }
 
@@ -131,7 +131,7 @@ impl Keeper {
         };
         let Some(Award { order, contact, name, .. }) = self.take_award(id, answers) else {
             if self.placement_of(node, ticket).is_none() {
-                cx.send(node, ToContractor::Release(ticket));
+                self.disown(cx, node, ticket);
             }
             return;
         };
@@ -234,10 +234,11 @@ impl Keeper {
     fn wait_or_refuse(&mut self, cx: &mut Context<'_>, id: JobId, tally: Tally) {
         self.placing.remove(&id);
         let Some(entry) = self.jobs.get(&id) else { return };
-        let may_wait = entry.job.due.is_none() && tally.answers.iter().any(Answer::is_match);
-        if let Some(request) = entry.request.filter(|_| !may_wait) {
-            self.disown(cx, id);
-            return cx.reply(request, Reply::Refused(Refusal::NoBid(tally)));
+        // A node that alone can run its job had better keep it.
+        let could_run = |it: &Answer| it.is_match() && Some(it.contact.id) != entry.job.origin();
+        let can_wait = entry.job.due.is_none() || entry.is_acknowledged();
+        if entry.submitter.is_some() && !(can_wait && tally.answers.iter().any(could_run)) {
+            return self.refuse(cx, id, Refusal::NoBid(tally));
         }
         let ask = entry.ask_to_wait();
         let is_first = !self.queue.has_line_for(&ask);

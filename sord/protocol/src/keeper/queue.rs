@@ -44,6 +44,7 @@ impl LineId {
         let memory = (needs.memory, needs.learned_memory());
         let disk = rounded_up(needs.disk).0;
         let mut key = format!("{}\n{} {memory:?} {} {disk}", ask.user, needs.cores, needs.gpus);
+        needs.origin.inspect(|origin| key += &format!(" {origin}"));
         needs.unknown.keys().for_each(|name| key += &format!(" {name}"));
         needs.require.iter().for_each(|wanted| key += &format!("\n{wanted}"));
         let hash = blake3::hash(key.as_bytes());

@@ -17,16 +17,13 @@ use rand::RngExt;
 use sord_profiles::Cores;
 use sord_trust::{NodeId, Role};
 
+pub(crate) use self::neighbour::Neighbour;
 pub use self::{
     card::{Address, Card, Contact, State},
     directory::Remembered,
     neighbour::NeighbourView,
 };
-use self::{
-    directory::Directory,
-    neighbour::{Neighbour, Step},
-    repair::Asked,
-};
+use self::{directory::Directory, neighbour::Step, repair::Asked};
 use crate::{Time, Tuning, message::Gossip, outbox::Context};
 
 pub(crate) const NEAR: usize = 4;

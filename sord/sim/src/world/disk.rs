@@ -15,6 +15,8 @@ pub struct Disk {
     /// How long a write takes.
     pub delay: Duration,
     pub jobs: BTreeMap<JobId, Job>,
+    /// The jobs that were saved in a final state, and later in another.
+    pub reopened: Vec<JobId>,
     pub ledger: Vec<sord_protocol::Event>,
     pub contracts: BTreeMap<AttemptId, Contract>,
     peers: BTreeMap<NodeId, Remembered>,
@@ -32,6 +34,7 @@ impl Default for Disk {
         Self {
             delay: Duration::from_millis(3),
             jobs: BTreeMap::new(),
+            reopened: Vec::new(),
             ledger: Vec::new(),
             contracts: BTreeMap::new(),
             peers: BTreeMap::new(),
@@ -74,7 +77,7 @@ impl Disk {
             Write::Job(id, job) => {
                 let earlier = self.jobs.get(&id).map(Job::state).filter(|state| state.is_final());
                 let state = job.as_ref().map(|job| job.state());
-                assert!(earlier.is_none() || earlier == state, "{id}: {earlier:?}, then {state:?}");
+                self.reopened.extend((earlier.is_some() && earlier != state).then_some(id));
                 put(&mut self.jobs, id, job.map(|job| *job));
             }
             Write::Contract(id, contract) => put(&mut self.contracts, id, contract.map(|c| *c)),
@@ -92,10 +95,11 @@ impl Disk {
 }
 
 impl World {
-    pub(super) fn write(&mut self, host: usize, seq: Seq, write: Write) {
+    /// The writes of one input, which are saved together or not at all.
+    pub(super) fn write(&mut self, host: usize, writes: Vec<(Seq, Write)>) {
         let (run, delay) = (self.hosts[host].run, self.hosts[host].disk.delay);
-        if let Some(agent) = &mut self.hosts[host].agent {
-            agent.unwritten.push_back((seq, write));
+        if let (Some(agent), Some(&(seq, _))) = (&mut self.hosts[host].agent, writes.last()) {
+            agent.unwritten.extend(writes);
             self.schedule(delay, host, Event::Flush { run, seq });
         }
     }
@@ -106,7 +110,9 @@ impl World {
         let Some(unwritten) = host.agent.as_mut().map(|agent| &mut agent.unwritten) else { return };
         let due = unwritten.partition_point(|(written, _)| *written <= seq);
         unwritten.drain(..due).for_each(|(_, write)| host.disk.apply(write));
-        if due > 0 {
+        if due > 0 && host.agent.as_ref().is_some_and(|agent| agent.is_doomed) {
+            self.crash(number);
+        } else if due > 0 {
             self.input(number, Input::Durable(seq));
         }
     }

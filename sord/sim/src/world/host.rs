@@ -3,9 +3,10 @@
 use std::{
     collections::{BTreeMap, BTreeSet, VecDeque},
     sync::Arc,
+    time::Duration,
 };
 
-use sord_profiles::{Bytes, ComputerProfile, Facts, Inventory, Marks, Volatile};
+use sord_profiles::{Bytes, ComputerProfile, Facts, Gpu, Inventory, Marks, Volatile};
 use sord_protocol::{
     Address, AttemptId, Config, Contact, Input, Node, Outbox, Policy, Seq, Time, Tuning, User,
     Write,
@@ -22,12 +23,25 @@ pub struct Setup {
     marks: Marks,
     site: Option<String>,
     cpu_weights: bool,
+    gpus: u32,
+    ahead: Duration,
 }
 
 impl Setup {
+    /// What every host offers.
+    pub const MEMORY: Bytes = Bytes::gib(64);
+
     /// A member with this many reference cores, which favours urgent jobs by cgroup weights.
     pub fn cores(cores: u32) -> Self {
-        Self { role: Role::Member, cores, marks: Marks::REFERENCE, site: None, cpu_weights: true }
+        Self {
+            role: Role::Member,
+            cores,
+            marks: Marks::REFERENCE,
+            site: None,
+            cpu_weights: true,
+            gpus: 0,
+            ahead: Duration::ZERO,
+        }
     }
 
     /// A member that offers nothing, so that the jobs that it keeps run elsewhere.
@@ -57,12 +71,30 @@ impl Setup {
         Self { cpu_weights: false, ..self }
     }
 
+    #[must_use]
+    pub fn with_gpus(self, gpus: u32) -> Self {
+        Self { gpus, ..self }
+    }
+
+    /// Its clock is this far ahead of the world's.
+    #[must_use]
+    pub fn ahead_by(self, ahead: Duration) -> Self {
+        Self { ahead, ..self }
+    }
+
     fn facts(self, number: usize, id: NodeId) -> Facts {
         let name = format!("n{number}").parse().expect("a letter and digits make a name");
         let mut facts = Facts::reference(name, id.to_string(), self.cores);
         facts.labels.extend(self.site.map(|site| ("site".into(), site)));
         facts.benchmark.one_core = self.marks;
         facts.benchmark.all_cores = Marks(self.marks.0 * self.cores);
+        let gpu = |minor| Gpu {
+            minor,
+            uuid: format!("GPU-{minor}"),
+            model: String::new(),
+            memory: Self::MEMORY,
+        };
+        (facts.gpus, facts.memory.offered) = ((0..self.gpus).map(gpu).collect(), Self::MEMORY);
         facts.enforcement.cpu_weights = self.cpu_weights;
         facts
     }
@@ -82,6 +114,10 @@ pub struct Host {
     pub(super) agent: Option<Box<Agent>>,
     /// How often its agent has been started.
     pub(super) run: u32,
+    /// How far its clock is ahead of the world's.
+    pub(super) ahead: Duration,
+    /// When it comes out of its latest sleep.
+    pub(super) asleep_until: Time,
     key: SecretKey,
 }
 
@@ -94,6 +130,8 @@ pub(super) struct Agent {
     pub(super) following: BTreeSet<AttemptId>,
     /// Present while it is stalled.
     pub(super) backlog: Option<Vec<Input>>,
+    /// Whether it is to die with its next write on the disk, before it hears of that.
+    pub(super) is_doomed: bool,
 }
 
 impl Host {
@@ -120,7 +158,7 @@ impl Host {
         let id = NodeId::of(&key);
         let certificate = certificate(id, setup.role);
         let processor = Processor::new(setup.cores, setup.marks);
-        let facts = setup.facts(number, id);
+        let (ahead, facts) = (setup.ahead, setup.facts(number, id));
         let (free_memory, free_disk) = (facts.memory.offered, Bytes::gib(100));
         Self {
             id,
@@ -134,6 +172,8 @@ impl Host {
             next_look: None,
             agent: None,
             run: 0,
+            ahead,
+            asleep_until: Time::ZERO,
             key,
         }
     }
@@ -148,7 +188,7 @@ impl Host {
             tuning,
             seed,
         };
-        let node = Node::new(now, config, self.disk.stored(), outbox);
+        let node = Node::new(now + self.ahead, config, self.disk.stored(), outbox);
         self.run += 1;
         self.agent = Some(Box::new(Agent {
             node,
@@ -157,6 +197,7 @@ impl Host {
             transport: Transport::default(),
             following: BTreeSet::new(),
             backlog: None,
+            is_doomed: false,
         }));
     }
 

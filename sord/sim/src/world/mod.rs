@@ -6,6 +6,7 @@
 
 mod agenda;
 mod disk;
+mod faults;
 mod host;
 mod index;
 mod network;
@@ -21,7 +22,7 @@ use std::{
 
 use rand::{RngExt, SeedableRng, rngs::Xoshiro256PlusPlus};
 use sord_protocol::{
-    Input, JobSpec, Node, Outbox, Output, Reply, Request, RequestId, Seq, Time, Tuning,
+    Input, JobSpec, Node, Outbox, Output, Reply, Request, RequestId, Seq, Time, Tuning, Write,
 };
 use sord_trust::NodeId;
 
@@ -116,21 +117,6 @@ impl World {
         self.input(host, Input::Addresses(self.hosts[host].contact().addresses));
     }
 
-    /// Kills the agent without a word. Its jobs go on, and what was not yet on disk is gone.
-    pub fn crash(&mut self, host: usize) {
-        self.hosts[host].agent = None;
-        self.hosts[host].processor.lift_limits(self.now);
-        self.watch_processes(host);
-    }
-
-    /// Stops the agent for a while. Its inputs pile up.
-    pub fn stall(&mut self, host: usize, time: Duration) {
-        if let Some(agent) = &mut self.hosts[host].agent {
-            agent.backlog.get_or_insert_default();
-            self.schedule(time, host, Event::Resume);
-        }
-    }
-
     /// Its answer will be among the [`replies`](Self::replies), unless the agent dies first.
     pub fn request(&mut self, host: usize, request: Request) -> RequestId {
         self.requests += 1;
@@ -153,14 +139,16 @@ impl World {
     }
 
     pub fn input(&mut self, host: usize, input: Input) {
-        let Some(agent) = &mut self.hosts[host].agent else { return };
+        let Host { agent: Some(agent), ahead, .. } = &mut self.hosts[host] else { return };
         if let Some(backlog) = &mut agent.backlog {
             return backlog.push(input);
         }
-        agent.node.handle(self.now, input, &mut self.outbox);
+        agent.node.handle(self.now + *ahead, input, &mut self.outbox);
+        let mut writes = Vec::new();
         while let Some(output) = self.outbox.pop() {
-            self.carry_out(host, output);
+            self.carry_out(host, output, &mut writes);
         }
+        self.write(host, writes);
         self.set_alarm(host);
     }
 
@@ -191,8 +179,8 @@ impl World {
 
     /// Most inputs put a node's wake-up off, so an alarm that is too early is left as it is.
     fn set_alarm(&mut self, host: usize) {
-        let Some(agent) = &mut self.hosts[host].agent else { return };
-        let wake = agent.node.next_wake();
+        let Host { agent: Some(agent), ahead, .. } = &mut self.hosts[host] else { return };
+        let wake = agent.node.next_wake().before(*ahead);
         if agent.alarm.is_none_or(|alarm| wake < alarm) {
             agent.alarm = Some(wake);
             self.agenda.set_alarm(wake, host);
@@ -200,11 +188,11 @@ impl World {
     }
 
     fn ring(&mut self, host: usize, at: Time) {
-        let Some(agent) = &mut self.hosts[host].agent else { return };
+        let Host { agent: Some(agent), ahead, .. } = &mut self.hosts[host] else { return };
         if agent.alarm.take_if(|alarm| *alarm == at).is_none() {
             return;
         }
-        if agent.node.next_wake() <= self.now {
+        if agent.node.next_wake() <= self.now + *ahead {
             self.close_idle_connections(host);
             self.input(host, Input::Wake);
         } else {
@@ -219,27 +207,26 @@ impl World {
             Event::Input { .. } | Event::Flush { .. } => {}
             Event::Transit(transit) => self.arrive(host, transit),
             Event::Step(step) => self.take_step(host, step),
-            Event::Resume => {
-                let agent = self.hosts[host].agent.as_mut();
-                let backlog = agent.and_then(|agent| agent.backlog.take()).unwrap_or_default();
-                backlog.into_iter().for_each(|input| self.input(host, input));
-            }
+            Event::Resume => self.resume(host),
         }
     }
 
-    fn carry_out(&mut self, host: usize, output: Output) {
+    fn carry_out(&mut self, host: usize, output: Output, writes: &mut Vec<(Seq, Write)>) {
         match output {
             Output::Send { to, message } => self.send(host, to, message),
-            Output::Store(seq, write) => self.write(host, seq, write),
+            Output::Store(seq, write) => writes.push((seq, write)),
             Output::Process(attempt, order) => self.obey(host, attempt, order),
-            Output::Collect { attempt, node, .. } => self.collect(host, self.number(node), attempt),
+            Output::Collect { attempt, node, outcome, .. } => {
+                self.collect(host, self.number(node), attempt, &outcome)
+            }
+            Output::Fetch { job, from, .. } => self.fetch(host, from, job),
             Output::Reply(request, reply) => {
                 assert!(self.replies.insert(request, reply).is_none(), "answered twice");
             }
             Output::Lookup(lookup, key) => self.look_up(host, lookup, &key),
             Output::List(key) => self.list(host, key),
             Output::Explore => self.explore(host),
-            Output::Changed(_) => {}
+            Output::Changed(_) | Output::Delivered(_) => {}
         }
     }
 

@@ -19,6 +19,7 @@ const DIAL_TIMEOUT: Duration = Duration::from_secs(4);
 /// How long it takes to notice that nobody is at the other end.
 const SILENCE_TIMEOUT: Duration = Duration::from_secs(18);
 const CLOSE_WHEN_IDLE: Duration = Duration::from_secs(25);
+const STRAGGLING: Duration = Duration::from_secs(10);
 /// One for QUIC, and one for the gate.
 const HANDSHAKE_ROUND_TRIPS: u32 = 2;
 
@@ -27,6 +28,10 @@ pub struct Network {
     pub latency: Duration,
     /// The chance that any one message is lost.
     pub loss: f64,
+    /// The chance that it comes again, up to ten seconds later.
+    pub duplication: f64,
+    /// The chance that it is held up by as much, and so overtaken.
+    pub reordering: f64,
     /// These hosts reach each other, and nobody else.
     pub island: BTreeSet<usize>,
     /// Whether lookups are answered.
@@ -67,6 +72,8 @@ impl Default for Network {
         Self {
             latency: Duration::from_millis(1),
             loss: 0.0,
+            duplication: 0.0,
+            reordering: 0.0,
             island: BTreeSet::new(),
             has_index: true,
             doomed: Vec::new(),
@@ -101,7 +108,8 @@ impl Network {
 impl World {
     pub(super) fn reaches(&self, from: usize, to: usize) -> bool {
         let island = &self.network.island;
-        self.hosts[to].is_up() && island.contains(&from) == island.contains(&to)
+        let are_awake = !self.is_asleep(from) && !self.is_asleep(to);
+        self.hosts[to].is_up() && are_awake && island.contains(&from) == island.contains(&to)
     }
 
     pub(super) fn reaches_anyone(&self, host: usize) -> bool {
@@ -115,9 +123,20 @@ impl World {
         let Some(Connection { peer, run, ready, .. }) = connection else { return };
         if !self.network.is_doomed(&message) && !self.rng.random_bool(self.network.loss) {
             let delay = ready.since(self.now) + self.network.latency_between(from, peer);
-            let transit = Transit::Message { from, runs: (self.hosts[from].run, run), message };
-            self.schedule(delay, peer, Event::Transit(transit));
+            let runs = (self.hosts[from].run, run);
+            let transit = |message| Event::Transit(Transit::Message { from, runs, message });
+            if let Some(later) = self.straggle(self.network.duplication) {
+                self.schedule(delay + later, peer, transit(message.clone()));
+            }
+            let later = self.straggle(self.network.reordering).unwrap_or_default();
+            self.schedule(delay + later, peer, transit(message));
         }
+    }
+
+    /// With the given chance, a delay that is as likely to be milliseconds as seconds.
+    fn straggle(&mut self, chance: f64) -> Option<Duration> {
+        (chance > 0.0 && self.rng.random_bool(chance))
+            .then(|| STRAGGLING.mul_f64(10_f64.powf(self.rng.random_range(-4.0..0.0))))
     }
 
     pub(super) fn arrive(&mut self, host: usize, transit: Transit) {

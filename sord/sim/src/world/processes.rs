@@ -8,7 +8,7 @@ use std::time::Duration;
 
 use sord_profiles::{Bytes, Text, Volatile};
 use sord_protocol::{
-    AttemptId, Ending, Input, JobSpec, Outcome, Pace, Process, Report, Time, User,
+    AttemptId, Ending, Input, JobId, JobSpec, Outcome, Pace, Process, Report, Time, User,
 };
 use sord_trust::NodeId;
 
@@ -32,22 +32,25 @@ pub(super) enum Step {
     Look,
 }
 
+/// What really ran.
 #[derive(Debug, Clone, PartialEq)]
 pub struct Start {
     pub attempt: AttemptId,
     pub host: usize,
     pub user: User,
+    /// Its job's place among all that were handed in.
+    pub command: usize,
+    pub retries: u32,
+    /// As declared.
+    pub memory: Option<Bytes>,
+    pub gpus: Vec<String>,
+    pub at: Time,
+    pub end: Option<(Time, Outcome)>,
+    /// Whether its machine went down before its folder was deleted.
+    pub was_cut_off: bool,
 }
 
 impl World {
-    /// Stops the whole machine, which ends its processes.
-    pub fn power_off(&mut self, host: usize) {
-        self.crash(host);
-        for attempt in self.hosts[host].processor.attempts().collect::<Vec<_>>() {
-            self.end(host, attempt, Ending::Vanished("its machine restarted".into()));
-        }
-    }
-
     /// Changes a host's volatile state, and tells its node.
     pub fn sense(&mut self, host: usize, change: impl FnOnce(&mut Volatile)) {
         change(&mut self.hosts[host].volatile);
@@ -63,7 +66,7 @@ impl World {
     pub(super) fn obey(&mut self, host: usize, attempt: AttemptId, order: Process) {
         match order {
             Process::Stage { keeper, spec } => self.stage(host, attempt, keeper, &spec),
-            Process::Start { spec, pace, .. } => self.launch(host, attempt, &spec, pace),
+            Process::Start { spec, gpus, pace } => self.launch(host, attempt, &spec, gpus, pace),
             Process::Adopt { .. } => self.follow(host, attempt),
             Process::Pace(pace) => {
                 self.hosts[host].processor.set_pace(self.now, attempt, pace);
@@ -88,7 +91,7 @@ impl World {
                 self.input(host, Input::Report(attempt, Report::StagingInterrupted));
             }
             Step::Staged { attempt, .. } => {
-                self.hosts[host].folders.entry(attempt).or_insert(Folder::Staged);
+                self.hosts[host].folders.insert(attempt, Folder::Staged);
                 self.input(host, Input::Report(attempt, Report::Staged));
             }
             Step::Stopped(attempt, ending) => self.end(host, attempt, ending),
@@ -100,9 +103,25 @@ impl World {
         }
     }
 
-    pub(super) fn collect(&mut self, keeper: usize, host: usize, attempt: AttemptId) {
-        let result = self.reaches(keeper, host).then_some(()).ok_or("out of reach".into());
-        self.input_after(COLLECTING, keeper, Input::Collected(attempt, result));
+    /// From the attempt's node, or from its job's steward.
+    pub(super) fn collect(
+        &mut self,
+        to: usize,
+        from: usize,
+        attempt: AttemptId,
+        outcome: &Outcome,
+    ) {
+        let source = &self.hosts[from];
+        let is_there = outcome.usage.active.is_zero()
+            || source.folders.contains_key(&attempt)
+            || source.disk.jobs.get(&attempt.job).is_some_and(|job| job.outcome().is_some());
+        let result = (is_there && self.reaches(to, from)).then_some(()).ok_or("not found".into());
+        self.input_after(COLLECTING, to, Input::Collected(attempt, result));
+    }
+
+    pub(super) fn fetch(&mut self, steward: usize, from: NodeId, job: JobId) {
+        let whole = self.reaches(steward, self.number(from));
+        self.input_after(STAGING_INPUTS, steward, Input::Fetched { job, from, whole });
     }
 
     /// Brings a node up to date with its jobs' progress.
@@ -131,12 +150,31 @@ impl World {
         }
     }
 
-    fn launch(&mut self, host: usize, attempt: AttemptId, spec: &JobSpec, pace: Pace) {
+    fn launch(
+        &mut self,
+        host: usize,
+        attempt: AttemptId,
+        spec: &JobSpec,
+        gpus: Vec<String>,
+        pace: Pace,
+    ) {
         let number = spec.task.command[0].to_string().parse::<usize>();
-        let runtime = self.runtimes[number.expect("every job comes through `hand_in`")];
+        let command = number.expect("every job comes through `hand_in`");
+        let runtime = self.runtimes[command];
         let folder = self.hosts[host].folders.insert(attempt, Folder::Running);
         assert!(matches!(folder, Some(Folder::Staged)), "{attempt} was not freshly staged");
-        self.starts.push(Start { attempt, host, user: spec.user.clone() });
+        self.starts.push(Start {
+            attempt,
+            host,
+            user: spec.user.clone(),
+            command,
+            retries: spec.retries,
+            memory: spec.needs.memory,
+            gpus,
+            at: self.now,
+            end: None,
+            was_cut_off: false,
+        });
         self.hosts[host].processor.start(self.now, attempt, (spec.needs.cores, runtime), pace);
         self.watch_processes(host);
         self.follow(host, attempt);
@@ -160,10 +198,12 @@ impl World {
         }
     }
 
-    fn end(&mut self, host: usize, attempt: AttemptId, ending: Ending) {
+    pub(super) fn end(&mut self, host: usize, attempt: AttemptId, ending: Ending) {
         let Some(usage) = self.hosts[host].processor.stop(self.now, attempt) else { return };
         self.watch_processes(host);
         let outcome = Box::new(Outcome { usage, ..ending.into() });
+        let start = self.starts.iter_mut().rfind(|it| (it.attempt, it.host) == (attempt, host));
+        start.into_iter().for_each(|start| start.end = Some((self.now, Outcome::clone(&outcome))));
         self.hosts[host].folders.insert(attempt, Folder::Ended(outcome, self.now));
         if self.hosts[host].agent.as_mut().is_some_and(|agent| agent.following.remove(&attempt)) {
             self.follow(host, attempt);

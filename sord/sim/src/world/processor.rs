@@ -18,6 +18,7 @@ const OVERDUE: f64 = 0.5;
 pub(super) struct Processor {
     cpus: f64,
     speed: f64,
+    is_frozen: bool,
     runs: BTreeMap<AttemptId, Run>,
     /// Up to when the runs have been advanced, and the processor time that was used by then.
     counted: (Time, f64),
@@ -40,7 +41,7 @@ struct Run {
 impl Processor {
     pub(super) fn new(cpus: u32, marks: Marks) -> Self {
         let (cpus, speed) = (cpus.into(), marks.speed());
-        Self { cpus, speed, runs: BTreeMap::new(), counted: (Time::ZERO, 0.0) }
+        Self { cpus, speed, is_frozen: false, runs: BTreeMap::new(), counted: (Time::ZERO, 0.0) }
     }
 
     pub(super) fn attempts(&self) -> impl Iterator<Item = AttemptId> {
@@ -71,6 +72,11 @@ impl Processor {
         self.change(now, |runs| runs.get_mut(&attempt).map(|run| run.pace = pace));
     }
 
+    pub(super) fn set_frozen(&mut self, now: Time, is_frozen: bool) {
+        self.advance(now);
+        self.is_frozen = is_frozen;
+    }
+
     pub(super) fn lift_limits(&mut self, now: Time) {
         self.change(now, |runs| runs.values_mut().for_each(|run| run.pace.limit = None));
     }
@@ -96,7 +102,8 @@ impl Processor {
 
     /// When a job next ends, or is overdue for a sample.
     pub(super) fn next_event(&self) -> Option<Time> {
-        self.runs.values().filter_map(|run| run.next_event(self.counted.0)).min()
+        let running = self.runs.values().filter(|_| !self.is_frozen);
+        running.filter_map(|run| run.next_event(self.counted.0)).min()
     }
 
     fn change<T>(&mut self, now: Time, edit: impl FnOnce(&mut BTreeMap<AttemptId, Run>) -> T) -> T {
@@ -109,7 +116,7 @@ impl Processor {
     fn advance(&mut self, now: Time) {
         let elapsed = now.since(self.counted.0).as_secs_f64();
         self.counted.0 = now;
-        for run in self.runs.values_mut() {
+        for run in self.runs.values_mut().filter(|_| !self.is_frozen) {
             self.counted.1 += run.rate * elapsed;
             run.cpu += run.rate * elapsed;
             run.active += elapsed * (run.most() / run.threads);

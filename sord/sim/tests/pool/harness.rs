@@ -130,8 +130,7 @@ impl Pool {
     }
 
     pub(crate) fn reboot(&mut self, host: usize) {
-        self.power_off(host);
-        self.start(host);
+        self.0.reboot(host, Duration::ZERO);
     }
 
     #[track_caller]

@@ -92,6 +92,8 @@ pub struct Job {
     pub detail: Option<String>,
     pub node: Option<String>,
     pub node_id: Option<String>,
+    /// The member that keeps it for this node, once that one has it on its disk.
+    pub steward: Option<String>,
     /// Its own code, or 128 plus the signal that killed it.
     pub exit_code: Option<u8>,
     pub attempts: u32,
@@ -160,6 +162,7 @@ impl Job {
             detail: (!details.is_empty()).then(|| details.join("; ")),
             node: placement.map(|placed| placed.name.to_string()),
             node_id: placement.map(|placed| placed.contact.id.to_string()),
+            steward: job.away().filter(|away| away.confirmed).map(|away| away.name.to_string()),
             exit_code: job.exit_code(),
             attempts: job.attempts(),
             submitted_at: clock.to_unix(job.submitted),

@@ -1,0 +1,43 @@
+//! Small pools in storms of faults, and the guarantees that must outlast them.
+
+mod guarantees;
+mod storm;
+
+use std::ops::Range;
+
+use serde::Serialize;
+
+pub use self::{
+    guarantees::{Breach, Guarantee},
+    storm::Storm,
+};
+
+#[derive(Debug, Clone, Default, PartialEq, Serialize)]
+pub struct Report {
+    pub runs: u64,
+    pub faults: u64,
+    /// Those that were acknowledged.
+    pub jobs: u64,
+    pub handed_over: u64,
+    pub retried: u64,
+    pub lost: u64,
+    pub breaches: Vec<Breach>,
+}
+
+/// One storm for each seed.
+pub fn run(seeds: Range<u64>) -> Report {
+    let mut report = Report::default();
+    for seed in seeds {
+        let storm = Storm::blow(seed);
+        report.runs += 1;
+        report.faults += storm.faults;
+        for job in storm.acknowledged().filter_map(|(_, job)| job) {
+            report.jobs += 1;
+            report.handed_over += u64::from(storm.at_steward(job.id).is_some());
+            report.retried += u64::from(job.attempts() > 1);
+            report.lost += u64::from(job.state() == sord_protocol::JobState::Lost);
+        }
+        report.breaches.extend(guarantees::check(&storm));
+    }
+    report
+}

@@ -1,0 +1,174 @@
+//! One run: jobs are submitted amid faults, and then everything is put right.
+
+use std::time::Duration;
+
+use rand::{RngExt, SeedableRng, rngs::Xoshiro256PlusPlus, seq::IteratorRandom};
+use sord_profiles::{Bytes, Confidence, Cores, Estimate};
+use sord_protocol::{
+    Digest, Job, JobId, JobSpec, Needs, Reply, Request, RequestId, Task, Tuning, User,
+};
+
+use crate::world::{Setup, World};
+
+const JOBS: usize = 40;
+const HOUR: Duration = Duration::from_secs(3600);
+/// Longer than a waiting job's longest pause between asking the pool.
+const CALM: Duration = Duration::from_secs(900);
+
+pub struct Storm {
+    pub world: World,
+    pub(super) seed: u64,
+    pub(super) faults: u64,
+    /// Where each job was submitted, in the order of their commands' numbers.
+    pub(super) submissions: Vec<(usize, RequestId)>,
+    rng: Xoshiro256PlusPlus,
+}
+
+impl Storm {
+    pub fn blow(seed: u64) -> Self {
+        let mut storm = Self::gather(seed);
+        for _ in 0..JOBS {
+            storm.submit();
+            // A round trip or a write takes a few milliseconds, so this falls in mid-exchange.
+            storm.pause(40);
+            storm.strike();
+            storm.pause(2_000);
+        }
+        storm.calm();
+        storm
+    }
+
+    /// The jobs whose users were told that they were taken, as the node that told them has them.
+    pub(super) fn acknowledged(&self) -> impl Iterator<Item = (JobId, Option<&Job>)> {
+        self.submissions.iter().filter_map(|(host, request)| {
+            let Reply::Submitted(id) = self.world.replies.get(request)? else { return None };
+            Some((*id, self.world.hosts[*host].disk.jobs.get(id)))
+        })
+    }
+
+    pub(super) fn at_steward(&self, id: JobId) -> Option<&Job> {
+        let mut copies = self.world.hosts.iter().filter_map(|host| host.disk.jobs.get(&id));
+        copies.find(|job| job.origin().is_some())
+    }
+
+    fn gather(seed: u64) -> Self {
+        let mut rng = Xoshiro256PlusPlus::seed_from_u64(seed);
+        let mut world = World::new(seed, Tuning::default());
+        let member = Setup::cores(2);
+        let hosts = [
+            member.clone().with_gpus(2),
+            member.clone().with_gpus(1),
+            member.clone().without_cgroups(),
+            member,
+            Setup::client(),
+        ];
+        for setup in hosts {
+            world.add(setup.ahead_by(HOUR), 0);
+        }
+        world.run_for(Duration::from_secs(2));
+        let network = &mut world.network;
+        [network.loss, network.duplication, network.reordering] =
+            [(); 3].map(|()| rng.random_range(-0.05..0.15_f64).max(0.0));
+        Self { world, seed, faults: 0, submissions: Vec::new(), rng }
+    }
+
+    fn submit(&mut self) {
+        let (host, rng) = (self.any_host(), &mut self.rng);
+        let runtime = Duration::from_secs(rng.random_range(1..8));
+        let has_inputs: bool = rng.random();
+        let needs = Needs {
+            cores: Cores::about([0.5, 0.5, 1.0, 2.0][rng.random_range(0..4)]),
+            memory: rng.random::<bool>().then(|| Setup::MEMORY.scaled(rng.random_range(0.2..0.9))),
+            gpus: rng.random_ratio(1, 4).into(),
+            disk: Bytes::mib(u64::from(has_inputs)),
+            estimate: Some(Estimate::declared(runtime).into()),
+            ..Needs::default()
+        };
+        let spec = JobSpec {
+            name: None,
+            user: User(["ada", "bob"][rng.random_range(0..2)].into()),
+            needs,
+            task: Task { inputs: has_inputs.then_some(Digest([0; 32])), ..Task::default() },
+            signature: None,
+            baseline: None,
+            confidence: Confidence::DEFAULT,
+            retries: [0, 0, 1, 2][rng.random_range(0..4)],
+            lost_after: Duration::from_secs(rng.random_range(5..40)),
+        };
+        let deadline = rng.random::<bool>().then(|| Duration::from_secs(rng.random_range(5..60)));
+        self.submissions.push((host, self.world.hand_in(host, spec, deadline, runtime)));
+    }
+
+    fn strike(&mut self) {
+        let (host, other) = (self.any_host(), self.any_host());
+        let (world, rng) = (&mut self.world, &mut self.rng);
+        let spell = Duration::from_millis(rng.random_range(0..20_000));
+        self.faults += 1;
+        match rng.random_range(0..20) {
+            _ if !world.hosts[host].is_up() => world.start(host),
+            0 => world.crash(host),
+            1..=3 => {
+                world.crash(host);
+                world.start(host);
+            }
+            4 => world.crash_after_next_write(host),
+            5 => world.reboot(host, HOUR * rng.random_range(0..=2)),
+            6 => world.stall(host, spell / 2),
+            7 => world.suspend(host, spell),
+            8 | 9 => world.network.island = [host, other].into(),
+            10..=12 => world.network.island.clear(),
+            13..=15 => {
+                let milliseconds = [3, 3, 100, 6_000][rng.random_range(0..4)];
+                world.hosts[host].disk.delay = Duration::from_millis(milliseconds);
+            }
+            16 | 17 => world.sense(host, |state| state.on_battery = !state.on_battery),
+            _ => {
+                if let Some(id) = world.node(host).jobs().map(|job| job.id).choose(rng) {
+                    world.request(host, Request::Cancel(id));
+                }
+            }
+        }
+    }
+
+    fn calm(&mut self) {
+        let network = &mut self.world.network;
+        [network.loss, network.duplication, network.reordering] = [0.0; 3];
+        network.island.clear();
+        let end = self.world.now() + CALM;
+        loop {
+            for host in 0..self.world.hosts.len() {
+                self.world.hosts[host].disk.delay = Duration::from_millis(3);
+                if !self.world.hosts[host].is_up() {
+                    self.world.start(host);
+                }
+                self.world.sense(host, |state| state.on_battery = false);
+            }
+            self.world.run_for(Duration::from_secs(30));
+            if self.leftover().is_none() || self.world.now() >= end {
+                return;
+            }
+        }
+    }
+
+    /// Something that a host still keeps, books or runs.
+    pub(super) fn leftover(&self) -> Option<String> {
+        self.world.hosts.iter().enumerate().find_map(|(number, host)| {
+            let Some(node) = host.node() else { return Some(format!("n{number} is down")) };
+            let mut jobs = node.jobs().chain(host.disk.jobs.values().filter(|job| job.is_open()));
+            let mut contracts = node.contracts().chain(host.disk.contracts.values());
+            let booked = node.state().load.jobs as usize + host.running();
+            let job = jobs.next().map(|it| format!("job {}, which is {}", it.id, it.state()));
+            let contract = contracts.next().map(|it| it.agreement.order.attempt.to_string());
+            let held = job.or(contract).or((booked > 0).then(|| format!("{booked} bookings")))?;
+            Some(format!("n{number} holds {held}"))
+        })
+    }
+
+    fn pause(&mut self, most_milliseconds: u64) {
+        self.world.run_for(Duration::from_millis(self.rng.random_range(0..most_milliseconds)));
+    }
+
+    fn any_host(&mut self) -> usize {
+        self.rng.random_range(0..self.world.hosts.len())
+    }
+}
