@@ -1,5 +1,6 @@
 //! Pools of real agents in a temporary folder.
 
+mod api;
 mod call;
 mod lan;
 mod node;
@@ -18,8 +19,9 @@ use serde_json::Value;
 use tempfile::TempDir;
 
 pub(crate) use self::{
+    api::{Api, parse},
     call::{Call, Running},
-    lan::Lan,
+    lan::{Lan, run_on},
     node::Node,
 };
 
@@ -73,11 +75,18 @@ impl Lab {
         self.node(name).joined(&inviter.sord("invite").text()).started(flags)
     }
 
+    /// Its jobs belong to the user `guest`.
+    pub(crate) fn client(&self, inviter: &Node, name: &str) -> Node {
+        self.node(name)
+            .joined(&inviter.sord("invite --role client --user guest").text())
+            .started("")
+    }
+
     /// A node `a` that only submits, and a node `b` that runs its jobs.
     pub(crate) fn pair(&self, flags_of_b: &str) -> (Node, Node) {
         let a = self.found("a", "--cores 0");
         let b = self.join(&a, "b", flags_of_b);
-        eventually("a has linked to b", || a.sord("status --json").json()["neighbours"] == 1);
+        a.await_neighbours(1);
         (a, b)
     }
 
@@ -121,8 +130,13 @@ pub(crate) fn set_mode(path: &Path, mode: u32) {
 }
 
 #[track_caller]
-pub(crate) fn eventually(what: &str, mut holds: impl FnMut() -> bool) {
-    let deadline = Instant::now() + Duration::from_secs(60);
+pub(crate) fn eventually(what: &str, holds: impl FnMut() -> bool) {
+    eventually_within(Duration::from_secs(60), what, holds);
+}
+
+#[track_caller]
+pub(crate) fn eventually_within(patience: Duration, what: &str, mut holds: impl FnMut() -> bool) {
+    let deadline = Instant::now() + patience;
     while !holds() {
         assert!(Instant::now() < deadline, "it never came about that {what}");
         thread::sleep(Duration::from_millis(25));

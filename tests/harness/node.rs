@@ -1,6 +1,7 @@
 //! A state folder, and the agent that may be running on it.
 
 use std::{
+    ffi::OsStr,
     fs::{self, File},
     os::unix::fs::chown,
     path::{Path, PathBuf},
@@ -21,6 +22,8 @@ pub(crate) struct Node {
     owner: Option<u32>,
     /// A process whose network namespace the agent is to be in.
     host: Option<u32>,
+    /// A command that starts the agent in its own place.
+    wrapper: Vec<String>,
     agent: Option<Child>,
 }
 
@@ -31,7 +34,16 @@ impl Node {
         if fs::copy(shared_marks(), state.join("marks.json")).is_ok() {
             set_mode(&state.join("marks.json"), 0o644);
         }
-        Self { name: name.into(), state, work, program, owner: None, host: None, agent: None }
+        Self {
+            name: name.into(),
+            state,
+            work,
+            program,
+            owner: None,
+            host: None,
+            wrapper: Vec::new(),
+            agent: None,
+        }
     }
 
     pub(crate) fn owned_by(mut self, owner: Option<u32>) -> Self {
@@ -43,6 +55,11 @@ impl Node {
     /// There its agent has default addresses, and so uses multicast.
     pub(crate) fn on_host(mut self, host: u32) -> Self {
         self.host = Some(host);
+        self
+    }
+
+    pub(crate) fn through(mut self, wrapper: &[&str]) -> Self {
+        self.wrapper = wrapper.iter().map(ToString::to_string).collect();
         self
     }
 
@@ -75,16 +92,21 @@ impl Node {
     pub(crate) fn agent_command(&self, flags: &str) -> Call {
         let addresses = if self.host.is_some() { "" } else { "--listen 127.0.0.1:0 --http off" };
         let line = format!("agent --name {} --unconfined {addresses} {flags}", self.name);
-        self.sord(&line).env("AGENTS_SECRET", "hunter2")
+        self.call(&self.wrapper, &line).env("AGENTS_SECRET", "hunter2")
     }
 
     /// A command, split at its spaces.
     pub(crate) fn sord(&self, line: &str) -> Call {
-        let mut command = Command::new(&self.program);
-        if let Some(host) = self.host {
-            command = Command::new("nsenter");
-            command.args(["--net", "--target", &host.to_string()]).arg(&self.program);
-        }
+        self.call(&[], line)
+    }
+
+    fn call(&self, wrapper: &[String], line: &str) -> Call {
+        let entering = self.host.map(|host| format!("nsenter --net --target {host}"));
+        let before =
+            entering.iter().flat_map(|it| it.split(' ')).chain(wrapper.iter().map(|it| &**it));
+        let words: Vec<&OsStr> = before.map(OsStr::new).chain([self.program.as_os_str()]).collect();
+        let mut command = Command::new(words[0]);
+        command.args(&words[1..]);
         command.env_clear().env("PATH", "/usr/bin:/bin").env("SORD_STATE", &self.state);
         command.current_dir(&self.work).args(line.split_whitespace());
         self.owner.into_iter().fold(Call::new(command), Call::by)
@@ -101,6 +123,22 @@ impl Node {
     #[track_caller]
     pub(crate) fn await_state(&self, id: &str, state: &str) {
         eventually(&format!("job {id} is {state}"), || self.job(id)["state"] == state);
+    }
+
+    /// One of the doctor's, as `status: detail; remedy`.
+    pub(crate) fn finding(&self, check: &str) -> String {
+        let findings: Vec<Value> =
+            serde_json::from_slice(&self.sord("doctor --json").output().stdout).unwrap();
+        let finding = findings.iter().find(|finding| finding["check"] == check).unwrap();
+        let [status, detail, remedy] =
+            ["status", "detail", "remedy"].map(|key| finding[key].as_str().unwrap_or_default());
+        format!("{status}: {detail}; {remedy}")
+    }
+
+    #[track_caller]
+    pub(crate) fn await_neighbours(&self, count: usize) {
+        let has_them = || self.sord("status --json").json()["neighbours"] == count;
+        eventually(&format!("{} has {count} neighbours", self.name), has_them);
     }
 
     /// Waits until exactly these nodes answer.
@@ -122,6 +160,10 @@ impl Node {
         let status = fs::read_to_string(format!("/proc/{}/status", self.pid())).unwrap();
         let line = status.lines().find_map(|line| line.strip_prefix("VmHWM:")).unwrap();
         line.trim_end_matches("kB").trim().parse::<u64>().unwrap() / 1024
+    }
+
+    pub(crate) fn signal(&self, signal: Signal) {
+        kill_process(Pid::from_child(self.agent.as_ref().unwrap()), signal).unwrap();
     }
 
     pub(crate) fn stop(&mut self, signal: Signal) {

@@ -118,6 +118,8 @@ pub(crate) enum Command {
         /// A name or id [default: this node]
         node: Option<String>,
     },
+    /// Check this node, and give the remedy for whatever is wrong
+    Doctor,
     /// Let this node finish its jobs, and take no more
     Drain,
     /// Let this node take jobs again

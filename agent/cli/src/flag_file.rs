@@ -26,15 +26,17 @@ struct Grammar<'a> {
 impl FlagFile {
     pub(crate) fn read(path: &Path, cli: &Command, subcommand: &str) -> Result<Self> {
         let read = || {
-            let mut text = String::new();
-            File::open(path)?.take(LARGEST.0 + 1).read_to_string(&mut text)?;
-            ensure!(text.len() as u64 <= LARGEST.0, "it is over the limit of {LARGEST}");
+            let mut bytes = Vec::new();
+            File::open(path)?.take(LARGEST.0 + 1).read_to_end(&mut bytes)?;
+            ensure!(bytes.len() as u64 <= LARGEST.0, "it is over the limit of {LARGEST}");
+            let (text, _, is_garbled) = encoding_rs::UTF_8.decode(&bytes);
+            ensure!(!is_garbled, "it is not in UTF-8; save it as that");
             Self::parse(&text, cli, subcommand)
         };
         read().with_context(|| path.display().to_string())
     }
 
-    fn parse(text: &str, cli: &Command, name: &str) -> Result<Self> {
+    pub(crate) fn parse(text: &str, cli: &Command, name: &str) -> Result<Self> {
         let mut grammar = Grammar { cli: cli.clone(), name };
         grammar.cli.build();
         let mut file = Self::default();
@@ -84,7 +86,10 @@ impl Grammar<'_> {
         };
         args.iter().copied().find(|arg| is_called(arg)).ok_or_else(|| {
             let names: Vec<&str> = args.iter().map(|arg| name_of(arg)).collect();
-            anyhow!("there is no such key; the keys are {}", names.join(", "))
+            let typed = format!("{key:.64}").to_lowercase();
+            let likeness = |name: &&&str| (strsim::jaro_winkler(name, &typed) * 1e6) as u32;
+            let nearest = names.iter().max_by_key(likeness).unwrap_or(&"");
+            anyhow!("there is no such key; the nearest is `{nearest}`, among {}", names.join(", "))
         })
     }
 
@@ -151,7 +156,9 @@ mod tests {
     fn a_fault_is_named_with_its_line() {
         for (text, message) in [
             ("cores = 1\nruntime = 90", "line 2: `runtime`: `90` is ambiguous"),
-            ("\n\ncpus = 1", "line 3: `cpus`: there is no such key; the keys are deadline,"),
+            ("\n\ncpus = 1", "line 3: `cpus`: there is no such key"),
+            ("dedline = '1h'", "the nearest is `deadline`, among deadline, confidence,"),
+            ("TimeLimit = '1h'", "the nearest is `time-limit`"),
             ("command = 'make all'", "write it as a list"),
             ("memory = ['1G', '2G']", "a list stands where one value should"),
             ("name = fit", "line 1"),

@@ -50,6 +50,7 @@ fn dispatch(Cli { state, command, .. }: Cli, console: Console) -> anyhow::Result
         Command::Token(action) => node::access::token(&client()?, action, console),
         Command::Status { wait } => node::pool::status(&client()?, wait, console),
         Command::Nodes => node::pool::nodes(&client()?, console),
+        Command::Doctor => node::doctor::examine(&client()?, console),
         Command::Drain => node::pool::drain(&client()?, true, console),
         Command::Undrain => node::pool::drain(&client()?, false, console),
         Command::Profile { node } => node::profile::show(&client()?, node, console),

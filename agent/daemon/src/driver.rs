@@ -1,6 +1,10 @@
 //! The event loop: it feeds the node its inputs, and hands each output to whatever carries it out.
 
-use std::{collections::HashMap, sync::Arc};
+use std::{
+    collections::HashMap,
+    sync::Arc,
+    time::{Duration, Instant},
+};
 
 use sord_protocol::{AttemptId, Contact, Input, Node, Outbox, Output, Reply, RequestId};
 use sord_runner::frame;
@@ -16,6 +20,9 @@ use crate::{
     scribe::Scribe,
     transfer,
 };
+
+/// The tasks that carry heartbeats share the loop's thread, and get it back at least this often.
+const LONGEST_TURN: Duration = Duration::from_millis(5);
 
 pub(crate) struct Driver {
     agent: Arc<Agent>,
@@ -49,12 +56,16 @@ impl Driver {
         stop: impl Future,
     ) -> Result<(), Error> {
         tokio::pin!(stop);
+        let mut yielded = Instant::now();
         loop {
             self.dispatch();
+            if yielded.elapsed() > LONGEST_TURN {
+                tokio::task::yield_now().await;
+                yielded = Instant::now();
+            }
             let pause = self.node.next_wake().since(self.agent.clock.now());
             if pause.is_zero() {
                 self.input(Input::Wake);
-                tokio::task::consume_budget().await;
                 continue;
             }
             tokio::select! {
@@ -92,8 +103,15 @@ impl Driver {
     fn on_network(&mut self, event: Event) -> Result<(), Error> {
         match event {
             Event::Input(input) => {
-                if let Input::Connected { standing, .. } = &input {
-                    tokio::spawn(accounts::greet(self.agent.clone(), standing.clone()));
+                match &input {
+                    Input::Connected { standing, .. } => {
+                        tokio::spawn(accounts::greet(self.agent.clone(), standing.clone()));
+                    }
+                    Input::Cloned => tracing::error!(
+                        "another machine has this node's key, so this one leaves the pool and takes \
+                         no jobs; stop it, and run `sord join --new-identity TOKEN`"
+                    ),
+                    _ => {}
                 }
                 self.input(input)
             }

@@ -67,6 +67,8 @@ pub fn run(settings: Settings) -> Result<(), Error> {
     raise_file_limit();
     let runtime = tokio::runtime::Builder::new_current_thread()
         .enable_all()
+        // Each transfer holds one, and the store must find one however many peers stall theirs.
+        .max_blocking_threads(4096)
         .build()
         .to("start the event loop")?;
     let result = runtime.block_on(serve(settings, &state));
@@ -109,7 +111,7 @@ async fn serve(mut settings: Settings, state: &StateFolder) -> Result<(), Error>
     let attempts: Vec<_> =
         stored.contracts.iter().map(|contract| contract.agreement.order.attempt).collect();
     runner.discard_all_but(&attempts).at(&pool.attempts())?;
-    network.serve_index(certificate.standing().role, index_keys(&senses.profile.facts));
+    network.serve_as(certificate.standing().role, index_keys(&senses.profile.facts));
 
     let (clock, mut outbox) = (Clock::open(&state.path().join("clock")), Outbox::default());
     let node = Node::new(
@@ -129,6 +131,8 @@ async fn serve(mut settings: Settings, state: &StateFolder) -> Result<(), Error>
         results: Results(pool.clone()),
         pool,
         gate,
+        peers: Default::default(),
+        disk: Default::default(),
         store: Arc::new(store),
         runner,
         accounts,

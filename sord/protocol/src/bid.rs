@@ -4,7 +4,7 @@ use std::{cmp::Reverse, fmt, time::Duration};
 
 use serde::{Deserialize, Serialize};
 use sord_profiles::{
-    Basis, Confidence, Cores, CpuModel, Facts, Installed, Marks, NodeName, SharedRun, Work,
+    Basis, Bytes, Confidence, Cores, CpuModel, Facts, Installed, Marks, NodeName, SharedRun, Work,
 };
 
 use crate::{Contact, Merit, Needs, User};
@@ -61,6 +61,9 @@ pub struct Decline {
     pub detail: String,
     /// The nearest deadline that the node could promise.
     pub earliest: Option<Duration>,
+    /// What the node offers, if the job needs more.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub memory: Option<Bytes>,
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
@@ -116,7 +119,8 @@ impl Needs {
         } else if self.cores.ceil() > cores.ceil() {
             unmet.push(format!("cores is {cores}, needs {}", self.cores));
         }
-        if let Some(needed) = self.memory.filter(|needed| *needed > memory) {
+        let too_much = self.memory.filter(|needed| *needed > memory);
+        if let Some(needed) = too_much {
             unmet.push(format!("memory is {memory}, needs {needed}"));
         }
         let gpus = self.eligible_gpus(facts).count_ones();
@@ -128,7 +132,10 @@ impl Needs {
         unmet.truncate(8);
         match unmet.is_empty() {
             true => Ok(()),
-            false => Err(Decline::new(Reason::Requirement, unmet.join("; "))),
+            false => Err(Decline {
+                memory: too_much.and(Some(memory)),
+                ..Decline::new(Reason::Requirement, unmet.join("; "))
+            }),
         }
     }
 
@@ -162,7 +169,7 @@ impl Bid {
 
 impl Decline {
     pub(crate) fn new(reason: Reason, detail: impl Into<String>) -> Self {
-        Self { reason, detail: detail.into(), earliest: None }
+        Self { reason, detail: detail.into(), earliest: None, memory: None }
     }
 }
 
@@ -222,6 +229,12 @@ impl Tally {
             }
         });
         Self { asked, answers }
+    }
+
+    /// The most that any node offers, if every one offers too little.
+    pub fn most_memory(&self) -> Option<Bytes> {
+        let offers = self.answers.iter().map(|answer| answer.verdict.as_ref().err()?.memory);
+        offers.collect::<Option<Vec<Bytes>>>()?.into_iter().max()
     }
 
     /// The nearest deadline that any node that declined could promise.

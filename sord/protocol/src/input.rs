@@ -30,6 +30,8 @@ pub enum Input {
     /// What an [`Output::Lookup`](crate::Output::Lookup) found.
     Found(LookupId, Vec<Contact>),
     Revoked(NodeId),
+    /// An agent that started earlier has this node's key.
+    Cloned,
     /// Where this node can be reached.
     Addresses(Vec<Address>),
     Profile(Arc<ComputerProfile>),

@@ -36,6 +36,7 @@ pub(crate) struct Machine {
     /// The outside load, averaged over the last several readings.
     usual_outside_load: f64,
     draining: bool,
+    is_cloned: bool,
     limits: Arc<Limits>,
     store_failure: Option<String>,
     plan: Plan,
@@ -60,6 +61,7 @@ impl Machine {
             volatile,
             usual_outside_load: 0.0,
             draining: false,
+            is_cloned: false,
             limits: Arc::default(),
             store_failure: None,
             plan: Plan::default(),
@@ -83,12 +85,20 @@ impl Machine {
         self.volatile
     }
 
+    pub(crate) fn store_failure(&self) -> Option<&str> {
+        self.store_failure.as_deref()
+    }
+
     pub(crate) fn set_profile(&mut self, profile: Arc<ComputerProfile>) {
         (self.profile, self.changed) = (profile, true);
     }
 
     pub(crate) fn set_draining(&mut self, draining: bool) {
         (self.draining, self.changed) = (draining, true);
+    }
+
+    pub(crate) fn set_cloned(&mut self) {
+        (self.is_cloned, self.changed) = (true, true);
     }
 
     pub(crate) fn set_limits(&mut self, limits: Arc<Limits>) {
@@ -111,7 +121,7 @@ impl Machine {
     }
 
     fn is_closed(&self) -> bool {
-        self.draining || self.volatile.on_battery || self.store_failure.is_some()
+        self.draining || self.is_cloned || self.volatile.on_battery || self.store_failure.is_some()
     }
 
     pub(crate) fn load(&self, now: Time) -> Load {
@@ -202,7 +212,9 @@ impl Machine {
         // Inputs are held twice: in the cache, and in the job's folder.
         let free_disk = self.volatile.free_disk.scaled(0.5) - incoming.sum();
 
-        let (reason, detail) = if let Some(why) = exposed.filter(|_| !trusted) {
+        let (reason, detail) = if self.is_cloned {
+            (Reason::Other, "has the key of another machine; `sord doctor` has the remedy".into())
+        } else if let Some(why) = exposed.filter(|_| !trusted) {
             (Reason::Unconfined, format!("runs only its owner's jobs, since {why}"))
         } else if let Some(why) = self.limits.exhausted.get(&ask.user) {
             (Reason::Limit, why.clone())

@@ -206,8 +206,8 @@ pub struct Tidings {
     pub epoch: u64,
     pub after: u64,
     pub cursor: Cursor,
-    /// With their times counted from their submission.
-    pub jobs: Vec<Job>,
+    /// With their times counted from their submission, and whatever holds them up.
+    pub jobs: Vec<(Job, Option<String>)>,
 }
 
 /// A place among a steward's changes, which are counted afresh each time that it starts.

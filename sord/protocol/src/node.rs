@@ -179,6 +179,11 @@ impl Node {
         self.predictor().estimate(now.seconds(), &user.0, &job.traits)
     }
 
+    /// Why the last write failed, if it did.
+    pub fn store_failure(&self) -> Option<&str> {
+        self.parts.machine.store_failure()
+    }
+
     pub fn counts(&self) -> &Counts {
         &self.parts.counts
     }
@@ -255,6 +260,7 @@ impl Parts {
                 self.contractor.expel(cx, &mut self.machine, peer);
                 self.disconnected(cx, peer);
             }
+            Input::Cloned => self.machine.set_cloned(),
             Input::Addresses(addresses) => self.overlay.set_addresses(addresses),
             Input::Profile(profile) => {
                 let (facts, sketch) = (profile.facts.clone(), Sketch::of(&profile.inventory));

@@ -2,7 +2,7 @@
 
 use anyhow::Result;
 use sord_daemon::schema::{Bids, Declined, JobRequest};
-use sord_profiles::{Confidence, Cores};
+use sord_profiles::{Bytes, Confidence, Cores};
 
 use super::{draft::Draft, flags::JobFlags};
 use crate::{
@@ -44,6 +44,9 @@ pub(crate) fn reasons(answers: &Bids) -> String {
     match answers.earliest_finish.filter(|_| answers.bids.is_empty()) {
         _ if groups.is_empty() && answers.bids.is_empty() => "No member could be reached.\n".into(),
         _ if groups.is_empty() => String::new(),
+        None if let Some(most) = answers.most_memory => {
+            format!("{table}The most memory that a node offers is {}.\n", Bytes(most))
+        }
         None => table.to_string(),
         Some(earliest) => format!(
             "{table}The earliest finish that a node would promise is in {}, at {}.\n",

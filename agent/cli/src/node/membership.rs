@@ -23,6 +23,9 @@ pub(crate) struct JoinFlags {
     /// Leave a pool that still needs this node. Nothing is deleted
     #[arg(long)]
     switch: bool,
+    /// Join with a new key, and none of this folder's jobs. It is for a machine that was cloned
+    #[arg(long)]
+    new_identity: bool,
 }
 
 #[derive(Debug, Subcommand)]
@@ -45,8 +48,13 @@ pub(crate) fn join(state: &Path, flags: &JoinFlags, console: Console) -> Result<
         "-" => read_secret(Path::new("-"))?,
         token => token.parse()?,
     };
-    let Joined { pool, node, role, already } =
-        StateFolder::lock(state)?.join(&token, flags.switch)?;
+    let folder = StateFolder::lock(state)?;
+    if flags.new_identity
+        && let Some(aside) = folder.shed_identity(&token)?
+    {
+        console.warn(format_args!("the old key and its jobs are now in {}", aside.display()));
+    }
+    let Joined { pool, node, role, already } = folder.join(&token, flags.switch)?;
     let joined = json!({ "pool": pool.to_string(), "node_id": node.to_string(), "role": role });
     console.print(&joined, || match already {
         true => format!("This node is already in pool {pool:.8}, with the role {role}."),

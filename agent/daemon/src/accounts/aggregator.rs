@@ -11,7 +11,7 @@ use sord_trust::NodeId;
 use tokio::time::sleep;
 
 use super::bulletins::{Bulletin, amend, learn};
-use crate::{agent::Agent, clock::moment_now, net::encode};
+use crate::{agent::Agent, clock::moment_now};
 
 /// Its addresses, and a database that others write to, are looked at this often.
 const REVIEW: Duration = Duration::from_secs(30);
@@ -73,7 +73,7 @@ async fn ask_leave(agent: &Arc<Agent>, charter: &Charter) {
 async fn announce(agent: &Arc<Agent>, is_open: bool, announced: &mut Option<Post>) {
     let is_own = |post: &&sord_trust::Signed<Post>| NodeId(post.signer()) == agent.id();
     let last = agent.accounts.board.borrow().posts().find(is_own).map(|post| Post::clone(post));
-    let addresses: Vec<_> = agent.gate.state().addresses.iter().copied().map(encode).collect();
+    let addresses = agent.gate.state().routes();
     let is_current = match &last {
         Some(last) if is_open => last.addresses == addresses && announced.as_ref() == Some(last),
         last => !is_open && last.as_ref().is_none_or(|last| !last.is_open),

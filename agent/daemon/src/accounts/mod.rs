@@ -6,12 +6,12 @@ mod bulletins;
 mod courier;
 mod desk;
 
-use std::{collections::BTreeMap, sync::Arc};
+use std::{collections::BTreeMap, sync::Arc, time::Duration};
 
 use sord_accounting::{Head, Ledger, Location, Moment};
 use sord_protocol::Event;
 use sord_trust::{NodeId, PoolId};
-use tokio::sync::watch;
+use tokio::{sync::watch, time::timeout};
 
 pub(crate) use self::{
     audit::{Findings, audit_pool, serve_audit},
@@ -94,9 +94,21 @@ impl Accounts {
 
     /// The records that the aggregator which is furthest behind has yet to get.
     pub(crate) fn backlog(&self) -> u64 {
-        let (board, delivered) = (self.board.borrow(), self.delivered.borrow());
+        self.records().saturating_sub(self.least_held(&self.delivered.borrow()))
+    }
+
+    /// Those of the records so far that it still lacks, after this long to get them.
+    pub(crate) async fn backlog_after(&self, patience: Duration) -> u64 {
+        let (records, mut delivered) = (self.records(), self.delivered.subscribe());
+        let _ =
+            timeout(patience, delivered.wait_for(|held| self.least_held(held) >= records)).await;
+        records.saturating_sub(self.least_held(&self.delivered.borrow()))
+    }
+
+    fn least_held(&self, delivered: &BTreeMap<NodeId, Heads>) -> u64 {
+        let board = self.board.borrow();
         let held = board.aggregators().map(|contact| delivered.get(&contact.id).map_or(0, length));
-        self.records().saturating_sub(held.min().unwrap_or(0))
+        held.min().unwrap_or(0)
     }
 }
 

@@ -15,6 +15,7 @@ use super::{
 use crate::{
     clock::unix_now,
     handle::blocking,
+    net::Route,
     state::{new_key, random},
     store::Shelf,
 };
@@ -45,12 +46,12 @@ pub(super) async fn invite(
                     .into_iter()
                     .filter(|n| n.card.role != Role::Client && !n.suspect);
                 members
-                    .filter_map(|n| crate::net::decode(node.addresses_of(n.id).first()?))
+                    .filter_map(|n| Route::decode(node.addresses_of(n.id).first()?)?.direct())
                     .take(2)
                     .collect::<Vec<_>>()
             });
             let others = others.await;
-            agent.gate.state().addresses.iter().copied().take(4).chain(others).collect()
+            agent.gate.state().addresses.iter().copied().chain(others).collect()
         }
     };
     let token = agent.gate.signatory(&agent.certificate).invite(

@@ -7,18 +7,23 @@ use std::{
 };
 
 use axum::{
-    extract::{ConnectInfo, FromRequestParts, connect_info::Connected},
+    extract::FromRequestParts,
     http::{StatusCode, header::AUTHORIZATION, request::Parts},
-    serve::IncomingStream,
 };
 use sord_protocol::{Job, JobId, User};
-use tokio::{net::UnixListener, sync::watch};
+use tokio::sync::watch;
 
 use super::{
+    connections::{Connection, REQUESTS_A_SECOND},
     failure::{Failure, Result},
     schema::ApiToken,
 };
-use crate::{agent::Agent, handle::blocking, store::Shelf};
+use crate::{
+    agent::Agent,
+    fairness::{Share, Shares},
+    handle::blocking,
+    store::Shelf,
+};
 
 /// A call to an agent that is starting waits this long for it.
 const PATIENCE: Duration = Duration::from_secs(5);
@@ -35,11 +40,8 @@ pub(super) struct Api {
     pub(super) readiness: watch::Receiver<Readiness>,
     /// The name service may be a remote directory, so each user is looked up once.
     names: Arc<Mutex<HashMap<u32, String>>>,
+    shares: Arc<Shares<User>>,
 }
-
-/// The user id that the kernel gives for a connection to the socket.
-#[derive(Debug, Clone, Copy)]
-pub(super) struct LocalUser(Option<u32>);
 
 #[derive(Clone)]
 pub(super) struct Caller {
@@ -48,17 +50,12 @@ pub(super) struct Caller {
     /// Root, or the agent's owner. A token never is.
     pub(super) is_admin: bool,
     pub(super) by_token: bool,
-}
-
-impl Connected<IncomingStream<'_, UnixListener>> for LocalUser {
-    fn connect_info(stream: IncomingStream<'_, UnixListener>) -> Self {
-        Self(stream.io().peer_cred().ok().map(|credentials| credentials.uid()))
-    }
+    pub(super) share: Arc<Share>,
 }
 
 impl Api {
     pub(super) fn new(readiness: watch::Receiver<Readiness>) -> Self {
-        Self { readiness, names: Arc::default() }
+        Self { readiness, names: Arc::default(), shares: Arc::default() }
     }
 
     pub(super) fn agent_now(&self) -> Result<Arc<Agent>> {
@@ -95,15 +92,20 @@ impl Api {
 impl FromRequestParts<Api> for Caller {
     type Rejection = Failure;
 
-    async fn from_request_parts(parts: &mut Parts, api: &Api) -> Result<Self> {
-        if let Some(&ConnectInfo(LocalUser(Some(uid)))) = parts.extensions.get() {
+    async fn from_request_parts(parts: &mut Parts, _: &Api) -> Result<Self> {
+        parts.extensions.remove().ok_or_else(|| Failure::internal("the request was not admitted"))
+    }
+}
+
+impl Caller {
+    pub(super) async fn identify(parts: &Parts, api: &Api) -> Result<Self> {
+        let caller = |agent, user: User, is_admin, by_token| {
+            let share = api.shares.of(user.clone(), REQUESTS_A_SECOND);
+            Self { agent, user, is_admin, by_token, share }
+        };
+        if let Some(uid) = parts.extensions.get::<Arc<Connection>>().and_then(|it| it.uid) {
             let is_admin = uid == 0 || uid == rustix::process::geteuid().as_raw();
-            return Ok(Self {
-                agent: api.agent().await?,
-                user: User(api.name_of(uid).await),
-                is_admin,
-                by_token: false,
-            });
+            return Ok(caller(api.agent().await?, User(api.name_of(uid).await), is_admin, false));
         }
         let unauthorised = |why| Failure::new(StatusCode::UNAUTHORIZED, why);
         let header = parts
@@ -119,11 +121,9 @@ impl FromRequestParts<Api> for Caller {
         let known = blocking(move || store.get::<(String, ApiToken)>(Shelf::Tokens, &key)).await?;
         let (_, known) =
             known.ok_or_else(|| unauthorised("this token is unknown here, or was revoked"))?;
-        Ok(Self { agent, user: User(known.user), is_admin: false, by_token: true })
+        Ok(caller(agent, User(known.user), false, true))
     }
-}
 
-impl Caller {
     pub(super) fn may_see(&self, user: &User) -> bool {
         self.is_admin || self.user == *user
     }

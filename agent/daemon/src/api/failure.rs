@@ -13,6 +13,7 @@ use sord_protocol::{Refusal, Reply};
 use sord_runner::FileError;
 
 use super::schema::{Bids, Problem};
+use crate::handle::blocking;
 
 pub(super) type Result<T, E = Failure> = std::result::Result<T, E>;
 
@@ -100,15 +101,15 @@ impl IntoResponse for Failure {
 /// A JSON body, whatever its declared type: no cookie authorises anything, so that protects nothing.
 pub(super) struct Document<T>(pub(super) T);
 
-impl<T: DeserializeOwned, S: Send + Sync> FromRequest<S> for Document<T> {
+impl<T: DeserializeOwned + Send + 'static, S: Send + Sync> FromRequest<S> for Document<T> {
     type Rejection = Failure;
 
     async fn from_request(request: Request, state: &S) -> Result<Self> {
         let bytes = axum::body::Bytes::from_request(request, state).await;
         let bytes = bytes.map_err(|error| Failure::new(error.status(), error.body_text()))?;
-        let parsed =
-            Json::from_bytes(&bytes).map_err(|error| Failure::invalid(error.body_text()))?;
-        Ok(Self(parsed.0))
+        let is_small = bytes.len() < 64 << 10;
+        let parse = move || Json::from_bytes(&bytes).map_err(|it| Failure::invalid(it.body_text()));
+        Ok(Self(if is_small { parse() } else { blocking(parse).await }?.0))
     }
 }
 

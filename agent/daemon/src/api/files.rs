@@ -19,7 +19,7 @@ use super::{
     schema::EntrySchema,
     streams::{bytes_from, cleared},
 };
-use crate::{handle::blocking, transfer::write_bundle};
+use crate::{fairness::Lane, handle::blocking, transfer::write_bundle};
 
 /// Find which files need uploading
 ///
@@ -117,7 +117,9 @@ pub(super) async fn download_bundle(
     Document(digests): Document<Vec<Digest>>,
 ) -> Result<Response> {
     let (cache, _) = outputs(&caller, &id, &digests).await?;
-    Ok(bytes_from(|sink| write_bundle(cache, digests, sink)))
+    Ok(bytes_from(|sink| async move {
+        caller.share.in_lane(Lane::Transfer, write_bundle(cache, digests, sink)).await
+    }))
 }
 
 /// Say that a job's result has been collected

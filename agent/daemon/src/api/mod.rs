@@ -4,6 +4,7 @@ mod access;
 mod accounts;
 mod alerts;
 mod caller;
+mod connections;
 mod failure;
 mod files;
 mod jobs;
@@ -22,6 +23,7 @@ use axum::{
     Json, Router,
     extract::{DefaultBodyLimit, State},
     http::StatusCode,
+    middleware,
     routing::get,
     serve::ListenerExt,
 };
@@ -38,15 +40,13 @@ use utoipa::{
 };
 use utoipa_axum::{router::OpenApiRouter, routes};
 
-pub(crate) use self::{caller::Readiness, signature::Programs};
 use self::{
-    caller::{Api, LocalUser},
+    caller::Api,
+    connections::{LARGEST_DOCUMENT, admit, serve},
     failure::Failure,
 };
+pub(crate) use self::{caller::Readiness, signature::Programs};
 use crate::{Error, StateFolder, error::Context};
-
-/// Room for a list of the most files that a job may have. Uploads are streamed, and have no limit.
-const LARGEST_DOCUMENT: usize = 64 << 20;
 
 #[derive(OpenApi)]
 #[openapi(
@@ -62,14 +62,14 @@ pub(crate) async fn listen(
     http: Option<SocketAddr>,
     readiness: watch::Receiver<Readiness>,
 ) -> Result<Option<SocketAddr>, Error> {
-    let router = router().with_state(Api::new(readiness));
+    let router = router(Api::new(readiness));
     let mut bound = None;
     if let Some(address) = http {
         let failed = |error| Error::Listen { address, flag: "--http", error };
         let listener = TcpListener::bind(address).await.map_err(failed)?;
         bound = Some(listener.local_addr().map_err(failed)?);
         let listener = listener.tap_io(|stream| _ = stream.set_nodelay(true));
-        tokio::spawn(axum::serve(listener, router.clone()).into_future());
+        tokio::spawn(serve(listener, router.clone(), |_| None));
     }
     // The folder is locked, so a socket that is there is a dead agent's.
     let socket = StateFolder::socket(state.path());
@@ -78,17 +78,15 @@ pub(crate) async fn listen(
     if state.is_service() {
         state.open_to_users().at(&socket)?;
     }
-    tokio::spawn(
-        axum::serve(listener, router.into_make_service_with_connect_info::<LocalUser>())
-            .into_future(),
-    );
+    tokio::spawn(serve(listener, router, |stream| Some(stream.peer_cred().ok()?.uid())));
     Ok(bound)
 }
 
-fn router() -> Router<Api> {
+fn router(api: Api) -> Router {
     routes()
         .split_for_parts()
         .0
+        .route_layer(middleware::from_fn_with_state(api.clone(), admit))
         .route("/openapi.json", get(async || Json(description())))
         .route("/healthz", get(async |State(api): State<Api>| api.agent_now().map(|_| "ok\n")))
         .route("/metrics", get(scraping::scrape))
@@ -100,6 +98,7 @@ fn router() -> Router<Api> {
             Failure::new(StatusCode::METHOD_NOT_ALLOWED, "this path takes another method")
         })
         .layer(DefaultBodyLimit::max(LARGEST_DOCUMENT))
+        .with_state(api)
 }
 
 fn routes() -> OpenApiRouter<Api> {
@@ -129,6 +128,7 @@ fn routes() -> OpenApiRouter<Api> {
         .routes(routes!(pool::status))
         .routes(routes!(pool::nodes))
         .routes(routes!(pool::profile))
+        .routes(routes!(pool::doctor))
         .routes(routes!(pool::drain))
         .routes(routes!(accounts::usage))
         .routes(routes!(accounts::records))

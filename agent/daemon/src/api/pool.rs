@@ -10,7 +10,7 @@ use utoipa::IntoParams;
 use super::{
     caller::Caller,
     failure::{Document, Failure, InQuery, Result},
-    schema::{Drain, Neighbour, NodeSummary, Profile, Status},
+    schema::{Diagnosis, Drain, Neighbour, NodeSummary, Profile, Status},
 };
 
 /// Show this node
@@ -73,6 +73,14 @@ pub(super) async fn profile(
         }
         other => Err(other.into()),
     }
+}
+
+/// Check this node, and give the remedy for whatever is wrong
+///
+/// Its neighbours are asked to dial it, which can take a few seconds.
+#[utoipa::path(get, path = "/v1/doctor", responses((status = 200, body = Vec<Diagnosis>)))]
+pub(super) async fn doctor(caller: Caller) -> Json<Vec<Diagnosis>> {
+    Json(crate::doctor::examine(&caller.agent).await)
 }
 
 /// Stop or resume taking new jobs

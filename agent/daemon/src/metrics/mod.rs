@@ -15,7 +15,7 @@ use sord_profiles::AlertKind;
 use sord_protocol::{Event, Write};
 
 pub(crate) use self::relay::{Relay, serve_metrics};
-use crate::{agent::Agent, handle::blocking};
+use crate::agent::Agent;
 
 #[derive(Debug)]
 pub(crate) struct Metrics {
@@ -103,11 +103,15 @@ impl Metrics {
 pub(crate) async fn render(agent: &Arc<Agent>) -> Result<String> {
     let reader = agent.clone();
     let (host, node) = tokio::join!(
-        blocking(move || reader.metrics.host.read()),
+        agent.disk.run(move || reader.metrics.host.read()),
         agent.node.inspect(present::of_node)
     );
-    let families =
-        [node.0, present::of_accounts(&agent.accounts).0, agent.metrics.registry.gather(), host.0];
+    let families = [
+        node.0,
+        present::of_accounts(&agent.accounts).0,
+        agent.metrics.registry.gather(),
+        host.map(|host| host.0).unwrap_or_default(),
+    ];
     TextEncoder::new().encode_to_string(&families.into_iter().flatten().collect::<Vec<_>>())
 }
 

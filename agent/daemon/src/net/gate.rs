@@ -20,6 +20,7 @@ use libp2p::{
     core::{ConnectedPoint, StreamMuxer, muxing::StreamMuxerBox},
 };
 use serde::{Deserialize, Serialize, de::DeserializeOwned};
+use sord_protocol::Address;
 use sord_runner::frame;
 use sord_trust::{
     Application, Certificate, NodeId, Notice, Rejection, Role, SecretKey, Signatory, Signed,
@@ -29,10 +30,11 @@ use tokio::{io::AsyncReadExt, sync::Notify};
 use tokio_util::compat::FuturesAsyncReadCompatExt;
 
 use super::{
-    address::{node_id, peer_id, socket_of},
+    Route,
+    address::{node_id, peer_id, reachable},
     framing::{self, Duplex},
 };
-use crate::{clock::unix_now, state::random};
+use crate::clock::unix_now;
 
 /// The version of everything on the wire.
 const WIRE: u32 = 1;
@@ -49,6 +51,8 @@ pub(crate) enum Credentials {
 #[derive(Serialize, Deserialize)]
 struct Hello {
     wire: u32,
+    #[serde(default)]
+    run: u64,
     credentials: Credentials,
 }
 
@@ -65,11 +69,15 @@ enum Answer {
     Rejected(Rejection, Vec<Notice>),
     /// It is a client, has yet to join, or speaks another version.
     Unable(String),
+    /// An agent that started earlier has the same key. It takes a member's word.
+    Twin(Certificate),
 }
 
 #[derive(Serialize, Deserialize)]
 struct About {
     addresses: Vec<SocketAddr>,
+    #[serde(default)]
+    relays: Vec<Route>,
     run: u64,
     notices: Vec<Notice>,
 }
@@ -78,9 +86,17 @@ struct About {
 #[derive(Debug, Clone)]
 pub(super) struct Pass {
     pub(super) standing: Standing,
-    pub(super) addresses: Vec<SocketAddr>,
-    /// Changes when its agent restarts, which makes its older connections dead.
+    pub(super) routes: Vec<Route>,
+    /// When its agent started. A restart makes its older connections dead.
     pub(super) run: u64,
+}
+
+/// A run of a node's agent after which an earlier run has connected again. So it was no restart,
+/// unless a clock was set back in between, and then it will never be seen again.
+#[derive(Debug, Clone, Copy)]
+pub(crate) struct Twin {
+    pub(super) run: u64,
+    pub(crate) was_turned_away: bool,
 }
 
 #[derive(Debug)]
@@ -89,7 +105,7 @@ pub(crate) struct Gate {
     authority: Option<SecretKey>,
     run: u64,
     state: Mutex<GateState>,
-    /// Notified when there is [`news`](GateState::news) or a [`refusal`](GateState::refusal).
+    /// Notified when there is [`news`](GateState::news), or this node has been turned away.
     pub(super) stirred: Notify,
 }
 
@@ -98,6 +114,10 @@ pub(crate) struct GateState {
     pub(crate) trust: Trust,
     pub(crate) credentials: Credentials,
     pub(crate) addresses: Vec<SocketAddr>,
+    pub(crate) relays: Vec<Route>,
+    pub(crate) twins: HashMap<NodeId, Twin>,
+    /// Whether this node is the later of two with one key. Then it keeps out of the pool.
+    pub(crate) is_twin: bool,
     pub(super) passes: HashMap<PeerId, Pass>,
     /// Revocations that have been learned and not yet acted on.
     pub(super) news: Vec<Notice>,
@@ -116,6 +136,9 @@ impl Gate {
             trust,
             credentials,
             addresses: Vec::new(),
+            relays: Vec::new(),
+            twins: HashMap::new(),
+            is_twin: false,
             passes: HashMap::new(),
             news: Vec::new(),
             refusal: None,
@@ -123,7 +146,7 @@ impl Gate {
         Self {
             key,
             authority,
-            run: u64::from_le_bytes(random()),
+            run: unix_now().as_micros() as u64,
             state: Mutex::new(state),
             stirred: Notify::new(),
         }
@@ -161,6 +184,13 @@ impl Gate {
         Some(self.state().passes.get(&peer_id(node)?)?.standing.clone())
     }
 
+    /// Where this node would dial a peer, other than through a relay.
+    pub(crate) fn sockets_of(&self, node: NodeId) -> Vec<SocketAddr> {
+        let state = self.state();
+        let pass = peer_id(node).and_then(|peer| state.passes.get(&peer));
+        pass.into_iter().flat_map(|pass| &pass.routes).filter_map(|route| route.direct()).collect()
+    }
+
     /// Says whether all of them were valid.
     pub(crate) fn learn(&self, notices: &[Notice]) -> bool {
         let mut state = self.state();
@@ -182,7 +212,8 @@ impl Gate {
         (peer, mut muxer): (PeerId, StreamMuxerBox),
         endpoint: ConnectedPoint,
     ) -> io::Result<(PeerId, StreamMuxerBox)> {
-        let node = node_id(peer).filter(|node| *node != NodeId::of(&self.key));
+        let is_apart = self.state().is_twin;
+        let node = node_id(peer).filter(|node| *node != NodeId::of(&self.key) && !is_apart);
         let node =
             node.ok_or_else(|| io::Error::other("it has this node's own key, or no ed25519 key"))?;
         let exchange = async {
@@ -205,21 +236,25 @@ impl Gate {
             }
         };
         let (standing, about) = tokio::time::timeout(TIMEOUT, exchange).await??;
-        let addresses = reachable(about.addresses, &endpoint);
-        self.state().passes.insert(peer, Pass { standing, addresses, run: about.run });
+        let direct = reachable(about.addresses, &endpoint).into_iter().map(Route::from);
+        let routes = direct.chain(about.relays.into_iter().take(2)).collect();
+        self.state().passes.insert(peer, Pass { standing, routes, run: about.run });
         Ok((peer, muxer))
     }
 
     async fn call(&self, stream: &mut impl Duplex, peer: NodeId) -> io::Result<(Standing, About)> {
         let credentials = self.state().credentials.clone();
-        framing::send(stream, &Hello { wire: WIRE, credentials }).await?;
+        framing::send(stream, &Hello { wire: WIRE, run: self.run, credentials }).await?;
         let (certificate, granted, about) = match framing::receive(stream).await? {
             Answer::Welcome { certificate, granted, about } => (certificate, granted, about),
-            other => return Err(self.turned_away(other)),
+            other => return Err(self.turned_away(peer, other)),
         };
         self.learn(&about.notices);
         let verdict = self.state().accept(&certificate, peer, granted, NodeId::of(&self.key));
         match verdict {
+            Ok(_) if let Some(word) = self.word_for_twin(peer, about.run) => {
+                Err(last_word(stream, word).await)
+            }
             Ok(standing) => framing::send(stream, &Answer::Confirm(self.about()))
                 .await
                 .map(|()| (standing, about)),
@@ -261,6 +296,9 @@ impl Gate {
             }
         };
         let (standing, granted) = match verdict {
+            Ok(_) if let Some(word) = self.word_for_twin(peer, hello.run) => {
+                return Err(last_word(stream, word).await);
+            }
             Ok(admitted) => admitted,
             Err(rejection) => return Err(self.turn_away(stream, peer, rejection).await),
         };
@@ -274,7 +312,7 @@ impl Gate {
                 self.learn(&about.notices);
                 Ok((standing, about))
             }
-            other => Err(self.turned_away(other)),
+            other => Err(self.turned_away(peer, other)),
         }
     }
 
@@ -282,6 +320,7 @@ impl Gate {
         let state = self.state();
         About {
             addresses: state.addresses.clone(),
+            relays: state.relays.clone(),
             run: self.run,
             notices: state.trust.notices().to_vec(),
         }
@@ -301,17 +340,43 @@ impl Gate {
         last_word(stream, Answer::Rejected(rejection, proof)).await
     }
 
-    fn turned_away(&self, answer: Answer) -> io::Error {
-        if let Answer::Rejected(rejection, notices) = &answer {
-            self.learn(notices);
-            self.state().refusal = Some(*rejection);
-            self.stirred.notify_one();
+    /// A twin is turned away only while the other is connected, and so is known to live.
+    fn word_for_twin(&self, node: NodeId, run: u64) -> Option<Answer> {
+        let state = &mut *self.state();
+        let other = state.passes.get(&peer_id(node)?)?;
+        let twin = state.twins.get_mut(&node).filter(|twin| twin.run == run && other.run < run)?;
+        if !std::mem::replace(&mut twin.was_turned_away, true) {
+            tracing::warn!(node = %format_args!("{node:.8}"), "two machines have one key; the later is turned away");
         }
+        let Credentials::Certificate(own) = &state.credentials else { return None };
+        Some(Answer::Twin(own.clone()))
+    }
+
+    fn turned_away(&self, peer: NodeId, answer: Answer) -> io::Error {
+        match &answer {
+            Answer::Rejected(rejection, notices) => {
+                self.learn(notices);
+                self.state().refusal = Some(*rejection);
+            }
+            Answer::Twin(certificate) => {
+                let mut state = self.state();
+                let standing = state.trust.verify(certificate, peer);
+                state.is_twin |= standing.is_ok_and(|standing| standing.role != Role::Client);
+            }
+            Answer::Welcome { .. } | Answer::Confirm(_) | Answer::Unable(_) => {}
+        }
+        self.stirred.notify_one();
         answer.into()
     }
 }
 
 impl GateState {
+    /// Where this node can be reached.
+    pub(crate) fn routes(&self) -> Vec<Address> {
+        let direct = self.addresses.iter().copied().map(Route::from);
+        direct.chain(self.relays.iter().copied()).map(Route::encode).collect()
+    }
+
     /// Checks a listener's certificate, and takes the one that it granted to this node.
     fn accept(
         &mut self,
@@ -335,6 +400,7 @@ impl From<Answer> for io::Error {
         Self::other(match answer {
             Answer::Rejected(rejection, _) => rejection.to_string(),
             Answer::Unable(why) => why.escape_debug().take(200).collect(),
+            Answer::Twin(_) => "two machines have one key".into(),
             Answer::Welcome { .. } | Answer::Confirm(_) => "it spoke out of turn".into(),
         })
     }
@@ -357,18 +423,4 @@ async fn read_at_most<T: DeserializeOwned>(
     largest: usize,
 ) -> io::Result<T> {
     frame::from_cbor(&framing::receive_bytes(stream, largest).await?)
-}
-
-/// Where a peer can be dialled: first where it was really found, then where it says.
-fn reachable(mut advertised: Vec<SocketAddr>, endpoint: &ConnectedPoint) -> Vec<SocketAddr> {
-    let Some(mut seen) = socket_of(endpoint.get_remote_address()) else { return advertised };
-    if let (false, Some(listening)) = (endpoint.is_dialer(), advertised.first()) {
-        seen.set_port(listening.port());
-    }
-    advertised.retain(|address| {
-        *address != seen && (seen.ip().is_loopback() || !address.ip().is_loopback())
-    });
-    advertised.truncate(8);
-    advertised.insert(0, seen);
-    advertised
 }

@@ -11,7 +11,7 @@ use libp2p::{
 };
 use sord_protocol::{Contact, LookupId};
 
-use super::address::{encode, node_id, socket_of};
+use super::{Route, address::node_id};
 
 type Kademlia = kad::Behaviour<MemoryStore>;
 
@@ -85,6 +85,6 @@ fn contact(kademlia: &mut Kademlia, key: &RecordKey, peer: PeerId) -> Option<Con
     let records =
         kademlia.store_mut().providers(key).into_iter().filter(|record| record.provider == peer);
     let addresses =
-        records.flat_map(|record| record.addresses).filter_map(|address| socket_of(&address));
-    Some(Contact { id: node_id(peer)?, addresses: addresses.map(encode).collect() })
+        records.flat_map(|record| record.addresses).filter_map(|address| Route::of(&address));
+    Some(Contact { id: node_id(peer)?, addresses: addresses.map(Route::encode).collect() })
 }

@@ -1,13 +1,13 @@
 //! The stream that is kept open to each peer for the protocol's messages.
 
-use std::{io, time::Duration};
+use std::{io, mem, sync::Arc, time::Duration};
 
 use serde::{Deserialize, Serialize};
 use sord_protocol::{AttemptId, Digest};
 use sord_runner::{Stream, frame};
 use tokio::{
     io::AsyncWriteExt,
-    sync::{mpsc, oneshot},
+    sync::{OwnedSemaphorePermit, Semaphore, mpsc, oneshot},
 };
 
 use super::framing::Channel;
@@ -17,6 +17,7 @@ use crate::accounts::Versions;
 const IDLE: Duration = Duration::from_secs(15);
 /// Messages for a peer that is this far behind are dropped, as a lossy network would.
 const BACKLOG: usize = 4096;
+const BACKLOG_IN_BYTES: usize = 64 << 20;
 
 /// The first frame on every stream: what it is for.
 #[derive(Debug, Serialize, Deserialize)]
@@ -55,29 +56,54 @@ pub(crate) enum Opening {
     Audit,
     /// Each empty frame that follows asks for the metrics.
     Metrics,
+    /// Asks to be dialled back.
+    Probe,
 }
 
-/// Starts a task that writes frames to the stream once it is open.
-pub(super) fn spawn(opened: oneshot::Receiver<Channel>) -> mpsc::Sender<Vec<u8>> {
-    let (sender, frames) = mpsc::channel(BACKLOG);
-    tokio::spawn(async move {
-        if let Ok(stream) = opened.await
-            && let Err(error) = write(stream, frames).await
-        {
-            tracing::debug!(%error, "a stream of messages broke");
-        }
-    });
-    sender
+/// A frame, with its part of the bytes that may wait.
+type Waiting = (Vec<u8>, OwnedSemaphorePermit);
+
+#[derive(Debug)]
+pub(super) struct Link {
+    frames: mpsc::Sender<Waiting>,
+    room: Arc<Semaphore>,
 }
 
-async fn write(mut stream: Channel, mut frames: mpsc::Receiver<Vec<u8>>) -> io::Result<()> {
-    let mut batch = vec![frame::encode(&Opening::Messages)];
+impl Link {
+    /// Starts a task that writes frames to the stream once it is open.
+    pub(super) fn spawn(opened: oneshot::Receiver<Channel>) -> Self {
+        let (sender, frames) = mpsc::channel(BACKLOG);
+        tokio::spawn(async move {
+            if let Ok(stream) = opened.await
+                && let Err(error) = write(stream, frames).await
+            {
+                tracing::debug!(%error, "a stream of messages broke");
+            }
+        });
+        Self { frames: sender, room: Arc::new(Semaphore::new(BACKLOG_IN_BYTES)) }
+    }
+
+    pub(super) fn is_closed(&self) -> bool {
+        self.frames.is_closed()
+    }
+
+    /// Says whether there was room for it.
+    pub(super) fn send(&self, frame: Vec<u8>) -> bool {
+        let room = self.room.clone().try_acquire_many_owned(frame.len() as u32);
+        room.is_ok_and(|room| self.frames.try_send((frame, room)).is_ok())
+    }
+}
+
+async fn write(mut stream: Channel, mut frames: mpsc::Receiver<Waiting>) -> io::Result<()> {
+    let (mut opening, mut batch) = (frame::encode(&Opening::Messages), Vec::new());
     loop {
         match tokio::time::timeout(IDLE, frames.recv_many(&mut batch, 64)).await {
             Err(_) => frames.close(),
             Ok(0) => return stream.shutdown().await,
             Ok(_) => {
-                stream.write_all(&batch.concat()).await?;
+                let mut bytes = mem::take(&mut opening);
+                batch.iter().for_each(|(frame, _)| bytes.extend(frame));
+                stream.write_all(&bytes).await?;
                 stream.flush().await?;
                 batch.clear();
             }

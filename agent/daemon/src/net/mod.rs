@@ -1,10 +1,13 @@
 //! The network: authenticated connections to the pool's nodes, and ways of finding them.
 
 mod address;
+mod events;
 pub(crate) mod framing;
 mod gate;
 mod index;
 mod link;
+pub(crate) mod probe;
+mod relays;
 mod streams;
 mod swarm;
 
@@ -18,26 +21,29 @@ use std::{
 
 use futures::StreamExt;
 use libp2p::{
-    PeerId, Swarm, gossipsub, kad, mdns,
-    swarm::{ConnectionId, SwarmEvent, dial_opts::DialOpts},
+    PeerId, Swarm, kad, relay,
+    swarm::{
+        ConnectionId,
+        dial_opts::{DialOpts, PeerCondition},
+    },
 };
 use sord_protocol::{Address, Contact, Input, LookupId};
-use sord_runner::frame;
 use sord_trust::{NodeId, Notice, Rejection, Role, SecretKey};
-use tokio::sync::{mpsc, oneshot};
-use tokio_util::compat::FuturesAsyncReadCompatExt;
+use tokio::sync::oneshot;
 
 pub(crate) use self::{
-    address::{claim, decode, encode},
-    gate::{Credentials, Gate},
+    address::{Route, claim},
+    gate::{Credentials, Gate, GateState},
     link::Opening,
     streams::Opener,
 };
 use self::{
-    address::{node_id, peer_id, socket_of, transports},
+    address::{counterpart, peer_id},
     framing::Channel,
     index::Index,
-    swarm::{Behaviour, BehaviourEvent},
+    link::Link,
+    relays::Relays,
+    swarm::Behaviour,
 };
 
 pub(crate) enum Event {
@@ -55,17 +61,22 @@ pub(crate) struct Network {
     peers: HashMap<NodeId, Peer>,
     /// Streams that wait for a connection.
     dialling: HashMap<NodeId, Vec<Opener>>,
-    links: HashMap<NodeId, mpsc::Sender<Vec<u8>>>,
+    links: HashMap<NodeId, Link>,
+    relays: Relays,
     index: Index,
     listening: Vec<SocketAddr>,
+    /// Whether it has acted on being a twin.
+    has_left: bool,
     events: VecDeque<Event>,
 }
 
 struct Peer {
     id: PeerId,
     run: u64,
-    /// Oldest first.
+    /// The best comes last: the newest, of those that need no relay.
     connections: Vec<ConnectionId>,
+    /// Where this node has dialled it, if it is a member.
+    dialled_at: Option<SocketAddr>,
 }
 
 impl Network {
@@ -75,8 +86,14 @@ impl Network {
         address: SocketAddr,
     ) -> io::Result<Self> {
         let mut swarm = swarm::build(key, gate.clone(), !address.ip().is_loopback())?;
-        for transport in transports(address) {
+        let other = counterpart(address);
+        for transport in Route::from(address).transports() {
             swarm.listen_on(transport).map_err(io::Error::other)?;
+        }
+        for transport in other.into_iter().flat_map(|other| Route::from(other).transports()) {
+            if let Err(error) = swarm.listen_on(transport) {
+                tracing::warn!(%error, "cannot listen on the other family of addresses");
+            }
         }
         Ok(Self {
             swarm,
@@ -85,7 +102,9 @@ impl Network {
             dialling: HashMap::new(),
             links: HashMap::new(),
             index: Index::default(),
+            relays: Relays::default(),
             listening: Vec::new(),
+            has_left: false,
             events: VecDeque::new(),
         })
     }
@@ -99,6 +118,7 @@ impl Network {
             tokio::select! {
                 event = self.swarm.select_next_some() => self.on_swarm(event),
                 () = self.gate.stirred.notified() => self.on_gate(),
+                route = self.relays.called_for() => self.take_relay(route),
             }
         }
     }
@@ -114,12 +134,12 @@ impl Network {
         frame: Vec<u8>,
         addresses: impl FnOnce() -> Vec<Address>,
     ) {
-        if self.links.get(&to).is_none_or(mpsc::Sender::is_closed) {
+        if self.links.get(&to).is_none_or(Link::is_closed) {
             let (opener, opened) = oneshot::channel();
-            self.links.insert(to, link::spawn(opened));
+            self.links.insert(to, Link::spawn(opened));
             self.open(to, opener, addresses);
         }
-        if self.links.get(&to).is_some_and(|link| link.try_send(frame).is_err()) {
+        if self.links.get(&to).is_some_and(|link| !link.send(frame)) {
             tracing::debug!(node = ?to, "a message was dropped");
         }
     }
@@ -142,11 +162,22 @@ impl Network {
         }
     }
 
+    /// A node that needs relays also tries its own, which others behind the same wall may share.
     pub(crate) fn dial(&mut self, contact: Contact) {
-        let addresses = contact.addresses.iter().filter_map(decode).flat_map(transports).collect();
+        let mut routes: Vec<Route> = contact.addresses.iter().filter_map(Route::decode).collect();
+        routes.extend(self.relays.routes().into_iter().filter(|it| it.relay != Some(contact.id)));
+        routes.sort();
+        routes.dedup_by(|a, b| a == b || (a.relay.is_some() && a.relay == b.relay));
+        // The relay is dialled by whatever the index has for it too, which brings TCP in.
+        for (relay, socket) in routes.iter().filter_map(|it| Some((peer_id(it.relay?)?, it.socket)))
+        {
+            for address in Route::from(socket).transports() {
+                self.swarm.behaviour_mut().index.add_address(&relay, address);
+            }
+        }
+        let addresses = routes.into_iter().flat_map(Route::transports).collect();
         let options = peer_id(contact.id).map(|peer| {
-            let options = DialOpts::peer_id(peer)
-                .condition(libp2p::swarm::dial_opts::PeerCondition::Disconnected);
+            let options = DialOpts::peer_id(peer).condition(PeerCondition::Disconnected);
             options.addresses(addresses).extend_addresses_through_behaviour().build()
         });
         if options.is_none_or(|options| self.swarm.dial(options).is_err()) {
@@ -157,7 +188,7 @@ impl Network {
     /// Dials an address at which some member may be.
     pub(crate) fn knock(&mut self, address: SocketAddr) {
         for transport in
-            transports(address).into_iter().filter(|_| !self.listening.contains(&address))
+            Route::from(address).transports().filter(|_| !self.listening.contains(&address))
         {
             if let Err(error) = self.swarm.dial(transport) {
                 tracing::debug!(%error, %address, "cannot dial");
@@ -165,15 +196,16 @@ impl Network {
         }
     }
 
-    /// Takes part in the index, and lists this node under `keys`.
-    pub(crate) fn serve_index(&mut self, role: Role, keys: Vec<String>) {
-        let kademlia = &mut self.swarm.behaviour_mut().index;
-        kademlia.set_mode(Some(if role == Role::Client {
-            kad::Mode::Client
-        } else {
-            kad::Mode::Server
-        }));
-        self.index.set_keys(kademlia, keys);
+    /// Takes part in the index and in relaying, and lists this node under `keys`.
+    pub(crate) fn serve_as(&mut self, role: Role, keys: Vec<String>) {
+        let (mode, status) = match role {
+            Role::Client => (kad::Mode::Client, relay::Status::Disable),
+            Role::Member | Role::Admin => (kad::Mode::Server, relay::Status::Enable),
+        };
+        let Behaviour { index, relay, .. } = self.swarm.behaviour_mut();
+        index.set_mode(Some(mode));
+        relay.set_status(Some(status));
+        self.index.set_keys(index, keys);
     }
 
     pub(crate) fn list(&mut self, key: String) {
@@ -209,162 +241,5 @@ impl Network {
 
     async fn linger(&mut self, time: Duration) {
         let _ = tokio::time::timeout(time, self.swarm.by_ref().count()).await;
-    }
-
-    fn on_swarm(&mut self, event: SwarmEvent<BehaviourEvent>) {
-        match event {
-            SwarmEvent::ConnectionEstablished { peer_id, connection_id, .. } => {
-                self.established(peer_id, connection_id)
-            }
-            SwarmEvent::ConnectionClosed { peer_id, connection_id, .. } => {
-                self.closed(peer_id, connection_id)
-            }
-            SwarmEvent::OutgoingConnectionError { peer_id, error, .. } => {
-                tracing::debug!(%error, "a dial failed");
-                peer_id.and_then(node_id).inspect(|node| self.unreachable(*node));
-            }
-            SwarmEvent::NewListenAddr { .. } | SwarmEvent::ExpiredListenAddr { .. } => {
-                self.addresses_changed()
-            }
-            SwarmEvent::Behaviour(event) => self.on_behaviour(event),
-            _ => {}
-        }
-    }
-
-    fn on_behaviour(&mut self, event: BehaviourEvent) {
-        match event {
-            BehaviourEvent::Streams((peer, stream)) => {
-                self.events.extend(
-                    node_id(peer).map(|node| Event::Stream(node, Box::new(stream.compat()))),
-                );
-            }
-            BehaviourEvent::Mdns(mdns::Event::Discovered(found)) => {
-                let contacts = found.into_iter().filter_map(|(peer, address)| {
-                    Some(Contact {
-                        id: node_id(peer)?,
-                        addresses: vec![encode(socket_of(&address)?)],
-                    })
-                });
-                self.events
-                    .extend(contacts.map(|contact| Event::Input(Input::Discovered(contact))));
-            }
-            BehaviourEvent::Index(kad::Event::OutboundQueryProgressed { id, result, .. }) => {
-                let found = self.index.found(&mut self.swarm.behaviour_mut().index, id, result);
-                self.events.extend(
-                    found.map(|(lookup, contacts)| Event::Input(Input::Found(lookup, contacts))),
-                );
-            }
-            BehaviourEvent::Index(kad::Event::RoutingUpdated { is_new_peer: true, .. }) => {
-                self.index.member_added(&mut self.swarm.behaviour_mut().index);
-            }
-            BehaviourEvent::Notices(gossipsub::Event::Message {
-                propagation_source,
-                message_id,
-                message,
-            }) => {
-                let valid =
-                    frame::from_cbor(&message.data).is_ok_and(|notice| self.gate.learn(&[notice]));
-                let verdict = if valid {
-                    gossipsub::MessageAcceptance::Accept
-                } else {
-                    gossipsub::MessageAcceptance::Reject
-                };
-                self.swarm.behaviour_mut().notices.report_message_validation_result(
-                    &message_id,
-                    &propagation_source,
-                    verdict,
-                );
-            }
-            _ => {}
-        }
-    }
-
-    fn on_gate(&mut self) {
-        let mut state = self.gate.state();
-        for notice in state.news.drain(..) {
-            // It fails if the notice came by gossip, or nobody is there. Each new connection
-            // exchanges all notices anyway.
-            let _ =
-                self.swarm.behaviour_mut().notices.publish(swarm::topic(), frame::to_cbor(&notice));
-            self.events.push_back(Event::Notice(notice));
-        }
-        self.events.extend(state.refusal.take().map(Event::Refused));
-    }
-
-    fn established(&mut self, id: PeerId, connection: ConnectionId) {
-        let pass = self.gate.state().passes.get(&id).cloned();
-        let Some(pass) =
-            pass.filter(|pass| !self.gate.state().trust.is_revoked(pass.standing.node))
-        else {
-            self.swarm.close_connection(connection);
-            return;
-        };
-        let node = pass.standing.node;
-        if let Some(stale) = self.peers.get(&node).filter(|peer| peer.run != pass.run) {
-            stale.connections.iter().for_each(|old| _ = self.swarm.close_connection(*old));
-            self.lose(node);
-        }
-        let peer =
-            self.peers.entry(node).or_insert(Peer { id, run: pass.run, connections: Vec::new() });
-        peer.connections.push(connection);
-
-        let behaviour = self.swarm.behaviour_mut();
-        for opener in self.dialling.remove(&node).unwrap_or_default() {
-            behaviour.streams.open(id, connection, opener);
-        }
-        if let Some(address) = pass.addresses.first().filter(|_| pass.standing.role != Role::Client)
-        {
-            transports(*address)
-                .into_iter()
-                .for_each(|address| _ = behaviour.index.add_address(&id, address));
-        }
-        let addresses = pass.addresses.into_iter().map(encode).collect();
-        self.events
-            .push_back(Event::Input(Input::Connected { standing: pass.standing, addresses }));
-    }
-
-    fn closed(&mut self, id: PeerId, connection: ConnectionId) {
-        let Some((node, peer)) =
-            node_id(id).and_then(|node| Some((node, self.peers.get_mut(&node)?)))
-        else {
-            return;
-        };
-        peer.connections.retain(|open| *open != connection);
-        if peer.connections.is_empty() {
-            self.gate.state().passes.remove(&id);
-            self.lose(node);
-        }
-    }
-
-    fn unreachable(&mut self, node: NodeId) {
-        if !self.peers.contains_key(&node) {
-            self.dialling.remove(&node);
-            self.lose(node);
-        }
-    }
-
-    fn lose(&mut self, node: NodeId) {
-        self.peers.remove(&node);
-        self.links.remove(&node);
-        self.events.push_back(Event::Input(Input::Disconnected(node)));
-    }
-
-    /// Loopback is worth telling of only if there is nothing else.
-    fn addresses_changed(&mut self) {
-        self.listening = self.swarm.listeners().filter_map(socket_of).collect();
-        self.listening.sort();
-        self.listening.dedup();
-        let mut addresses = self.listening.clone();
-        if addresses.iter().any(|address| !address.ip().is_loopback()) {
-            addresses.retain(|address| !address.ip().is_loopback());
-        }
-        addresses
-            .iter()
-            .flat_map(|address| transports(*address))
-            .for_each(|a| self.swarm.add_external_address(a));
-        self.events.push_back(Event::Input(Input::Addresses(
-            addresses.iter().copied().map(encode).collect(),
-        )));
-        self.gate.state().addresses = addresses;
     }
 }

@@ -1,13 +1,18 @@
 //! libp2p's parts, and their settings.
 
-use std::{io, num::NonZeroUsize, sync::Arc, time::Duration};
+use std::{
+    io,
+    num::{NonZeroU8, NonZeroUsize},
+    sync::Arc,
+    time::Duration,
+};
 
 use libp2p::{
     StreamProtocol, Swarm, Transport, connection_limits,
     core::{ConnectedPoint, muxing::StreamMuxerBox, upgrade::Version},
     gossipsub,
     identity::Keypair,
-    kad, mdns, noise, quic,
+    kad, mdns, noise, quic, relay,
     swarm::{self, NetworkBehaviour, behaviour::toggle::Toggle},
     tcp, yamux,
 };
@@ -18,12 +23,17 @@ use super::{gate::Gate, streams::Streams};
 /// QUIC has this long to itself, so that TCP carries a connection only where UDP is blocked.
 const TCP_HANDICAP: Duration = Duration::from_millis(700);
 
+/// And TCP has a little longer, before a circuit through a relay is used.
+const RELAY_HANDICAP: Duration = Duration::from_millis(900);
+
 #[derive(NetworkBehaviour)]
 pub(super) struct Behaviour {
     limits: connection_limits::Behaviour,
     pub(super) streams: Streams,
     pub(super) index: kad::Behaviour<kad::store::MemoryStore>,
     pub(super) notices: gossipsub::Behaviour,
+    pub(super) relay: relay::Behaviour,
+    relayed: relay::client::Behaviour,
     mdns: Toggle<mdns::tokio::Behaviour>,
 }
 
@@ -38,10 +48,14 @@ pub(super) fn build(
 ) -> io::Result<Swarm<Behaviour>> {
     let keypair = Keypair::ed25519_from_bytes(key.seed()).map_err(io::Error::other)?;
     let peer = keypair.public().to_peer_id();
-    let tcp = tcp::tokio::Transport::new(tcp::Config::new().nodelay(true))
+    let tcp = tcp::tokio::Transport::new(tcp::Config::new().nodelay(true));
+    let (circuits, relayed) = relay::client::new(peer);
+    let streams = circuits
+        .or_transport(tcp)
         .and_then(|stream, endpoint: ConnectedPoint| async move {
+            let handicap = if endpoint.is_relayed() { RELAY_HANDICAP } else { TCP_HANDICAP };
             if endpoint.is_dialer() {
-                tokio::time::sleep(TCP_HANDICAP).await;
+                tokio::time::sleep(handicap).await;
             }
             io::Result::Ok(stream)
         })
@@ -52,9 +66,8 @@ pub(super) fn build(
         .boxed();
     let quic = quic::tokio::Transport::new(quic_config(&keypair))
         .map(|(peer, muxer), _| (peer, StreamMuxerBox::new(muxer)));
-    let transport = quic
-        .boxed()
-        .or_transport(tcp)
+    let transport = streams
+        .or_transport(quic.boxed())
         .and_then(move |either, endpoint| gate.check(either.into_inner(), endpoint))
         .boxed();
 
@@ -74,9 +87,13 @@ pub(super) fn build(
             index_config(),
         ),
         notices: notices()?,
+        relay: relay::Behaviour::new(peer, relay_config()),
+        relayed,
         mdns: mdns.into(),
     };
     let config = swarm::Config::with_tokio_executor()
+        // Addresses that lead nowhere must not keep the one that works waiting.
+        .with_dial_concurrency_factor(NonZeroU8::new(64).expect("it is not zero"))
         .with_idle_connection_timeout(Duration::from_secs(10))
         .with_substream_upgrade_protocol_override(Version::V1Lazy);
     Ok(Swarm::new(transport, behaviour, peer, config))
@@ -95,6 +112,20 @@ fn quic_config(keypair: &Keypair) -> quic::Config {
     config.max_connection_data = 256 << 20;
     config.max_concurrent_stream_limit = 1024;
     config
+}
+
+/// Only the pool's own nodes get past the gate, and a circuit has to carry a job's files.
+fn relay_config() -> relay::Config {
+    relay::Config {
+        max_reservations: 512,
+        reservation_rate_limiters: Vec::new(),
+        max_circuits: 2048,
+        max_circuits_per_peer: 256,
+        max_circuit_duration: Duration::from_secs(u32::MAX.into()),
+        max_circuit_bytes: 0,
+        circuit_src_rate_limiters: Vec::new(),
+        ..relay::Config::default()
+    }
 }
 
 /// Eight copies of a record are enough for an index whose misses only cost a sweep.

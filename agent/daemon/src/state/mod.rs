@@ -112,6 +112,19 @@ impl StateFolder {
         Ok(Joined { pool: id, node, role, already: false })
     }
 
+    /// Sets aside all that the node has in a token's pool, which a cloned machine shares with its
+    /// original: its key, its jobs and its ledger. Gives where that went, if there was any.
+    pub fn shed_identity(&self, token: &Token) -> Result<Option<PathBuf>, Error> {
+        let pool = self.pool(token.invitation.pool);
+        Trust::new(pool.id).check_token(token, unix_now().as_secs()).map_err(Error::Rejected)?;
+        if !pool.path.exists() {
+            return Ok(None);
+        }
+        let aside = pool.path.with_extension(format!("shed-{}", unix_now().as_secs()));
+        fs::rename(&pool.path, &aside).at(&pool.path)?;
+        Ok(Some(aside))
+    }
+
     /// Reads the key without the lock, so that it can be backed up while the agent runs.
     pub fn export_authority(path: &Path) -> Result<AuthorityKey, Error> {
         let pool = current(path)?.ok_or(Error::NoAuthority)?;

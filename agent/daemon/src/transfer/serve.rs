@@ -2,68 +2,102 @@
 
 use std::{
     io::{self, SeekFrom, Write},
+    num::NonZeroU32,
     sync::Arc,
     time::Duration,
 };
 
-use sord_protocol::{AttemptId, Digest, Input, Node, Outcome, User};
+use sord_protocol::{AttemptId, Digest, Input, Message, Node, Outcome, User};
 use sord_runner::{Cache, Event, FileError, Instruction, Stream, bundle, frame};
-use sord_trust::NodeId;
+use sord_trust::{NodeId, Role, Standing};
 use tokio::{
     fs::File,
     io::{AsyncReadExt, AsyncSeekExt, AsyncWrite, AsyncWriteExt, BufReader},
     net::UnixStream,
+    time::timeout,
 };
 use tokio_util::io::{InspectWriter, SyncIoBridge};
 
 use crate::{
     accounts::{serve_audit, serve_bulletins, serve_desk},
     agent::Agent,
+    fairness::{Lane, Share},
     handle::blocking,
     metrics::serve_metrics,
-    net::{Opening, framing, framing::Channel},
+    net::{Opening, framing, framing::Channel, probe},
 };
 
 /// A log that is followed is looked at this often: soon after it grew, and at its quietest.
 const POLL: [Duration; 2] = [Duration::from_millis(5), Duration::from_millis(100)];
 
-pub(crate) async fn serve(agent: Arc<Agent>, peer: NodeId, mut channel: Channel) {
+/// What a peer may send in a second. A message counts once more for each 4 KiB, and a sweep counts
+/// for many, since it sets the whole pool to work.
+const MESSAGES_OF_A_MEMBER: NonZeroU32 = NonZeroU32::new(50_000).expect("it is not zero");
+const MESSAGES_OF_A_CLIENT: NonZeroU32 = NonZeroU32::new(2_000).expect("it is not zero");
+const COST_OF_A_SWEEP: NonZeroU32 = NonZeroU32::new(50).expect("it is not zero");
+/// For a stream to say what it is for.
+const OPENING: Duration = Duration::from_secs(30);
+
+/// A stream beyond the peer's share is closed unread.
+pub(crate) async fn serve(agent: Arc<Agent>, peer: NodeId, channel: Channel) {
     let own = (peer == agent.id()).then(|| agent.certificate.standing());
-    let standing =
-        || own.or_else(|| agent.gate.standing_of(peer)).ok_or(io::ErrorKind::NotConnected);
-    let served = async {
-        match framing::receive(&mut channel).await? {
-            Opening::Messages => return messages(&agent, peer, &mut channel).await,
-            Opening::Inputs { attempt, digests } => {
-                let (user, manifest) =
-                    inputs_for(&agent, peer, attempt).await.ok_or_else(not_yours)?;
-                return files(&agent, (attempt, &user), manifest, digests, channel).await;
-            }
-            Opening::Outputs { attempt, digests } => {
-                let Holding { user, outputs, .. } = holding_for(&agent, peer, attempt).await?;
-                let manifest = outputs.ok_or_else(not_yours)?;
-                return files(&agent, (attempt, &user), manifest, digests, channel).await;
-            }
-            Opening::Bulletins(theirs) => {
-                serve_bulletins(&agent, &standing()?, theirs, &mut channel).await?
-            }
-            Opening::Desk => serve_desk(&agent, &standing()?, &mut channel).await?,
-            Opening::Audit => serve_audit(&agent, &standing()?, &mut channel).await?,
-            Opening::Metrics => serve_metrics(&agent, &mut channel).await?,
-            Opening::Log { attempt, stream, offset, follow } => {
-                log(&agent, peer, (attempt, stream), offset, follow, &mut channel).await?;
-            }
-            Opening::Feed { attempt, offset, bytes, last } => {
-                let open =
-                    feed(&agent, peer, attempt, Instruction::Feed { offset, bytes, last }).await?;
-                framing::send(&mut channel, &open).await?;
-            }
-        }
-        channel.shutdown().await
-    };
-    if let Err(error) = served.await {
+    let Some(standing) = own.or_else(|| agent.gate.standing_of(peer)) else { return };
+    let rate =
+        if standing.role == Role::Client { MESSAGES_OF_A_CLIENT } else { MESSAGES_OF_A_MEMBER };
+    let share = agent.peers.of(peer, rate);
+    let Some(_place) = share.place() else { return };
+    if let Err(error) = answer(&agent, &standing, &share, channel).await {
         tracing::debug!(node = ?peer, %error, "a stream ended");
     }
+}
+
+async fn answer(
+    agent: &Arc<Agent>,
+    standing: &Standing,
+    share: &Share,
+    mut channel: Channel,
+) -> io::Result<()> {
+    let (peer, turn) = (standing.node, Lane::Turns(1));
+    let opening =
+        share.in_lane(turn, async { timeout(OPENING, framing::receive(&mut channel)).await });
+    match opening.await?? {
+        Opening::Messages => {
+            return share.in_lane(turn, messages(agent, peer, share, channel)).await;
+        }
+        Opening::Inputs { attempt, digests } => {
+            let (user, manifest) = inputs_for(agent, peer, attempt).await.ok_or_else(not_yours)?;
+            let sending = files(agent, (attempt, &user), manifest, digests, channel);
+            return share.in_lane(Lane::Transfer, sending).await;
+        }
+        Opening::Outputs { attempt, digests } => {
+            let Holding { user, outputs, .. } = holding_for(agent, peer, attempt).await?;
+            let sending =
+                files(agent, (attempt, &user), outputs.ok_or_else(not_yours)?, digests, channel);
+            return share.in_lane(Lane::Transfer, sending).await;
+        }
+        Opening::Bulletins(theirs) => {
+            share.in_lane(turn, serve_bulletins(agent, standing, theirs, &mut channel)).await?
+        }
+        Opening::Desk => {
+            share.in_lane(Lane::Transfer, serve_desk(agent, standing, &mut channel)).await?
+        }
+        Opening::Audit => {
+            share.in_lane(Lane::Transfer, serve_audit(agent, standing, &mut channel)).await?
+        }
+        Opening::Metrics => serve_metrics(agent, &mut channel).await?,
+        Opening::Probe => {
+            share.in_lane(turn, probe::answer(&mut channel, agent.gate.sockets_of(peer))).await?
+        }
+        Opening::Log { attempt, stream, offset, follow } => {
+            log(agent, peer, (attempt, stream), offset, follow, &mut channel).await?;
+        }
+        Opening::Feed { attempt, offset, bytes, last } => {
+            let feeding = feed(agent, peer, attempt, Instruction::Feed { offset, bytes, last });
+            let open = share.in_lane(Lane::Feed, feeding).await?;
+            framing::send(&mut channel, &open).await?;
+        }
+    }
+    channel.shutdown().await
 }
 
 /// Streams files out of a cache, in constant memory.
@@ -83,12 +117,19 @@ pub(crate) async fn write_bundle(
     .await
 }
 
-async fn messages(agent: &Agent, from: NodeId, channel: &mut Channel) -> io::Result<()> {
+/// A peer that sends too fast is read more slowly, which holds up nobody else.
+async fn messages(agent: &Agent, from: NodeId, share: &Share, channel: Channel) -> io::Result<()> {
     let mut channel = BufReader::new(channel);
     loop {
         let bytes = framing::receive_bytes(&mut channel, frame::LARGEST).await?;
         agent.metrics.received.inc_by(bytes.len() as u64 + 4);
-        match frame::from_cbor(&bytes) {
+        let message = frame::from_cbor::<Message>(&bytes);
+        let is_sweep = message.as_ref().is_ok_and(|message| message.kind() == "Sweep");
+        let size = NonZeroU32::MIN.saturating_add((bytes.len() >> 12) as u32);
+        while let Err(wait) = share.spend(if is_sweep { size.max(COST_OF_A_SWEEP) } else { size }) {
+            tokio::time::sleep(wait).await;
+        }
+        match message {
             Ok(message) => agent.node.input(Input::Message { from, message }).await,
             Err(error) => {
                 tracing::debug!(node = ?from, %error, "skipped a message that is not understood")
@@ -142,7 +183,7 @@ async fn log(
             return Ok(());
         }
         // The follower sends nothing, so a read returns only when it has gone.
-        if tokio::time::timeout(pause, channel.read_u8()).await.is_ok() {
+        if timeout(pause, channel.read_u8()).await.is_ok() {
             return Ok(());
         }
         pause = (pause * 2).min(POLL[1]);

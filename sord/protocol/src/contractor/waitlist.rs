@@ -22,6 +22,7 @@ const EXPIRY: Duration = Duration::from_secs(600);
 const MOST_PASSES: u32 = 16;
 const MOST_MISSED_OFFERS: u32 = 3;
 const MOST_ENTRIES: usize = 1024;
+const MOST_OF_A_KEEPER: usize = 256;
 
 type Key = (NodeId, LineId);
 
@@ -48,7 +49,9 @@ impl Waitlist {
     pub(super) fn enlist(&mut self, now: Time, key: Key, ask: Ask) {
         if let Some(entry) = self.entries.get_mut(&key) {
             (entry.ask, entry.enlisted, entry.missed) = (ask, now, 0);
-        } else if self.entries.len() < MOST_ENTRIES {
+        } else if self.entries.len() < MOST_ENTRIES
+            && self.entries.keys().filter(|(keeper, _)| *keeper == key.0).count() < MOST_OF_A_KEEPER
+        {
             self.entries.insert(key, Entry { ask, enlisted: now, served: 0, passed: 0, missed: 0 });
         }
         self.changed = true;

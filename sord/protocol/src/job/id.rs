@@ -64,7 +64,7 @@ impl fmt::Display for AttemptId {
 }
 
 /// Whom a job belongs to: a login name, or the name bound into an invitation or an API token.
-#[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
 #[serde(transparent)]
 pub struct User(pub String);
 

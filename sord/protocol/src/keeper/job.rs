@@ -180,9 +180,6 @@ impl Job {
                  `sord revoke {name}` gives the job up",
                 Human(now.since(since))
             )),
-            Phase::Queued if let Some(Away { name, .. }) = self.away() => {
-                Some(format!("it waits for a node at {name}, which keeps it"))
-            }
             Phase::Queued => None,
             Phase::Placed(placement) => placement.detail(now, self.spec.lost_after),
             Phase::Ended(conclusion) => conclusion.detail(),

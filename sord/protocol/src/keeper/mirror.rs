@@ -80,8 +80,8 @@ impl Keeper {
                 false => self.note_silence(cx, id, None),
             }
         }
-        for theirs in jobs.into_iter().filter(|_| is_next) {
-            self.reflect(cx, from, theirs);
+        for (theirs, holdup) in jobs.into_iter().filter(|_| is_next) {
+            self.reflect(cx, from, theirs, holdup);
         }
     }
 
@@ -122,12 +122,13 @@ impl Keeper {
         }
     }
 
-    fn reflect(&mut self, cx: &mut Context<'_>, from: NodeId, theirs: Job) {
+    fn reflect(&mut self, cx: &mut Context<'_>, from: NodeId, theirs: Job, holdup: Option<String>) {
         let id = theirs.id;
         let entry = self.jobs.get_mut(&id);
         let Some(entry) = entry.filter(|it| it.job.is_kept_by(from) && !it.job.is_settled()) else {
             return;
         };
+        entry.trouble = holdup;
         let job = &mut entry.job;
         let Job { spec, setbacks, alerts, phase, .. } = theirs.submitted_at(job.submitted);
         if let Custody::Away(away) = &mut job.custody {

@@ -82,7 +82,7 @@ struct Entry {
     confirmed: Option<Ticket>,
     /// A result that is being fetched, with when its attempt ended.
     collecting: Option<(AttemptId, Box<Outcome>, Time)>,
-    /// Why the last try at fetching it failed.
+    /// Why the last try at fetching it failed, or what holds it up at its steward.
     trouble: Option<String>,
     /// Whether a steward has turned it down.
     stays: bool,

@@ -24,6 +24,11 @@ const MOST_OFFERS_OF_A_NODE: usize = 1024;
 const LISTENING: Duration = Duration::from_secs(3);
 /// By their [`quota::weight`].
 const JOBS_IN_TIDINGS: usize = 32;
+/// An origin that has missed some tidings is told afresh at most this often, and then of this many
+/// jobs. So asking, however fast, costs the steward little.
+const CATCHING_UP: (Duration, usize) = (Duration::from_millis(500), 1024);
+/// Any other inquiry earns it news of this many more.
+const JOBS_FOR_ASKING: usize = 4;
 
 #[derive(Debug, Default)]
 pub(super) struct Wards {
@@ -39,6 +44,9 @@ struct Origin {
     /// Each job, under its latest revision.
     changes: BTreeMap<u64, JobId>,
     told: u64,
+    /// How many more jobs it may be told of, before it asks again.
+    credit: usize,
+    rewound: Time,
     heard: Time,
 }
 
@@ -76,6 +84,18 @@ impl Wards {
 }
 
 impl Origin {
+    fn asks(&mut self, now: Time, known: u64) {
+        let (pause, jobs) = CATCHING_UP;
+        (self.heard, self.credit) = (now, self.credit + JOBS_FOR_ASKING);
+        if now >= self.rewound + pause {
+            (self.told, self.credit, self.rewound) = (known, jobs, now);
+        }
+    }
+
+    fn has_news(&self) -> bool {
+        self.credit > 0 && self.changes.last_key_value().is_some_and(|(last, _)| *last > self.told)
+    }
+
     fn is_listening(&self, now: Time) -> bool {
         now < self.heard + LISTENING
     }
@@ -112,8 +132,7 @@ impl Keeper {
                     cx.send(from.node, ToOrigin::Released(gone));
                 }
                 let known = if self.wards.run == Some(cursor.run) { cursor.revision } else { 0 };
-                let origin = self.wards.origins.entry(from.node).or_default();
-                (origin.told, origin.heard) = (known, cx.now);
+                self.wards.origins.entry(from.node).or_default().asks(cx.now, known);
                 self.tell(cx, from.node);
             }
         }
@@ -138,11 +157,8 @@ impl Keeper {
     }
 
     pub(crate) fn tell_origins(&mut self, cx: &mut Context<'_>) {
-        let has_news = |origin: &Origin| {
-            let latest = origin.changes.last_key_value();
-            origin.is_listening(cx.now) && latest.is_some_and(|(last, _)| *last > origin.told)
-        };
-        let due = self.wards.origins.iter().filter(|(_, origin)| has_news(origin));
+        let origins = self.wards.origins.iter();
+        let due = origins.filter(|(_, origin)| origin.is_listening(cx.now) && origin.has_news());
         for node in due.map(|(node, _)| *node).collect::<Vec<_>>() {
             self.tell(cx, node);
         }
@@ -233,28 +249,35 @@ impl Keeper {
         }
     }
 
-    /// An ending is told only once it is durable, when it gets a revision of its own.
     fn tell(&mut self, cx: &mut Context<'_>, node: NodeId) {
         let run = *self.wards.run.get_or_insert_with(|| cx.rng.random());
-        let Some(origin) = self.wards.origins.get_mut(&node) else { return };
-        let mut changes = origin.changes.range(origin.told.saturating_add(1)..).peekable();
+        let Some(mut origin) = self.wards.origins.remove(&node) else { return };
         loop {
-            let (after, mut jobs, mut weight) = (origin.told, Vec::new(), 0);
-            while let Some((revision, id)) = changes.next_if(|_| weight < JOBS_IN_TIDINGS) {
-                origin.told = *revision;
-                let is_firm = |entry: &&Entry| {
-                    entry.job.conclusion().is_none() || entry.written <= self.durable
-                };
-                if let Some(Entry { job, .. }) = self.jobs.get(id).filter(is_firm) {
-                    weight += quota::weight(&job.spec);
-                    jobs.push(job.clone().submitted_at(Time::ZERO));
-                }
-            }
+            let (after, jobs) = (origin.told, self.next_news(&mut origin));
             let (epoch, cursor) = (self.wards.epoch, Cursor { run, revision: origin.told });
             cx.send(node, ToOrigin::Tidings(Tidings { epoch, after, cursor, jobs }));
-            if changes.peek().is_none() {
-                return;
+            if !origin.has_news() {
+                break;
             }
         }
+        self.wards.origins.insert(node, origin);
+    }
+
+    /// An ending is told only once it is durable, when it gets a revision of its own.
+    fn next_news(&self, origin: &mut Origin) -> Vec<(Job, Option<String>)> {
+        let is_firm = |it: &&Entry| it.job.conclusion().is_none() || it.written <= self.durable;
+        let (mut jobs, mut weight) = (Vec::new(), 0);
+        for (revision, id) in origin.changes.range(origin.told.saturating_add(1)..) {
+            if weight >= JOBS_IN_TIDINGS.min(origin.credit) {
+                break;
+            }
+            origin.told = *revision;
+            if let Some(Entry { job, .. }) = self.jobs.get(id).filter(is_firm) {
+                weight += quota::weight(&job.spec);
+                jobs.push((job.clone().submitted_at(Time::ZERO), self.holdup(*id)));
+            }
+        }
+        origin.credit = origin.credit.saturating_sub(weight);
+        jobs
     }
 }

@@ -7,8 +7,8 @@ use std::{
 
 use sord_profiles::{Bytes, Confidence, Cores, Estimate};
 use sord_protocol::{
-    Ask, Job, JobId, JobSpec, JobState, Needs, Presence, Refusal, Reply, Request, RequestId, Tally,
-    Task, Tuning, User,
+    Ask, Digest, Job, JobId, JobSpec, JobState, Needs, Presence, Refusal, Reply, Request,
+    RequestId, Tally, Task, Tuning, User,
 };
 
 pub(crate) use sord_sim::world::Setup;
@@ -74,7 +74,7 @@ impl Submission {
     }
 
     pub(crate) fn with_inputs(mut self, size: Bytes) -> Self {
-        self.spec.needs.disk = size;
+        (self.spec.needs.disk, self.spec.task.inputs) = (size, Some(Digest([0; 32])));
         self
     }
 

@@ -5,6 +5,7 @@ mod accounting;
 mod awarding;
 mod cancelling;
 mod chaos;
+mod handing;
 mod harness;
 mod overlay;
 mod pacing;

@@ -82,7 +82,8 @@ fn a_stalled_node_is_suspected_and_a_dead_one_is_buried() {
 fn both_halves_of_a_split_pool_admit_what_they_miss_and_then_merge_unaided() {
     let mut pool = Pool::of_size(20);
     pool.network.island = (0..10).collect();
-    pool.run_for(secs(200));
+    pool.network.tap = sord_sim::world::Tap::Messages;
+    pool.run_for(secs(3 * 3600));
     let (west, east): (Vec<_>, Vec<_>) = ((0..10).collect(), (10..20).collect());
     assert_eq!(pool.census(0), (west.clone(), east.clone()));
     assert_eq!(pool.census(10), (east, west));

@@ -147,3 +147,18 @@ fn a_job_does_not_wait_beside_an_idle_neighbour_for_a_message_that_was_lost() {
         pool.wait_for(id, JobState::Succeeded, secs(14));
     }
 }
+
+#[test]
+fn one_user_cannot_take_all_of_a_keepers_room() {
+    let mut pool = Pool::of([Setup::keeper(), Setup::cores(1)]);
+    let mut large = job(1000);
+    large.spec.task.env.push(("PADDING".into(), "x".repeat(1_000_000).as_str().into()));
+    pool.network.tap = sord_sim::world::Tap::Messages;
+    let mut submit = |job| {
+        let request = pool.hand_in(0, job);
+        pool.decision(request)
+    };
+    let refusal = std::iter::repeat_n(large.clone(), 500).find_map(|job| submit(job).err());
+    assert!(refusal.unwrap().to_string().contains("keeps at most 90000 unfinished jobs of yours"));
+    assert!(submit(large.of("bob")).is_ok());
+}

@@ -116,3 +116,28 @@ fn a_revoked_node_is_not_waited_for() {
     pool.wait_for(id, JobState::Succeeded, secs(11));
     assert_eq!(pool.job(id).setbacks[0].what, "was revoked");
 }
+
+#[test]
+fn a_node_that_slept_in_mid_job_stops_the_attempt_that_was_superseded() {
+    let mut pool = Pool::of([Setup::keeper(), Setup::cores(1), Setup::cores(1)]);
+    let id = pool.submit_and_start(0, job(600).retried(1));
+    let sleeper = pool.ran_on(id)[0];
+    pool.suspend(sleeper, secs(8 * 3600));
+    pool.run_for(secs(8 * 3600 - 1));
+    assert_eq!((pool.state(id), pool.running_on(sleeper)), (JobState::Succeeded, 1));
+    pool.run_until(secs(15), |pool| pool.running_on(sleeper) == 0);
+    assert!(pool.starts[0].end.as_ref().unwrap().1.usage.active < secs(20));
+}
+
+#[test]
+fn a_lost_job_that_had_yet_to_start_never_does_and_is_closed_when_its_node_returns() {
+    let mut pool = Pool::of([Setup::keeper(), Setup::cores(1), Setup::keeper()]);
+    pool.submit_and_start(0, job(100).within(200));
+    let id = pool.submit(0, job(10).within(1000).lost_after(10));
+    pool.run_for(secs(1));
+    pool.network.island = [1].into();
+    pool.wait_for(id, JobState::Lost, secs(20));
+    pool.network.island.clear();
+    pool.run_for(secs(200));
+    assert!(pool.ran_on(id).is_empty() && pool.node(0).jobs().count() == 0);
+}

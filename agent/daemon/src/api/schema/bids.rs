@@ -15,6 +15,8 @@ pub struct Bids {
     pub declined: Vec<Declined>,
     /// The nearest deadline that a node which declined could promise.
     pub earliest_finish: Option<f64>,
+    /// The most memory that any node offers, if every one offers too little.
+    pub most_memory: Option<u64>,
 }
 
 /// An offer. It reserves nothing: to take it, submit the job with `node` set to its `node_id`.
@@ -51,8 +53,14 @@ pub struct Declined {
 impl From<Tally> for Bids {
     fn from(tally: Tally) -> Self {
         let earliest_finish = tally.earliest().map(seconds);
-        let mut all =
-            Self { asked: tally.asked, bids: Vec::new(), declined: Vec::new(), earliest_finish };
+        let most_memory = tally.most_memory().map(|memory| memory.0);
+        let mut all = Self {
+            asked: tally.asked,
+            bids: Vec::new(),
+            declined: Vec::new(),
+            earliest_finish,
+            most_memory,
+        };
         for Answer { contact, name, verdict, .. } in tally.answers {
             let (node, node_id) = (name.to_string(), contact.id.to_string());
             match verdict {

@@ -4,6 +4,7 @@ mod accounts;
 mod alerts;
 mod apps;
 mod bids;
+mod doctor;
 mod jobs;
 mod pool;
 
@@ -19,6 +20,7 @@ pub use self::{
     alerts::{ActionChange, Alert, Pattern, Watch, WatchRequest},
     apps::{App, Apps, Stated},
     bids::{Bid, Bids, Declined},
+    doctor::{Diagnosis, Health},
     jobs::{Fed, Job, JobRequest, Promise, SharedFile, Transfer},
     pool::{
         ApiToken, Drain, InvitationRequest, Invited, Neighbour, NodeSummary, Profile,
