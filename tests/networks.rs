@@ -34,7 +34,8 @@ fn two_nodes_that_can_only_dial_out_work_for_each_other_through_a_relay_and_then
     let mut hub = lab.node("hub").on_host(lan.host()).started("--cores 0");
     let [left, right] = ["left", "right"].map(|name| {
         let host = lan.host();
-        Lan::filter(host, &[ONLY_OUT]);
+        // Two that dial each other by UDP at once would get through that alone.
+        Lan::filter(host, &[ONLY_OUT, "iifname != lo ip saddr 10.76.73.2-10.76.73.3 drop"]);
         on(host, &lab, name, &hub, "")
     });
     for node in [&left, &right] {
@@ -43,8 +44,8 @@ fn two_nodes_that_can_only_dial_out_work_for_each_other_through_a_relay_and_then
     assert_works(&lab, &hub, "left");
     assert_works(&lab, &left, "right");
 
-    let _spare = on(lan.host(), &lab, "spare", &hub, "--cores 0");
-    left.await_pool(&["hub", "left", "right", "spare"]);
+    let spare = on(lan.host(), &lab, "spare", &hub, "--cores 0");
+    spare.await_neighbours(3);
     hub.stop(rustix::process::Signal::TERM);
     right.await_pool(&["left", "right", "spare"]);
     assert_works(&lab, &right, "left");

@@ -168,7 +168,7 @@ fn two_thousand_jobs_keep_every_guarantee_through_kills_partitions_and_loss() {
             node.lock().unwrap().finding("ledger").starts_with("ok")
         });
     }
-    traces.check_accounts(&jobs, &pool.records("completion"), &pool.json(0, "usage"));
+    traces.check_accounts(&jobs, &pool.records("completed"), &pool.json(0, "usage"));
     pool.nodes[0].lock().unwrap().sord("audit").exits(0);
     println!("{faults} faults; {summary}");
 }

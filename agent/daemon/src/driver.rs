@@ -92,6 +92,7 @@ impl Driver {
             Command::Inspect(read) => read(&self.node),
             Command::Open(node, opener) => self.open(node, opener),
             Command::Knock(address) => self.network.knock(address),
+            Command::TakeJunction(node) => self.network.take_junction(node),
             Command::Request(request, reply) => {
                 self.last_request += 1;
                 self.requests.insert(RequestId(self.last_request), reply);

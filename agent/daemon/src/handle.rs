@@ -15,6 +15,7 @@ pub(crate) enum Command {
     /// With any addresses beyond those that the node knows.
     Open(Contact, Opener),
     Knock(SocketAddr),
+    TakeJunction(NodeId),
 }
 
 #[derive(Debug, Clone)]
@@ -32,6 +33,10 @@ impl Handle {
 
     pub(crate) async fn knock(&self, address: SocketAddr) {
         self.send(Command::Knock(address)).await;
+    }
+
+    pub(crate) async fn take_junction(&self, node: NodeId) {
+        self.send(Command::TakeJunction(node)).await;
     }
 
     pub(crate) async fn request(&self, request: Request) -> Reply {

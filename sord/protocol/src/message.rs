@@ -7,8 +7,8 @@ use sord_profiles::{Bytes, ComputerProfile};
 use sord_trust::{NodeId, Signed};
 
 use crate::{
-    Acceptance, Answer, Ask, AttemptId, Card, Contact, Decline, Digest, Job, JobId, JobSpec, Order,
-    Outcome, Setback, Sighting, State, Ticket, User, alert::Flag,
+    Acceptance, Address, Answer, Ask, AttemptId, Card, Contact, Decline, Digest, Job, JobId,
+    JobSpec, Order, Outcome, Setback, Sighting, State, Ticket, User, alert::Flag,
 };
 
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
@@ -44,6 +44,8 @@ pub enum Gossip {
     /// Sent on a change, and as the heartbeat.
     State(State),
     Card(Arc<Card>),
+    /// Where the sender can now be reached.
+    Addresses(Vec<Address>),
     Ping(u64),
     Pong(u64),
 }
@@ -249,6 +251,7 @@ impl Message {
             Self::Overlay(Gossip::Leave) => "Leave",
             Self::Overlay(Gossip::State { .. }) => "State",
             Self::Overlay(Gossip::Card { .. }) => "Card",
+            Self::Overlay(Gossip::Addresses { .. }) => "Addresses",
             Self::Overlay(Gossip::Ping { .. }) => "Ping",
             Self::Overlay(Gossip::Pong { .. }) => "Pong",
             Self::Query(Inquiry::Quote { .. }) => "Quote",

@@ -261,7 +261,7 @@ impl Parts {
                 self.disconnected(cx, peer);
             }
             Input::Cloned => self.machine.set_cloned(),
-            Input::Addresses(addresses) => self.overlay.set_addresses(addresses),
+            Input::Addresses(addresses) => self.overlay.set_addresses(cx, addresses),
             Input::Profile(profile) => {
                 let (facts, sketch) = (profile.facts.clone(), Sketch::of(&profile.inventory));
                 self.overlay

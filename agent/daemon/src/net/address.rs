@@ -11,7 +11,7 @@ use sord_protocol::Address;
 use sord_trust::{NodeId, PublicKey};
 
 /// With the one at which it was found and its relays, that is within what a directory keeps.
-const MOST_TOLD: usize = 12;
+const MOST_TOLD: usize = 11;
 
 /// An ed25519 peer id holds the key itself. One of any other kind is no node of ours.
 pub(super) fn node_id(peer: PeerId) -> Option<NodeId> {
@@ -118,6 +118,23 @@ pub(super) fn reachable(mut told: Vec<SocketAddr>, endpoint: &ConnectedPoint) ->
     told.retain(|it| *it != seen && (seen.ip().is_loopback() || !it.ip().is_loopback()));
     told.insert(0, seen);
     told
+}
+
+/// The address of this machine's by which it reaches a peer. One that has both families is taken
+/// to be on the side of its IPv4 address, so nothing is said if it was reached by the other.
+pub(super) fn side_of(routes: &[Route]) -> Option<IpAddr> {
+    let seen = routes.first()?.socket;
+    let has_ipv4 = routes.iter().any(|route| route.direct().is_some_and(|it| it.is_ipv4()));
+    let socket = UdpSocket::bind(unspecified(seen)).ok().filter(|_| seen.is_ipv4() || !has_ipv4)?;
+    socket.connect(seen).ok()?;
+    Some(socket.local_addr().ok()?.ip()).filter(|ip| !ip.is_loopback())
+}
+
+/// Any port of any address, in the same family.
+pub(super) fn unspecified(like: SocketAddr) -> SocketAddr {
+    let ip: IpAddr =
+        if like.is_ipv4() { Ipv4Addr::UNSPECIFIED.into() } else { Ipv6Addr::UNSPECIFIED.into() };
+    (ip, 0).into()
 }
 
 /// Finds a port that is free for both transports. If any will do, the last one used is tried first,

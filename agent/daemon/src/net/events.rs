@@ -12,8 +12,8 @@ use sord_trust::{NodeId, Role};
 use tokio_util::compat::FuturesAsyncReadCompatExt;
 
 use super::{
-    Credentials, Event, Network, Peer, Route,
-    address::{node_id, worth_telling},
+    Event, Network, Peer, Route,
+    address::{node_id, side_of, worth_telling},
     gate::Twin,
     swarm::{self, BehaviourEvent},
 };
@@ -127,12 +127,14 @@ impl Network {
             stale.connections.iter().for_each(|old| _ = self.swarm.close_connection(*old));
             self.lose(node);
         }
-        let new = Peer { id, run: pass.run, connections: Vec::new(), dialled_at: None };
-        let peer = self.peers.entry(node).or_insert(new);
+        let peer = self.peers.entry(node).or_insert(Peer::new(id, pass.run));
         peer.connections
             .insert(if endpoint.is_relayed() { 0 } else { peer.connections.len() }, connection);
-        if pass.standing.role != Role::Client && endpoint.is_dialer() && !endpoint.is_relayed() {
-            peer.dialled_at = pass.routes.first().map(|route| route.socket);
+        if !endpoint.is_relayed() {
+            let is_member = pass.standing.role != Role::Client;
+            peer.socket = pass.routes.first().map(|route| route.socket).filter(|_| is_member);
+            peer.side = side_of(&pass.routes);
+            peer.was_dialled |= endpoint.is_dialer();
         }
 
         let behaviour = self.swarm.behaviour_mut();
@@ -147,30 +149,7 @@ impl Network {
         self.events
             .push_back(Event::Input(Input::Connected { standing: pass.standing, addresses }));
         self.consider_as_relay(node);
-    }
-
-    /// Nobody has to dial a client.
-    fn consider_as_relay(&mut self, node: NodeId) {
-        let is_member = matches!(&self.gate.state().credentials,
-            Credentials::Certificate(own) if own.standing().role != Role::Client);
-        let socket = self.peers.get(&node).and_then(|peer| peer.dialled_at).filter(|_| is_member);
-        if let Some(opener) =
-            socket.and_then(|socket| self.relays.probe(Route { relay: Some(node), socket }))
-        {
-            self.open(node, opener, Vec::new);
-        }
-    }
-
-    /// A node that few can dial would only slow the index down.
-    pub(super) fn take_relay(&mut self, route: Route) {
-        for address in route.transports() {
-            match self.swarm.listen_on(address) {
-                Ok(listener) => self.relays.request(listener, route),
-                Err(error) => tracing::debug!(%error, "cannot listen through a relay"),
-            }
-        }
-        tracing::info!(relay = %route.socket, "a peer cannot dial this node, and is asked to relay");
-        self.swarm.behaviour_mut().index.set_mode(Some(kad::Mode::Client));
+        self.offer_junction();
     }
 
     fn closed(&mut self, id: PeerId, connection: ConnectionId) {
@@ -196,7 +175,9 @@ impl Network {
     fn lose(&mut self, node: NodeId) {
         self.peers.remove(&node);
         self.links.remove(&node);
-        self.relays.forget(node);
+        if self.gate.state().is_walled_in {
+            self.relays.forget(node);
+        }
         self.events.push_back(Event::Input(Input::Disconnected(node)));
     }
 

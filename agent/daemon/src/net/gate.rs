@@ -33,6 +33,7 @@ use super::{
     Route,
     address::{node_id, peer_id, reachable},
     framing::{self, Duplex},
+    relays::MOST_RELAYS,
 };
 use crate::clock::unix_now;
 
@@ -115,6 +116,8 @@ pub(crate) struct GateState {
     pub(crate) credentials: Credentials,
     pub(crate) addresses: Vec<SocketAddr>,
     pub(crate) relays: Vec<Route>,
+    /// Whether some peer has failed to dial it.
+    pub(super) is_walled_in: bool,
     pub(crate) twins: HashMap<NodeId, Twin>,
     /// Whether this node is the later of two with one key. Then it keeps out of the pool.
     pub(crate) is_twin: bool,
@@ -137,6 +140,7 @@ impl Gate {
             credentials,
             addresses: Vec::new(),
             relays: Vec::new(),
+            is_walled_in: false,
             twins: HashMap::new(),
             is_twin: false,
             passes: HashMap::new(),
@@ -237,7 +241,7 @@ impl Gate {
         };
         let (standing, about) = tokio::time::timeout(TIMEOUT, exchange).await??;
         let direct = reachable(about.addresses, &endpoint).into_iter().map(Route::from);
-        let routes = direct.chain(about.relays.into_iter().take(2)).collect();
+        let routes = direct.chain(about.relays.into_iter().take(MOST_RELAYS)).collect();
         self.state().passes.insert(peer, Pass { standing, routes, run: about.run });
         Ok((peer, muxer))
     }

@@ -58,6 +58,8 @@ pub(crate) enum Opening {
     Metrics,
     /// Asks to be dialled back.
     Probe,
+    /// Offers to relay, since the sender has peers on more than one network.
+    Junction,
 }
 
 /// A frame, with its part of the bytes that may wait.

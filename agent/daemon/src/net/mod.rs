@@ -7,6 +7,7 @@ mod gate;
 mod index;
 mod link;
 pub(crate) mod probe;
+mod reaching;
 mod relays;
 mod streams;
 mod swarm;
@@ -14,7 +15,7 @@ mod swarm;
 use std::{
     collections::{HashMap, VecDeque},
     io, mem,
-    net::SocketAddr,
+    net::{IpAddr, SocketAddr},
     sync::Arc,
     time::Duration,
 };
@@ -75,8 +76,27 @@ struct Peer {
     run: u64,
     /// The best comes last: the newest, of those that need no relay.
     connections: Vec<ConnectionId>,
-    /// Where this node has dialled it, if it is a member.
-    dialled_at: Option<SocketAddr>,
+    /// Where it is, if it is a member and connected without a relay.
+    socket: Option<SocketAddr>,
+    /// The address of this machine's that it is reached by.
+    side: Option<IpAddr>,
+    was_dialled: bool,
+    /// Whether it has been told that this node is one.
+    knows_junction: bool,
+}
+
+impl Peer {
+    fn new(id: PeerId, run: u64) -> Self {
+        Self {
+            id,
+            run,
+            connections: Vec::new(),
+            socket: None,
+            side: None,
+            was_dialled: false,
+            knows_junction: false,
+        }
+    }
 }
 
 impl Network {
@@ -118,7 +138,7 @@ impl Network {
             tokio::select! {
                 event = self.swarm.select_next_some() => self.on_swarm(event),
                 () = self.gate.stirred.notified() => self.on_gate(),
-                route = self.relays.called_for() => self.take_relay(route),
+                route = self.relays.beyond_a_wall() => self.wall_found(route),
             }
         }
     }

@@ -1,19 +1,20 @@
 //! Finding out how a peer sees this node: whether it can dial it, and what its clock says.
 
-use std::{
-    io,
-    net::{Ipv4Addr, Ipv6Addr, SocketAddr},
-    time::Duration,
-};
+use std::{io, net::SocketAddr, time::Duration};
 
 use futures::future::select_ok;
 use serde::{Deserialize, Serialize};
+use sord_trust::NodeId;
 use tokio::{
     net::{TcpStream, UdpSocket},
     time::timeout,
 };
 
-use super::framing::{self, Channel};
+use super::{
+    Gate,
+    address::unspecified,
+    framing::{self, Channel},
+};
 use crate::{clock::unix_now, state::random};
 
 /// Long enough for TCP to repeat a first packet that was lost.
@@ -24,11 +25,12 @@ pub(crate) struct Sight {
     /// The seconds by which this node's clock is ahead of the peer's.
     pub(crate) ahead: f64,
     pub(crate) reach: Reach,
+    /// Whether the peer itself cannot be dialled, and was reached only as both dialled at once.
+    pub(crate) is_walled_in: bool,
 }
 
 #[derive(Debug, Clone, Serialize, Deserialize)]
 pub(crate) struct Reach {
-    pub(crate) tried: Vec<SocketAddr>,
     pub(crate) udp: bool,
     pub(crate) tcp: bool,
 }
@@ -39,17 +41,18 @@ pub(crate) async fn ask(mut channel: Channel) -> io::Result<Sight> {
         let asked = unix_now();
         let theirs: Duration = framing::receive(&mut channel).await?;
         let ours = (asked + unix_now()) / 2;
-        let reach = framing::receive(&mut channel).await?;
-        Ok(Sight { ahead: ours.as_secs_f64() - theirs.as_secs_f64(), reach })
+        let (reach, is_walled_in) = framing::receive(&mut channel).await?;
+        Ok(Sight { ahead: ours.as_secs_f64() - theirs.as_secs_f64(), reach, is_walled_in })
     };
     timeout(3 * KNOCKING, exchange).await?
 }
 
-/// `tried` are the addresses at which this node would dial the asker.
-pub(crate) async fn answer(channel: &mut Channel, tried: Vec<SocketAddr>) -> io::Result<()> {
+pub(crate) async fn answer(channel: &mut Channel, gate: &Gate, asker: NodeId) -> io::Result<()> {
+    let tried = gate.sockets_of(asker);
     framing::send(channel, &unix_now()).await?;
     let (udp, tcp) = tokio::join!(any(&tried, knock_by_udp), any(&tried, TcpStream::connect));
-    framing::send(channel, &Reach { tried, udp, tcp }).await
+    let is_walled_in = gate.state().is_walled_in;
+    framing::send(channel, &(Reach { udp, tcp }, is_walled_in)).await
 }
 
 async fn any<T, F>(addresses: &[SocketAddr], knock: impl Fn(SocketAddr) -> F) -> bool
@@ -69,10 +72,7 @@ async fn knock_by_udp(address: SocketAddr) -> io::Result<()> {
     let mut packet = [&LONG_HEADER[..], &[8], &id, &[8], &id].concat();
     packet.resize(SMALLEST_PACKET, 0);
 
-    let socket = match address {
-        SocketAddr::V4(_) => UdpSocket::bind((Ipv4Addr::UNSPECIFIED, 0)).await?,
-        SocketAddr::V6(_) => UdpSocket::bind((Ipv6Addr::UNSPECIFIED, 0)).await?,
-    };
+    let socket = UdpSocket::bind(unspecified(address)).await?;
     socket.connect(address).await?;
     loop {
         socket.send(&packet).await?;

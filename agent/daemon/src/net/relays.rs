@@ -1,7 +1,8 @@
-//! Being reachable through others, for a node that can only dial out.
+//! Being reachable through others. Every member that can be dialled is willing to be a relay.
 //!
-//! A member asks each peer that it dials to dial it back. One that cannot is beyond some firewall
-//! and can itself be reached, so it is taken as a relay. Every member is willing to be one.
+//! A member asks each peer that it dials to dial it back. One that cannot is beyond some wall and
+//! can itself be reached, so it is taken as a relay. So is one that offers itself as the junction
+//! of two networks, between which there may be no route.
 
 use std::{
     collections::HashMap,
@@ -15,17 +16,29 @@ use tokio::sync::oneshot;
 
 use super::{Opener, Opening, Route, framing, probe};
 
-/// So that one may fail.
+/// For each reason, so that one may fail.
 const WANTED: usize = 2;
+pub(super) const MOST_RELAYS: usize = 2 * WANTED;
 /// A peer that could dial this node is not asked again for this long.
 const TRUSTED: Duration = Duration::from_secs(600);
 
 #[derive(Default)]
 pub(super) struct Relays {
-    /// With whether the relay has agreed.
-    held: HashMap<ListenerId, (Route, bool)>,
+    held: HashMap<ListenerId, Relay>,
     asked: HashMap<NodeId, Instant>,
     probes: FuturesUnordered<BoxFuture<'static, Option<Route>>>,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq)]
+pub(super) enum Reason {
+    Wall,
+    Junction,
+}
+
+struct Relay {
+    route: Route,
+    reason: Reason,
+    has_agreed: bool,
 }
 
 impl Relays {
@@ -33,63 +46,62 @@ impl Relays {
     /// opener is given.
     pub(super) fn probe(&mut self, route: Route) -> Option<Opener> {
         self.asked.retain(|_, at| at.elapsed() < TRUSTED);
-        let node =
-            route.relay.filter(|node| self.wants(route) && !self.asked.contains_key(node))?;
-        self.asked.insert(node, Instant::now());
+        let is_worth_it =
+            |node: &_| self.wants(route, Reason::Wall) && !self.asked.contains_key(node);
+        self.asked.insert(route.relay.filter(is_worth_it)?, Instant::now());
         let (opener, opened) = oneshot::channel();
         let probe = async move {
             let mut channel = opened.await.ok()?;
             framing::send(&mut channel, &Opening::Probe).await.ok()?;
-            let reach = probe::ask(channel).await.ok()?.reach;
-            (!reach.udp && !reach.tcp).then_some(route)
+            let sight = probe::ask(channel).await.ok()?;
+            (!sight.reach.udp && !sight.reach.tcp && !sight.is_walled_in).then_some(route)
         };
         self.probes.push(probe.boxed());
         Some(opener)
     }
 
-    /// The next relay that is called for. Nothing is lost if the future is dropped.
-    pub(super) async fn called_for(&mut self) -> Route {
+    /// The next peer that proves to be beyond a wall. Nothing is lost if the future is dropped.
+    pub(super) async fn beyond_a_wall(&mut self) -> Route {
         loop {
             match self.probes.next().await {
-                Some(Some(route)) if self.wants(route) => return route,
-                Some(_) => {}
+                Some(Some(route)) => return route,
+                Some(None) => {}
                 None => std::future::pending().await,
             }
         }
     }
 
-    pub(super) fn request(&mut self, listener: ListenerId, route: Route) {
-        self.held.insert(listener, (route, false));
+    pub(super) fn wants(&self, route: Route, reason: Reason) -> bool {
+        self.held.values().filter(|held| held.reason == reason).count() < WANTED
+            && self.held.values().all(|held| held.route.relay != route.relay)
+    }
+
+    pub(super) fn request(&mut self, listener: ListenerId, route: Route, reason: Reason) {
+        self.held.insert(listener, Relay { route, reason, has_agreed: false });
     }
 
     pub(super) fn confirm(&mut self, listener: ListenerId) {
-        self.held.entry(listener).and_modify(|(_, agreed)| *agreed = true);
+        self.held.entry(listener).and_modify(|relay| relay.has_agreed = true);
     }
 
     /// Says whether it had agreed. Then every peer is worth asking again.
     pub(super) fn lose(&mut self, listener: ListenerId) -> bool {
-        let had_agreed = self.held.remove(&listener).is_some_and(|(_, agreed)| agreed);
+        let had_agreed = self.held.remove(&listener).is_some_and(|relay| relay.has_agreed);
         if had_agreed {
             self.asked.clear();
         }
         had_agreed
     }
 
-    /// A peer that is gone may be another by the time that it is back.
+    /// A peer that comes back may be wanted as a relay again.
     pub(super) fn forget(&mut self, node: NodeId) {
-        if !self.held.is_empty() {
-            self.asked.remove(&node);
-        }
+        self.asked.remove(&node);
     }
 
     pub(super) fn routes(&self) -> Vec<Route> {
-        let agreed = self.held.values().filter(|(_, agreed)| *agreed);
-        let mut routes: Vec<Route> = agreed.map(|(route, _)| *route).collect();
+        let agreed = self.held.values().filter(|relay| relay.has_agreed);
+        let mut routes: Vec<Route> = agreed.map(|relay| relay.route).collect();
         routes.sort();
         routes
-    }
-
-    fn wants(&self, route: Route) -> bool {
-        self.held.len() < WANTED && self.held.values().all(|(held, _)| held.relay != route.relay)
     }
 }

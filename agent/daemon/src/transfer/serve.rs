@@ -86,8 +86,9 @@ async fn answer(
         }
         Opening::Metrics => serve_metrics(agent, &mut channel).await?,
         Opening::Probe => {
-            share.in_lane(turn, probe::answer(&mut channel, agent.gate.sockets_of(peer))).await?
+            share.in_lane(turn, probe::answer(&mut channel, &agent.gate, peer)).await?
         }
+        Opening::Junction => agent.node.take_junction(peer).await,
         Opening::Log { attempt, stream, offset, follow } => {
             log(agent, peer, (attempt, stream), offset, follow, &mut channel).await?;
         }

@@ -124,6 +124,9 @@ impl Overlay {
                 self.directory.remember(cx, from, &card);
                 neighbour.card = card;
             }
+            (Gossip::Addresses(addresses), Some(_)) => {
+                self.directory.hear_of(cx, Contact { id: from, addresses })
+            }
             // It takes this node for a neighbour, so one of them has restarted or buried the other.
             (Gossip::State(_) | Gossip::Ping(_), None) if !self.linking.contains_key(&from) => {
                 // Asking for a link and then turning it down would bring another ping, for ever.
@@ -176,8 +179,11 @@ impl Overlay {
         self.tell_all(cx, &Gossip::Leave);
     }
 
-    pub(crate) fn set_addresses(&mut self, addresses: Vec<Address>) {
-        self.addresses = addresses;
+    pub(crate) fn set_addresses(&mut self, cx: &mut Context<'_>, addresses: Vec<Address>) {
+        if self.addresses != addresses {
+            self.tell_all(cx, &Gossip::Addresses(addresses.clone()));
+            self.addresses = addresses;
+        }
     }
 
     pub(crate) fn set_card(&mut self, cx: &mut Context<'_>, card: Card) {
