@@ -157,9 +157,14 @@ impl Node {
 
     /// The most memory that the agent has had at once, in MiB.
     pub(crate) fn peak_memory(&self) -> u64 {
+        self.memory("VmHWM") as u64
+    }
+
+    /// One of the kernel's measures of the agent's memory, in MiB.
+    pub(crate) fn memory(&self, measure: &str) -> f64 {
         let status = fs::read_to_string(format!("/proc/{}/status", self.pid())).unwrap();
-        let line = status.lines().find_map(|line| line.strip_prefix("VmHWM:")).unwrap();
-        line.trim_end_matches("kB").trim().parse::<u64>().unwrap() / 1024
+        let line = status.lines().find_map(|line| line.strip_prefix(measure)).unwrap();
+        line.split_whitespace().nth(1).unwrap().parse::<f64>().unwrap() / 1024.0
     }
 
     pub(crate) fn signal(&self, signal: Signal) {

@@ -53,7 +53,7 @@ pub(crate) enum Command {
     Submit(Box<JobFlags>),
     /// List your jobs
     Jobs {
-        /// Also the finished ones beyond the latest 1000
+        /// Also the finished ones beyond the latest 100, or 1000 with --json
         #[arg(long)]
         all: bool,
     },

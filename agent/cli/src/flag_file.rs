@@ -6,6 +6,7 @@ use anyhow::{Context, Result, anyhow, bail, ensure};
 use clap::{Arg, ArgAction, Command};
 use sord_profiles::Bytes;
 use toml::de::{DeTable, DeValue};
+use toml_parser::{Source, lexer::Token};
 
 /// Room for a job's megabyte of arguments, with their quotes.
 const LARGEST: Bytes = Bytes::mib(2);
@@ -39,8 +40,8 @@ impl FlagFile {
     pub(crate) fn parse(text: &str, cli: &Command, name: &str) -> Result<Self> {
         let mut grammar = Grammar { cli: cli.clone(), name };
         grammar.cli.build();
-        let mut file = Self::default();
-        for (key, value) in DeTable::parse(text)?.get_ref() {
+        let (mut file, text) = (Self::default(), with_plain_spaces(text));
+        for (key, value) in DeTable::parse(&text)?.get_ref() {
             let line = || text[..key.span().start].matches('\n').count() + 1;
             let (name, value) = (key.get_ref(), value.get_ref());
             file.add(&grammar, name, value)
@@ -100,6 +101,20 @@ impl Grammar<'_> {
     }
 }
 
+/// Text that was pasted from a web page has no-break spaces, which TOML allows only in strings.
+fn with_plain_spaces(text: &str) -> String {
+    let is_odd = |letter: char| letter.is_whitespace() && !letter.is_ascii();
+    let mut plain = text.to_owned();
+    for (at, odd) in text.match_indices(is_odd) {
+        plain.replace_range(at..at + odd.len(), &" ".repeat(odd.len()));
+    }
+    let piece = |token: Token| {
+        let is_string = token.kind().encoding().is_some();
+        &(if is_string { text } else { &plain })[token.span().start()..token.span().end()]
+    };
+    Source::new(&plain).lex().map(piece).collect()
+}
+
 fn name_of(arg: &Arg) -> &str {
     arg.get_long().unwrap_or(arg.get_id().as_str())
 }
@@ -150,6 +165,12 @@ mod tests {
             assert_eq!(file.flags, flags);
             assert_eq!(file.command, ["fit", "3.10"]);
         }
+    }
+
+    #[test]
+    fn odd_spaces_count_as_spaces_except_in_strings() {
+        let file = job("\u{3000}name\u{a0}=\u{a0}'a\u{a0}b'\u{202f}# c\n").unwrap();
+        assert_eq!(file.flags, ["--name=a\u{a0}b"]);
     }
 
     #[test]

@@ -179,9 +179,10 @@ impl Store {
     /// The latest jobs that are no longer open, of one user or of all.
     pub(crate) fn closed_jobs(&self, user: Option<&User>, most: u32) -> rusqlite::Result<Vec<Job>> {
         let connection = lock(&self.reader);
-        let mut query = connection.prepare_cached(
-            "SELECT body FROM jobs WHERE NOT open AND (?1 IS NULL OR user = ?1) ORDER BY submitted DESC LIMIT ?2",
-        )?;
+        let whose = if user.is_some() { "user = ?1" } else { "?1 IS NULL" };
+        let mut query = connection.prepare_cached(&format!(
+            "SELECT body FROM jobs WHERE NOT open AND {whose} ORDER BY submitted DESC LIMIT ?2"
+        ))?;
         query.query_map(params![user.map(|user| &user.0), most], body)?.collect()
     }
 
@@ -197,7 +198,8 @@ impl Store {
             return Err(Unusable::Damaged(verdict));
         }
         writer.execute_batch(
-            "PRAGMA journal_mode = WAL; PRAGMA synchronous = FULL; PRAGMA cache_size = -512",
+            "PRAGMA journal_mode = WAL; PRAGMA synchronous = FULL; PRAGMA cache_size = -512;
+             CREATE INDEX IF NOT EXISTS jobs_by_user ON jobs (user, submitted)",
         )?;
         let open = "SELECT body FROM jobs WHERE open ORDER BY submitted";
         let jobs = writer.prepare(open)?.query_map([], body)?.collect::<Result<_, _>>()?;

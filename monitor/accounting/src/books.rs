@@ -9,7 +9,7 @@ use sord_trust::{NodeId, PoolId, Standing};
 
 use crate::{
     Audit, Chain, Charter, Error, Filter, Grouping, Head, Location, Moment, Period, Shipment, Sql,
-    audit, record::Writer, sql::transaction, tables,
+    audit, record::Writer, sql::transaction, tables, tally::Tallies,
 };
 
 /// It holds all that a report reads, so a report never touches the records' bodies.
@@ -19,13 +19,14 @@ const INDEX: &str = "CREATE INDEX IF NOT EXISTS records_by_time ON records
 /// Its methods block. After an error, open it again.
 pub struct Books {
     pub(crate) sql: Box<dyn Sql + Send>,
+    pub(crate) tallies: Tallies,
 }
 
 impl Books {
     pub fn open(location: &Location, pool: PoolId) -> Result<Self, Error> {
         let mut sql = location.connect()?;
         transaction(&mut *sql, |sql| tables::prepare(sql, pool).and_then(|()| sql.batch(INDEX)))?;
-        Ok(Self { sql })
+        Ok(Self { sql, tallies: Tallies::default() })
     }
 
     /// How much is held of each of a node's chains, by when it started.
@@ -71,7 +72,9 @@ impl Books {
         Ok(exhausted)
     }
 
+    /// Reports after it are of the records as it saw them.
     pub fn audit(&mut self) -> Result<Audit, Error> {
+        self.tallies = Tallies::default();
         audit(&mut *self.sql)
     }
 }

@@ -15,6 +15,7 @@ mod record;
 mod report;
 mod sql;
 mod tables;
+mod tally;
 
 pub use audit::{Audit, Fault, Flaw, audit};
 pub use books::Books;

@@ -14,9 +14,10 @@ use crate::{
     Books, Chain, Error, Kind, Moment, Period, Record,
     record::Flag,
     sql::{Value, collect},
+    tally::Groups,
 };
 
-const DAY: i64 = 86_400_000;
+pub(crate) const DAY: i64 = 86_400_000;
 const PAGE: i64 = 4000;
 
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
@@ -75,33 +76,7 @@ pub struct Listed {
 impl Books {
     /// In the order of their keys.
     pub fn report(&mut self, filter: &Filter, by: Grouping) -> Result<Vec<(String, Sums)>, Error> {
-        let key = match by {
-            Grouping::User => "user_name".into(),
-            Grouping::Node => "node".into(),
-            Grouping::App => "app".into(),
-            Grouping::Period(_) => format!("CAST(at / {DAY} AS TEXT)"),
-        };
-        let (sums, grouped) = match self.sql.groups_quickly() {
-            true => (
-                "COUNT(*), CAST(SUM(cpu_millis) AS BIGINT), CAST(SUM(core_millis) AS BIGINT)",
-                "GROUP BY 1, 2",
-            ),
-            false => ("1, cpu_millis, core_millis", ""),
-        };
-        let (condition, billed) = (Filter::CONDITION, Kind::Completed as i64);
-        let query = format!(
-            "SELECT {key}, flags, {sums} FROM records WHERE {condition} AND kind >= {billed} {grouped}"
-        );
-        let mut sums: HashMap<String, Sums> = HashMap::new();
-        self.sql.query(&query, &filter.parameters(), &mut |row| {
-            let part = Sums::of([1, 2, 3, 4].map(|column| row.integer(column)));
-            match sums.get_mut(row.text(0)) {
-                Some(sums) => *sums += part,
-                None => _ = sums.insert(row.text(0).into(), part),
-            }
-            Ok(())
-        })?;
-        Ok(label(sums, by))
+        Ok(label(self.tallies.sum(&mut *self.sql, filter, by)?, by))
     }
 
     /// The next records of these kinds.
@@ -143,13 +118,13 @@ impl Books {
 }
 
 impl Filter {
-    const CONDITION: &str = "at >= $1 AND at < $2 AND (CAST($3 AS BIGINT) = 0 OR user_name = $4)";
+    pub(crate) const CONDITION: &str = "at >= $1 AND at < $2 AND (CAST($3 AS BIGINT) = 0 OR user_name = $4)";
 
     pub fn since(since: Moment) -> Self {
         Self { since, until: Moment::MAX, user: None }
     }
 
-    fn parameters(&self) -> [Value<'_>; 4] {
+    pub(crate) fn parameters(&self) -> [Value<'_>; 4] {
         let user = Value::Text(self.user.as_deref().unwrap_or_default());
         [
             Value::Integer(self.since),
@@ -162,7 +137,7 @@ impl Filter {
 
 impl Sums {
     /// Of some records that have the same flags.
-    fn of([flags, records, cpu_millis, core_millis]: [i64; 4]) -> Self {
+    pub(crate) fn of([flags, records, cpu_millis, core_millis]: [i64; 4]) -> Self {
         let count = |all: &[Flag]| {
             records as u64 * u64::from(all.iter().all(|flag| flags & *flag as i64 != 0))
         };
@@ -195,7 +170,7 @@ impl AddAssign for Sums {
 }
 
 /// Days become their period's name. A node is known by its name alone, unless another shares it.
-fn label(sums: HashMap<String, Sums>, by: Grouping) -> Vec<(String, Sums)> {
+fn label(sums: Groups, by: Grouping) -> Vec<(String, Sums)> {
     let name_in = |key: &str| key.split(' ').next().unwrap_or_default().to_owned();
     let mut bearers: HashMap<String, u32> = HashMap::new();
     sums.keys().for_each(|key| *bearers.entry(name_in(key)).or_default() += 1);

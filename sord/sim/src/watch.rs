@@ -19,12 +19,14 @@ pub struct Alert {
 
 #[derive(Debug, Clone, PartialEq, Eq, thiserror::Error)]
 pub enum SeriesError {
-    #[error("it has no rows; each needs a timestamp and a value")]
+    #[error("it has no rows with both a timestamp and a value")]
     Empty,
     #[error("line {0}: a row needs a timestamp and a value, separated by a comma")]
     NoValue(usize),
     #[error("line {line}: the value `{:.40}` is not a number", .text.escape_debug().to_string())]
     NotANumber { line: usize, text: String },
+    #[error("line {0}: its timestamp has no digit; remove the row if it is a title or a total")]
+    NoTimestamp(usize),
     #[error("line {0}: a quotation mark is never closed")]
     OpenQuote(usize),
 }
@@ -48,14 +50,15 @@ pub fn alerts(csv: &[u8]) -> Result<Vec<Alert>, SeriesError> {
     let &(number, first) = lines.peek().ok_or(SeriesError::Empty)?;
     let layout = Layout::of(number, first)?;
 
-    let (mut detector, mut alerts) = (Detector::default(), Vec::new());
+    let (mut detector, mut alerts, mut has_values) = (Detector::default(), Vec::new(), false);
     for (number, line) in lines.skip(layout.has_header.into()) {
         let (timestamp, value) = layout.read(number, line)?;
+        has_values |= value.is_finite();
         if let Some(change) = detector.observe(value).filter(|change| change.is_onset) {
             alerts.push(Alert { timestamp, value, detail: describe(change) });
         }
     }
-    Ok(alerts)
+    if has_values { Ok(alerts) } else { Err(SeriesError::Empty) }
 }
 
 impl fmt::Display for Alert {
@@ -81,7 +84,12 @@ impl Layout {
         let cell = |column: usize| cells.get(column).ok_or(SeriesError::NoValue(number));
         let text = cell(self.value)?;
         let malformed = || SeriesError::NotANumber { line: number, text: text.clone() };
-        Ok((cell(self.timestamp)?.clone(), parse(text, self.separator).ok_or_else(malformed)?))
+        let value = parse(text, self.separator).ok_or_else(malformed)?;
+        let timestamp = cell(self.timestamp)?;
+        if value.is_finite() && !timestamp.contains(char::is_numeric) {
+            return Err(SeriesError::NoTimestamp(number));
+        }
+        Ok((timestamp.clone(), value))
     }
 }
 
@@ -162,7 +170,9 @@ mod tests {
             ("t,v\n\n1,2\n2,high\n", "line 4: the value `high` is not a number"),
             ("t,v\n1\n", "line 2: a row needs"),
             ("t,v\n\"1,2\n", "line 2: a quotation mark"),
+            ("t,v\n1,2\nTotal,2\n", "line 3: its timestamp has no digit"),
             ("\n", "it has no rows"),
+            ("t,v\n1,\n2,\n", "it has no rows"),
         ] {
             let error = alerts(file.as_bytes()).unwrap_err().to_string();
             assert!(error.starts_with(message), "{error}");

@@ -14,7 +14,11 @@ use crate::{
 
 pub(crate) fn list(client: &Client, all: bool, console: Console) -> Result<Exit> {
     const WIDEST: usize = 60;
-    let jobs: Vec<Job> = client.get(if all { "jobs?finished=100000" } else { "jobs" })?;
+    let jobs: Vec<Job> = client.get(match (all, console.json) {
+        (true, _) => "jobs?finished=100000",
+        (false, true) => "jobs",
+        (false, false) => "jobs?finished=100",
+    })?;
     let header = ["JOB", "USER", "STATE", "EXIT", "NODE", "SUBMITTED", "TIME", "DEADLINE", "NAME"];
     let rows = jobs.iter().map(|job| {
         let title = job.name.clone().unwrap_or_else(|| command_line(&job.command));

@@ -31,6 +31,7 @@ macro_rules! on_both {
 
 on_both!(
     reports_sum_by_user_node_application_and_period,
+    a_report_that_is_asked_for_again_follows_the_books,
     a_record_counts_once_and_only_as_its_node_signed_it,
     a_client_speaks_only_of_its_own_users_jobs,
     an_audit_names_what_was_altered_dropped_or_reordered,
@@ -108,6 +109,28 @@ fn reports_sum_by_user_node_application_and_period(database: &Database) {
         Books::open(&database.location(), PoolId(PublicKey([0; 32]))),
         Err(Error::OtherPool(POOL))
     ));
+}
+
+fn a_report_that_is_asked_for_again_follows_the_books(database: &Database) {
+    let (mut books, mut one, mut two) =
+        (database.books(), Node::new(1, "one"), Node::new(2, "two"));
+    let since = |books: &mut Books, moment| report(books, &Filter::since(moment), Grouping::User);
+    for (at, seconds) in [(10, 1), (20, 2), (DAY, 4)] {
+        one.write(NEW_YEAR + at, &one.job("ada", "xz", seconds, None));
+    }
+    one.deliver(&mut books);
+    assert_eq!(since(&mut books, NEW_YEAR + 10), rows([("ada", 3, 7.0)]));
+    assert_eq!(since(&mut books, NEW_YEAR + 11), rows([("ada", 2, 6.0)]));
+
+    one.write(NEW_YEAR + 2 * DAY, &one.job("ada", "xz", 8, None));
+    two.write(NEW_YEAR, &two.job("ada", "xz", 16, None));
+    two.write(NEW_YEAR + DAY, &two.job("ada", "xz", 32, None));
+    [&mut one, &mut two].into_iter().for_each(|node| node.deliver(&mut books));
+    assert_eq!(since(&mut books, NEW_YEAR + 11), rows([("ada", 4, 46.0)]));
+
+    tamper(database, "DELETE FROM records; DELETE FROM chains");
+    two.deliver(&mut books);
+    assert_eq!(since(&mut books, NEW_YEAR + 11), rows([("ada", 1, 32.0)]));
 }
 
 fn a_record_counts_once_and_only_as_its_node_signed_it(database: &Database) {

@@ -153,6 +153,19 @@ impl Host {
         self.processor.work_done(now)
     }
 
+    /// What its agent is started with.
+    pub fn config(&self, tuning: Tuning, seed: [u8; 32]) -> Config {
+        Config {
+            key: self.key.clone(),
+            certificate: self.certificate.clone(),
+            profile: self.profile.clone(),
+            volatile: self.volatile,
+            policy: Policy { owner: User("owner".into()), unconfined: false },
+            tuning,
+            seed,
+        }
+    }
+
     pub(super) fn new(number: usize, setup: Setup, seed: [u8; 32]) -> Self {
         let key = SecretKey::from_seed(seed);
         let id = NodeId::of(&key);
@@ -179,15 +192,7 @@ impl Host {
     }
 
     pub(super) fn boot(&mut self, now: Time, tuning: Tuning, seed: [u8; 32], outbox: &mut Outbox) {
-        let config = Config {
-            key: self.key.clone(),
-            certificate: self.certificate.clone(),
-            profile: self.profile.clone(),
-            volatile: self.volatile,
-            policy: Policy { owner: User("owner".into()), unconfined: false },
-            tuning,
-            seed,
-        };
+        let config = self.config(tuning, seed);
         let node = Node::new(now + self.ahead, config, self.disk.stored(), outbox);
         self.run += 1;
         self.agent = Some(Box::new(Agent {

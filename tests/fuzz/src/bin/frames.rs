@@ -1,0 +1,88 @@
+//! A member and a client send a node whatever they like. It must not panic, hang or spin.
+
+#![no_main]
+
+use std::{collections::VecDeque, sync::LazyLock, time::Duration};
+
+use sord_fuzz::{Arrival, extremes, pool, seeds};
+use sord_profiles::Usage;
+use sord_protocol::{
+    Config, Ending, Input, Message, Node, Outbox, Outcome, Output, Process, Report, Stored, Time,
+    Tuning,
+};
+
+static CONFIGS: LazyLock<Vec<Config>> = LazyLock::new(|| {
+    pool().hosts.iter().map(|host| host.config(Tuning::default(), [0; 32])).collect()
+});
+
+struct Driver {
+    node: Node,
+    now: Time,
+    outbox: Outbox,
+}
+
+libfuzzer_sys::fuzz_target!(init: seeds::sow(seeds::frames()), |input: &[u8]| {
+    let (now, mut outbox) = (Time::ZERO + Duration::from_secs(1_000_000), Outbox::default());
+    let node = Node::new(now, CONFIGS[0].clone(), Stored::default(), &mut outbox);
+    let mut driver = Driver { node, now, outbox };
+    for peer in &CONFIGS[1..] {
+        driver
+            .handle(Input::Connected { standing: peer.certificate.standing(), addresses: vec![] });
+    }
+    for Arrival { from, pause, frame } in Arrival::all(input) {
+        driver.wait(pause);
+        if let Ok(message) = cbor4ii::serde::from_slice::<Message>(frame) {
+            let from = CONFIGS[from].certificate.standing().node;
+            driver.handle(Input::Message { from, message });
+        }
+    }
+    driver.wait(Duration::from_secs(10));
+});
+
+libfuzzer_sys::fuzz_mutator!(|bytes: &mut [u8], size: usize, most: usize, seed: u32| {
+    let strained = seed.is_multiple_of(2).then(|| extremes::mutate(&bytes[..size], seed));
+    match strained.flatten().filter(|input| input.len() <= most) {
+        Some(input) => {
+            bytes[..input.len()].copy_from_slice(&input);
+            input.len()
+        }
+        None => libfuzzer_sys::fuzzer_mutate(bytes, size, most),
+    }
+});
+
+impl Driver {
+    fn wait(&mut self, pause: Duration) {
+        let end = self.now + pause;
+        while self.node.next_wake() <= end {
+            self.now = self.now.max(self.node.next_wake());
+            self.handle(Input::Wake);
+        }
+        self.now = end;
+    }
+
+    /// The disk and the files never fail, and a job runs until it is stopped.
+    fn handle(&mut self, input: Input) {
+        let mut inputs = VecDeque::from([input]);
+        while let Some(input) = inputs.pop_front() {
+            self.node.handle(self.now, input, &mut self.outbox);
+            inputs.extend(std::iter::from_fn(|| self.outbox.pop()).filter_map(answer));
+        }
+    }
+}
+
+fn answer(output: Output) -> Option<Input> {
+    Some(match output {
+        Output::Store(seq, _) => Input::Durable(seq),
+        Output::Collect { attempt, .. } => Input::Collected(attempt, Ok(())),
+        Output::Fetch { job, from, .. } => Input::Fetched { job, from, whole: true },
+        Output::Process(attempt, Process::Stage { .. }) => Input::Report(attempt, Report::Staged),
+        Output::Process(attempt, Process::Stop(ending)) => Input::Report(attempt, ended(ending)),
+        _ => return None,
+    })
+}
+
+fn ended(ending: Ending) -> Report {
+    let usage = Usage::default();
+    let outcome = Outcome { ending, usage, behaviour: None, outputs: None, logs: [0; 2] };
+    Report::Ended { outcome: Box::new(outcome), ago: Duration::ZERO }
+}
