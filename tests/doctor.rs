@@ -1,4 +1,4 @@
-//! `sord doctor`, and the faults of a node's identity, clock and state that it names.
+//! `sord doctor`, and the faults of a node's identity and clock that it names.
 
 use std::{fs, process::Command};
 
@@ -48,7 +48,7 @@ fn the_later_of_two_machines_with_one_key_stops_bidding_until_it_gets_its_own() 
     eventually("the copy is told", || copy.log().contains("another machine has this node's key"));
     assert!(copy.finding("identity").contains("sord join --new-identity"));
     assert!(a.finding("identity").contains("a second machine has used the key of"));
-    copy.sord("run -- true").says(125, "has the key of another machine");
+    copy.sord("submit -- true").says(1, "has the key of another machine");
     a.await_pool(&["a", "b"]);
     assert_eq!(a.sord("run").script("echo $SORD_NODE").text(), "b");
 
@@ -100,47 +100,4 @@ fn a_clock_that_is_ahead_or_steps_moves_no_deadline_or_limit_and_the_doctor_repo
     eventually("all four are counted", || a.sord("usage --json").json()[0]["deadlines_met"] == 4);
     assert!((0.0..5.0).contains(&number(&a.sord("usage --json").json()[0], "cpu_seconds")));
     a.sord("audit").exits(0);
-}
-
-#[test]
-fn a_damaged_state_file_is_named_and_brings_neither_a_new_identity_nor_a_second_run() {
-    let damages: [fn(&mut Vec<u8>); 3] = [
-        Vec::clear,
-        |bytes| bytes.truncate(bytes.len() / 2),
-        |bytes| bytes.iter_mut().take(4096).for_each(|byte| *byte = 0),
-    ];
-    let lab = Lab::new();
-    let mut a = lab.found("a", "");
-    let (id, pool) = (a.status("node_id"), a.state.join("pools").join(a.status("pool")));
-    for damage in damages {
-        let spoil = |path: &std::path::Path| {
-            let (whole, mut bytes) = (fs::read(path).unwrap(), fs::read(path).unwrap());
-            damage(&mut bytes);
-            fs::write(path, bytes).unwrap();
-            whole
-        };
-        let job = a.sord("submit -- sleep 600.125").text();
-        eventually("it runs", || processes_with("600.125") == 1);
-        a.stop(Signal::TERM);
-
-        for vital in [pool.join("identity"), pool.join("authority.key"), a.state.join("pool")] {
-            let whole = spoil(&vital);
-            a.agent_command("").says(1, &format!("{} is damaged", vital.display()));
-            fs::write(vital, whole).unwrap();
-        }
-        let stores = ["store.sqlite", "accounts.sqlite"].map(|name| pool.join(name));
-        let caches = ["marks.json", "clock", "port"].map(|name| a.state.join(name));
-        stores
-            .iter()
-            .chain(&caches)
-            .filter(|path| path.exists())
-            .for_each(|path| drop(spoil(path)));
-        a.start("");
-        assert_eq!(a.status("node_id"), id);
-        assert!(a.finding("store").contains("a damaged store was set aside"), "{}", a.log());
-        a.sord("show").arg(&job).says(1, "you have no job");
-        eventually("its process is ended", || processes_with("600.125") == 0);
-        a.sord("run -- true").exits(0);
-        eventually("the books work", || a.sord("usage").output().status.success());
-    }
 }

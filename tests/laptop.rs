@@ -87,3 +87,14 @@ fn a_job_waits_for_its_steward_and_is_lost_if_that_is_revoked() {
     a.sord("revoke b").exits(0);
     laptop.sord("wait").arg(&id).says(125, "b kept it, and was revoked");
 }
+
+#[test]
+fn a_laptop_that_reaches_no_member_says_that_it_must_stay_open() {
+    let lab = Lab::new();
+    let mut member = lab.found("member", "");
+    let laptop = lab.client(&member, "laptop");
+    assert!(laptop.sord("submit -- true").exits(0).stderr.is_empty());
+    member.stop(Signal::TERM);
+    laptop.await_neighbours(0);
+    laptop.sord("submit -- true").says(0, "leave this machine on");
+}

@@ -9,6 +9,7 @@ mod api;
 mod bidding;
 mod chaos;
 mod confinement;
+mod damage;
 mod demo;
 mod disk;
 mod doctor;

@@ -31,7 +31,9 @@ fn main() {
     let firsts = [&young, &old].map(|node| node.sord("submit -- echo first").text());
     run_steadily(&young, 100);
 
-    println!("  jobs  minutes   keeper: MiB  descriptors  threads   worker: MiB  descriptors  threads");
+    println!(
+        "  jobs  minutes   keeper: MiB  descriptors  threads   worker: MiB  descriptors  threads"
+    );
     let began = Instant::now();
     for reading in 1..=READINGS {
         run_steadily(&old, jobs / READINGS);

@@ -87,7 +87,8 @@ impl Grammar<'_> {
         };
         args.iter().copied().find(|arg| is_called(arg)).ok_or_else(|| {
             let names: Vec<&str> = args.iter().map(|arg| name_of(arg)).collect();
-            let typed = format!("{key:.64}").to_lowercase();
+            // By its letters alone, `cpus` would be nearest to `gpus`.
+            let typed = format!("{key:.64}").to_lowercase().replace("cpu", "core");
             let likeness = |name: &&&str| (strsim::jaro_winkler(name, &typed) * 1e6) as u32;
             let nearest = names.iter().max_by_key(likeness).unwrap_or(&"");
             anyhow!("there is no such key; the nearest is `{nearest}`, among {}", names.join(", "))
@@ -177,7 +178,7 @@ mod tests {
     fn a_fault_is_named_with_its_line() {
         for (text, message) in [
             ("cores = 1\nruntime = 90", "line 2: `runtime`: `90` is ambiguous"),
-            ("\n\ncpus = 1", "line 3: `cpus`: there is no such key"),
+            ("\n\ncpus = 1", "line 3: `cpus`: there is no such key; the nearest is `cores`"),
             ("dedline = '1h'", "the nearest is `deadline`, among deadline, confidence,"),
             ("TimeLimit = '1h'", "the nearest is `time-limit`"),
             ("command = 'make all'", "write it as a list"),

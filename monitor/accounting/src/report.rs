@@ -118,7 +118,8 @@ impl Books {
 }
 
 impl Filter {
-    pub(crate) const CONDITION: &str = "at >= $1 AND at < $2 AND (CAST($3 AS BIGINT) = 0 OR user_name = $4)";
+    pub(crate) const CONDITION: &str =
+        "at >= $1 AND at < $2 AND (CAST($3 AS BIGINT) = 0 OR user_name = $4)";
 
     pub fn since(since: Moment) -> Self {
         Self { since, until: Moment::MAX, user: None }

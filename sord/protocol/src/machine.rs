@@ -101,6 +101,10 @@ impl Machine {
         (self.is_cloned, self.changed) = (true, true);
     }
 
+    pub(crate) fn is_cloned(&self) -> bool {
+        self.is_cloned
+    }
+
     pub(crate) fn set_limits(&mut self, limits: Arc<Limits>) {
         (self.limits, self.changed) = (limits, true);
     }

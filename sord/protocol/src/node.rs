@@ -346,6 +346,9 @@ impl Parts {
                 Ok(()) => self.keeper.inquire(cx.now, id, ask, signature.map(|job| *job)),
                 Err(refusal) => cx.reply(id, Reply::Refused(refusal)),
             },
+            Request::Submit { .. } if self.machine.is_cloned() => {
+                cx.reply(id, Reply::Refused(crate::Refusal::Cloned))
+            }
             Request::Submit { spec, deadline } => {
                 self.keeper.set_candidates(self.candidates());
                 self.keeper.submit(cx, id, spec, deadline);

@@ -100,6 +100,8 @@ pub enum Refusal {
     Store(String),
     #[error("this node keeps at most {0} unfinished jobs of yours; submit more as they end")]
     TooManyJobs(usize),
+    #[error("this node has the key of another machine, so it has left the pool; see `sord doctor`")]
+    Cloned,
     #[error("{user} has a limit of {limit} cores at once; this job needs {needs}{}", beside(*in_use))]
     Cores { user: User, limit: Cores, in_use: Cores, needs: Cores },
 }

@@ -8,7 +8,7 @@ use std::{
 };
 
 use sord_profiles::{Confidence, Estimate};
-use sord_protocol::{JobSpec, Needs, Request, Task, User};
+use sord_protocol::{Digest, JobSpec, Needs, Request, Task, User};
 use sord_sim::world::Sent;
 use sord_trust::{Role, SecretKey, Signatory};
 
@@ -53,6 +53,8 @@ pub fn frames() -> Vec<Vec<u8>> {
     let mut inputs = Vec::new();
     for (submitter, jobs) in [(0, 3), (1, 1), (1, 4), (2, 1), (2, 4)] {
         let mut world = pool();
+        // The client must take the first node as its steward.
+        world.request(1, Request::Drain(submitter == 2));
         world.run_for(Duration::from_secs(1));
         world.request(submitter, Request::Census);
         for job in 0..jobs {
@@ -76,7 +78,7 @@ fn spec(runtime: Duration) -> JobSpec {
         name: Some("fit".into()),
         user: User("guest".into()),
         needs: Needs { estimate: Some(Estimate::declared(runtime).into()), ..Needs::default() },
-        task: Task::default(),
+        task: Task { inputs: Some(Digest([0; 32])), ..Task::default() },
         signature: None,
         baseline: None,
         confidence: Confidence::DEFAULT,

@@ -9,6 +9,7 @@ use std::{
 use anyhow::{Context, Result, bail};
 use sord_daemon::schema::{JobRequest, Status};
 use sord_profiles::Text;
+use sord_trust::Role;
 
 use super::{flags::JobFlags, inputs::Inputs, program::Surroundings};
 use crate::{
@@ -20,6 +21,8 @@ use crate::{
 pub(super) struct Draft {
     pub(super) request: JobRequest,
     pub(super) inputs: Inputs,
+    /// Whether this node hands its jobs to a member.
+    pub(super) is_laptop: bool,
     deadline: Option<Instant>,
 }
 
@@ -27,12 +30,11 @@ impl Draft {
     pub(super) fn new(client: &Client, flags: JobFlags) -> Result<Self> {
         let seconds = |duration: Option<Duration>| duration.as_ref().map(Duration::as_secs_f64);
         let here = env::current_dir().context("cannot find the current folder")?;
-        let shares = match flags.command.is_empty() {
-            true => Vec::new(),
-            false => {
-                client.get::<Status>("status")?.shares.into_iter().map(PathBuf::from).collect()
-            }
-        };
+        let status =
+            (!flags.command.is_empty()).then(|| client.get::<Status>("status")).transpose()?;
+        let is_laptop = status.as_ref().is_some_and(|it| it.role == Role::Client || it.on_battery);
+        let shares: Vec<PathBuf> =
+            status.into_iter().flat_map(|it| it.shares).map(PathBuf::from).collect();
         let is_shared = |path: &Path| {
             path.canonicalize().is_ok_and(|real| shares.iter().any(|share| real.starts_with(share)))
         };
@@ -76,7 +78,7 @@ impl Draft {
         };
 
         Surroundings { folder, shares: &shares, inputs: &inputs }.provide_for(&mut request)?;
-        Ok(Self { request, inputs, deadline: flags.deadline })
+        Ok(Self { request, inputs, is_laptop, deadline: flags.deadline })
     }
 
     /// The request, with what is now left of its deadline.

@@ -31,6 +31,12 @@ pub(crate) fn cancel(client: &Client, ids: &[String], console: Console) -> Resul
     let jobs = look_up_all(client, ids)?;
     // The latest goes first, so that none is started in the room that an earlier one leaves.
     jobs.iter().rev().try_for_each(|job| request_cancel(client, &job.id))?;
+    for job in jobs.iter().filter(|job| job.state == "unreachable") {
+        console.warn(format_args!(
+            "job {} is out of reach, and is stopped once it is heard of",
+            job.id
+        ));
+    }
     let stopped = jobs.iter().map(|job| client.get(&format!("jobs/{}?wait={SECONDS}", job.id)));
     print_states(&stopped.collect::<client::Result<Vec<Job>>>()?, console)
 }

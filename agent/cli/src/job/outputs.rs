@@ -23,8 +23,9 @@ use crate::{
     exit::Exit,
 };
 
-/// The one reason that holds in any folder.
+/// The two reasons that hold in any folder.
 const ESCAPES: &str = "it is a link that leads out of the job's folder";
+const DAMAGED: &str = "a disk has damaged it since the job ended";
 
 #[derive(Debug, Default, Serialize)]
 pub(super) struct Brought {
@@ -78,7 +79,7 @@ pub(super) fn bring_back(
     for KeptBack { path, reason } in &brought.kept_back {
         console.warn(format_args!("did not write `{path}`: {reason}"));
     }
-    match brought.kept_back.iter().all(|kept| kept.reason == ESCAPES) {
+    match brought.kept_back.iter().all(|kept| [ESCAPES, DAMAGED].contains(&kept.reason)) {
         true => mark_collected(client, job)?,
         false => console.warn(elsewhere),
     }
@@ -117,7 +118,15 @@ fn download(client: &Client, job: &Job, folder: &Path) -> Result<Brought> {
     let body = client.open(Method::POST, &path, serde_json::to_vec(&digests)?)?;
     let bar = progress("fetching", wanted.iter().map(|entry| entry.kind.size().0).sum());
     let mut body = BufReader::with_capacity(bundle::BUFFER, bar.wrap_read(body));
-    wanted.iter().try_for_each(|entry| destination.write(entry, &mut body))?;
+    for entry in &wanted {
+        match destination.write(entry, &mut body) {
+            Err(error) if is_damage(&error) => {
+                brought.files.retain(|path| *path != entry.path);
+                brought.kept_back.push(KeptBack { path: entry.path.clone(), reason: DAMAGED });
+            }
+            written => written.with_context(|| entry.path.to_string())?,
+        }
+    }
     for entry in wanted.iter().rev() {
         finish_folder(&entry.kind, &folder.join(entry.path.as_path()))?;
     }
@@ -164,24 +173,25 @@ impl Destination<'_> {
     }
 
     /// A file gets its name only when it is whole.
-    fn write(&self, entry: &Entry, bundle: &mut impl BufRead) -> Result<()> {
+    fn write(&self, entry: &Entry, bundle: &mut impl BufRead) -> io::Result<()> {
         let path = self.folder.join(entry.path.as_path());
         let parent = path.parent().unwrap_or(self.folder);
-        let mut place = || {
-            if entry.kind.is_folder() {
-                return fs::create_dir_all(&path);
-            }
-            fs::create_dir_all(parent)?;
-            let make = |draft: &Path| {
-                let made = lay_out(&entry.kind, draft, |file| receive(bundle, entry, file));
-                made.map_err(io::Error::other).inspect_err(|_| _ = fs::remove_file(draft))
-            };
-            let draft =
-                tempfile::Builder::new().prefix(".sord-").rand_bytes(12).make_in(parent, make)?;
-            Ok(draft.persist(&path)?)
+        if entry.kind.is_folder() {
+            return fs::create_dir_all(&path);
+        }
+        fs::create_dir_all(parent)?;
+        let make = |draft: &Path| {
+            let made = lay_out(&entry.kind, draft, |file| receive(bundle, entry, file));
+            made.map_err(io::Error::other).inspect_err(|_| _ = fs::remove_file(draft))
         };
-        place().with_context(|| entry.path.to_string())
+        let draft =
+            tempfile::Builder::new().prefix(".sord-").rand_bytes(12).make_in(parent, make)?;
+        Ok(draft.persist(&path)?)
     }
+}
+
+fn is_damage(error: &io::Error) -> bool {
+    matches!(error.get_ref().and_then(|cause| cause.downcast_ref()), Some(FileError::Mismatch(_)))
 }
 
 fn receive(stream: &mut impl BufRead, entry: &Entry, file: &File) -> Result<(), FileError> {

@@ -15,7 +15,12 @@ use crate::{
 const WORTH_ASKING_FIRST: Bytes = Bytes::mib(64);
 
 pub(crate) fn submit(client: &Client, flags: JobFlags, console: Console) -> Result<Exit> {
-    let job = hand_over(client, prepare(client, flags)?, console)?;
+    let draft = prepare(client, flags)?;
+    let is_laptop = draft.is_laptop;
+    let job = hand_over(client, draft, console)?;
+    if is_laptop && job.steward.is_none() && !job.has_ended() {
+        console.warn("no member has taken the job over, so leave this machine on for now");
+    }
     console.print(&job, || job.id.clone())
 }
 

@@ -56,7 +56,7 @@ impl From<Reply> for Failure {
         let (status, answers) = match refusal {
             Refusal::Invalid(_) => (StatusCode::BAD_REQUEST, None),
             Refusal::NoBid(tally) => (StatusCode::CONFLICT, Some(Bids::from(tally))),
-            Refusal::Cores { .. } => (StatusCode::CONFLICT, None),
+            Refusal::Cores { .. } | Refusal::Cloned => (StatusCode::CONFLICT, None),
             Refusal::Store(_) => (StatusCode::INSUFFICIENT_STORAGE, None),
             Refusal::TooManyJobs(_) => (StatusCode::TOO_MANY_REQUESTS, None),
         };

@@ -67,7 +67,7 @@ impl JobRequest {
 
     /// Checks that the inputs have been uploaded, and saves the list of them.
     fn save_inputs(&self, cache: &Cache) -> Result<Digest> {
-        if let Some(missing) = cache.missing(self.inputs.digests()).first() {
+        if let Some(missing) = cache.absent(self.inputs.digests()).first() {
             return Err(FileError::Missing(*missing).into());
         }
         for entry in self.inputs.entries() {

@@ -57,7 +57,13 @@ pub(crate) async fn collect(
     if let Some(manifest) = outputs {
         let source =
             Source { agent, job, node, request: &|digests| Opening::Outputs { attempt, digests } };
-        source.fetch_manifest(&cache, manifest).await.map_err(io::Error::other)?;
+        match source.fetch_manifest(&cache, manifest).await {
+            // No further try would mend it. `fetch` names the file, and brings the others.
+            Err(error @ FileError::Mismatch(_)) => {
+                tracing::error!(%job, %error, "a result is damaged")
+            }
+            fetched => fetched.map_err(io::Error::other)?,
+        }
     }
     for (stream, length) in
         Stream::BOTH.into_iter().zip(outcome.logs).filter(|(_, length)| *length > 0)
@@ -191,10 +197,14 @@ impl Source<'_> {
         self.fetch_missing(cache, &Manifest::default(), vec![list]).await?;
         let reader = cache.clone();
         let manifest = blocking(move || reader.manifest(list)).await?;
+        let mut verdict = Ok(());
         for digests in Vec::from_iter(manifest.digests()).chunks(DIGESTS_PER_REQUEST) {
-            self.fetch_missing(cache, &manifest, digests.to_vec()).await?;
+            match self.fetch_missing(cache, &manifest, digests.to_vec()).await {
+                mismatch @ Err(FileError::Mismatch(_)) => verdict = mismatch,
+                fetched => fetched?,
+            }
         }
-        Ok(())
+        verdict
     }
 
     async fn fetch_missing(
@@ -216,7 +226,7 @@ impl Source<'_> {
         );
         blocking(move || {
             cache.receive(&mut reader)?;
-            match cache.missing(missing).is_empty() {
+            match cache.absent(missing).is_empty() {
                 true => Ok(()),
                 false => Err(FileError::Transfer(io::ErrorKind::UnexpectedEof.into())),
             }

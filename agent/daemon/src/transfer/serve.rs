@@ -8,7 +8,7 @@ use std::{
 };
 
 use sord_protocol::{AttemptId, Digest, Input, Message, Node, Outcome, User};
-use sord_runner::{Cache, Event, FileError, Instruction, Stream, bundle, frame};
+use sord_runner::{Cache, Event, FileError, Instruction, Manifest, Stream, bundle, frame};
 use sord_trust::{NodeId, Role, Standing};
 use tokio::{
     fs::File,
@@ -148,7 +148,11 @@ async fn files(
 ) -> io::Result<()> {
     let cache = agent.pool.cache(user);
     let reader = cache.clone();
-    let manifest = blocking(move || reader.manifest(list)).await.map_err(io::Error::other)?;
+    let manifest = match blocking(move || reader.manifest(list)).await {
+        // The list itself is still sent, for the receiver to find damaged.
+        Err(FileError::Mismatch(_) | FileError::Missing(_)) => Manifest::default(),
+        read => read.map_err(io::Error::other)?,
+    };
     let listed = manifest.digests();
     if let Some(unlisted) = digests.iter().find(|d| **d != list && !listed.contains(d)) {
         return Err(io::Error::other(FileError::Missing(*unlisted)));

@@ -27,29 +27,45 @@ impl Cache {
         self.0.join(digest.to_string())
     }
 
-    /// Those that it lacks. The others are marked as wanted, so that they are not cleared meanwhile.
+    /// Those that it lacks, once any that the disk has damaged are deleted. It reads all the others.
     pub fn missing(&self, digests: impl IntoIterator<Item = Digest>) -> Vec<Digest> {
+        self.absent(digests.into_iter().inspect(|digest| {
+            let path = self.path(*digest);
+            if hash_file(&path).is_ok_and(|found| found != *digest) {
+                let _ = fs::remove_file(path);
+            }
+        }))
+    }
+
+    /// Those that it has no file for. The others are marked as wanted, so that they are not cleared.
+    pub fn absent(&self, digests: impl IntoIterator<Item = Digest>) -> Vec<Digest> {
         digests.into_iter().filter(|digest| touch(&self.path(*digest)).is_err()).collect()
     }
 
-    /// The files as a [`bundle`], each opened only when its turn comes.
+    /// The files as a [`bundle`], each opened only when its turn comes. One that is gone is sent
+    /// empty, so that the receiver finds it damaged, and does not take it for a broken connection.
     pub fn parts(
         &self,
         digests: Vec<Digest>,
     ) -> impl Iterator<Item = Result<impl Read + use<>, FileError>> {
         let part = |digest| {
-            bundle::part(digest, &self.path(digest)).map_err(|_| FileError::Missing(digest))
+            let path = self.path(digest);
+            let is_there = path.try_exists().at(&path)?;
+            bundle::part(digest, if is_there { &path } else { Path::new("/dev/null") })
         };
         digests.into_iter().map(part)
     }
 
-    /// Takes in a [`bundle`].
+    /// Takes in a [`bundle`]. A file that does not match its hash costs none of the others.
     pub fn receive(&self, reader: &mut impl BufRead) -> Result<(), FileError> {
-        let mut received = Vec::new();
+        let (mut received, mut verdict) = (Vec::new(), Ok(()));
         while let Some(header) = bundle::next(reader)? {
-            received.push((header.0, self.spool(reader, header)?));
+            match self.spool(reader, header) {
+                Err(mismatch @ FileError::Mismatch(_)) => verdict = Err(mismatch),
+                spooled => received.push((header.0, spooled?)),
+            }
         }
-        self.commit(received)
+        self.commit(received).and(verdict)
     }
 
     /// Takes in one file.
@@ -75,8 +91,16 @@ impl Cache {
         const LARGEST: u64 = 256 << 20;
         let path = self.path(digest);
         let mut bytes = Vec::new();
-        let file = File::open(&path).map_err(|_| FileError::Missing(digest))?;
+        let file = match File::open(&path) {
+            Err(error) if error.kind() == io::ErrorKind::NotFound => {
+                Err(FileError::Missing(digest))
+            }
+            opened => opened.at(&path),
+        }?;
         file.take(LARGEST).read_to_end(&mut bytes).at(&path)?;
+        if Digest::from(blake3::hash(&bytes)) != digest {
+            return Err(FileError::Mismatch(digest));
+        }
         frame::from_cbor(&bytes).at(&path)
     }
 
@@ -84,7 +108,7 @@ impl Cache {
     pub(crate) fn adopt(&self, files: &[(Digest, PathBuf)]) -> Result<(), FileError> {
         self.create()?;
         self.sync(files.iter().map(|(_, path)| path.as_path()))?;
-        for (digest, path) in files {
+        for (digest, path) in files.iter().filter(|(it, _)| !self.missing([*it]).is_empty()) {
             match fs::hard_link(path, self.path(*digest)) {
                 Err(error) if error.kind() != io::ErrorKind::AlreadyExists => {
                     return Err(error).at(path);

@@ -29,7 +29,7 @@ pub enum FileError {
     #[error("there are more than {} files", Manifest::MOST_ENTRIES)]
     TooMany,
     #[error(
-        "the content of {0:.12} does not match its hash; was the file changed while it was sent?"
+        "file {0:.12} does not match its hash: it changed while it was sent, or a disk damaged it"
     )]
     Mismatch(Digest),
     #[error("file {0:.12} has not been sent, or has been cleared")]

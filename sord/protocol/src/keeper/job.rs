@@ -177,7 +177,7 @@ impl Job {
         let present = match &self.phase {
             _ if let Some((name, since)) = self.silent_steward() => Some(format!(
                 "{name} keeps it, and has been silent for {}; if {name} is gone for good, \
-                 `sord revoke {name}` gives the job up",
+                 an admin's `sord revoke {name}` gives the job up",
                 Human(now.since(since))
             )),
             Phase::Queued => None,

@@ -119,6 +119,7 @@ pub struct Host {
     /// When it comes out of its latest sleep.
     pub(super) asleep_until: Time,
     key: SecretKey,
+    seed: [u8; 32],
 }
 
 pub(super) struct Agent {
@@ -153,8 +154,8 @@ impl Host {
         self.processor.work_done(now)
     }
 
-    /// What its agent is started with.
-    pub fn config(&self, tuning: Tuning, seed: [u8; 32]) -> Config {
+    /// What its agent was last started with.
+    pub fn config(&self, tuning: Tuning) -> Config {
         Config {
             key: self.key.clone(),
             certificate: self.certificate.clone(),
@@ -162,7 +163,7 @@ impl Host {
             volatile: self.volatile,
             policy: Policy { owner: User("owner".into()), unconfined: false },
             tuning,
-            seed,
+            seed: self.seed,
         }
     }
 
@@ -188,11 +189,13 @@ impl Host {
             ahead,
             asleep_until: Time::ZERO,
             key,
+            seed,
         }
     }
 
     pub(super) fn boot(&mut self, now: Time, tuning: Tuning, seed: [u8; 32], outbox: &mut Outbox) {
-        let config = self.config(tuning, seed);
+        self.seed = seed;
+        let config = self.config(tuning);
         let node = Node::new(now + self.ahead, config, self.disk.stored(), outbox);
         self.run += 1;
         self.agent = Some(Box::new(Agent {

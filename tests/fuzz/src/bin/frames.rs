@@ -11,27 +11,32 @@ use sord_protocol::{
     Tuning,
 };
 
-static CONFIGS: LazyLock<Vec<Config>> = LazyLock::new(|| {
-    pool().hosts.iter().map(|host| host.config(Tuning::default(), [0; 32])).collect()
-});
+static CONFIGS: LazyLock<Vec<Config>> =
+    LazyLock::new(|| pool().hosts.iter().map(|host| host.config(Tuning::default())).collect());
 
 struct Driver {
     node: Node,
     now: Time,
     outbox: Outbox,
+    /// The latest that the node has sent. They are random, so no input could guess one.
+    serial: [u8; 8],
 }
 
 libfuzzer_sys::fuzz_target!(init: seeds::sow(seeds::frames()), |input: &[u8]| {
     let (now, mut outbox) = (Time::ZERO + Duration::from_secs(1_000_000), Outbox::default());
     let node = Node::new(now, CONFIGS[0].clone(), Stored::default(), &mut outbox);
-    let mut driver = Driver { node, now, outbox };
+    let mut driver = Driver { node, now, outbox, serial: [0; 8] };
     for peer in &CONFIGS[1..] {
         driver
             .handle(Input::Connected { standing: peer.certificate.standing(), addresses: vec![] });
     }
     for Arrival { from, pause, frame } in Arrival::all(input) {
         driver.wait(pause);
-        if let Ok(message) = cbor4ii::serde::from_slice::<Message>(frame) {
+        let mut frame = frame.to_vec();
+        if let Some(serial) = serial_in(&mut frame) {
+            *serial = driver.serial;
+        }
+        if let Ok(message) = cbor4ii::serde::from_slice::<Message>(&frame) {
             let from = CONFIGS[from].certificate.standing().node;
             driver.handle(Input::Message { from, message });
         }
@@ -65,9 +70,22 @@ impl Driver {
         let mut inputs = VecDeque::from([input]);
         while let Some(input) = inputs.pop_front() {
             self.node.handle(self.now, input, &mut self.outbox);
-            inputs.extend(std::iter::from_fn(|| self.outbox.pop()).filter_map(answer));
+            while let Some(output) = self.outbox.pop() {
+                if let Output::Send { message, .. } = &output {
+                    let frame = cbor4ii::serde::to_vec(Vec::new(), message);
+                    let mut frame = frame.expect("whatever a node sends can be encoded");
+                    self.serial = serial_in(&mut frame).map_or(self.serial, |serial| *serial);
+                }
+                inputs.extend(answer(output));
+            }
         }
     }
+}
+
+fn serial_in(frame: &mut [u8]) -> Option<&mut [u8; 8]> {
+    const KEY: &[u8] = b"serial\x1b";
+    let key = frame.windows(KEY.len()).position(|bytes| bytes == KEY)?;
+    frame[key + KEY.len()..].first_chunk_mut()
 }
 
 fn answer(output: Output) -> Option<Input> {

@@ -9,7 +9,7 @@ use sord_profiles::{ComputerProfile, Requirement};
 use sord_protocol::Tuning;
 
 static NODE: LazyLock<Arc<ComputerProfile>> =
-    LazyLock::new(|| sord_fuzz::pool().hosts[0].config(Tuning::default(), [0; 32]).profile);
+    LazyLock::new(|| sord_fuzz::pool().hosts[0].config(Tuning::default()).profile);
 
 libfuzzer_sys::fuzz_target!(init: seeds::sow(seeds::requirements()), |text: &str| {
     if let Ok(requirement) = text.parse::<Requirement>() {

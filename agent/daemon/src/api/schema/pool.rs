@@ -20,6 +20,7 @@ pub struct Status {
     pub neighbours: usize,
     pub links: Vec<Neighbour>,
     pub draining: bool,
+    pub on_battery: bool,
     /// Jobs that are booked or running on it.
     pub jobs: u32,
     /// Why it cannot confine jobs, if it cannot.

@@ -1,5 +1,7 @@
 //! All that a node must not forget, in one SQLite file for each pool.
 
+mod witness;
+
 use std::{
     fs, io,
     path::{Path, PathBuf},
@@ -14,6 +16,7 @@ use sord_protocol::{Alert, Digest, Event, Job, JobId, Stored, Time, User, Write}
 use sord_runner::frame;
 use sord_trust::{Notice, PoolId, SecretKey};
 
+use self::witness::Witness;
 use crate::{
     Error,
     accounts::Accounts,
@@ -52,6 +55,7 @@ pub(crate) enum Shelf {
 pub(crate) struct Store {
     writer: Mutex<Connection>,
     reader: Mutex<Connection>,
+    witness: Witness,
 }
 
 enum Unusable {
@@ -61,12 +65,13 @@ enum Unusable {
 }
 
 impl Store {
-    /// A damaged file is set aside, and the new one gets a new epoch, so no job runs again.
+    /// A damaged file is set aside, and the new one gets a new epoch, so no job runs again. One that
+    /// has only lost its latest writes keeps its history.
     pub(crate) fn open(path: &Path) -> Result<(Self, Stored), Error> {
         if !path.exists() {
             create(path)?;
         }
-        match Self::load(path) {
+        match Self::load(path, Witness::beside(path).at(path)?) {
             Ok(opened) => Ok(opened),
             Err(Unusable::Newer) => Err(Error::Newer(path.into())),
             Err(Unusable::Failed(error)) => Err(Error::Store { path: path.into(), error }),
@@ -113,7 +118,10 @@ impl Store {
         let transaction = connection.transaction()?;
         change(&transaction)?;
         accounts.ledger.append(&mut &*transaction, moment_now(), events)?;
+        let commits = commits(&transaction)? + 1;
+        put(&transaction, Shelf::Settings, "commits", Some(&commits))?;
         transaction.commit()?;
+        self.witness.note(commits);
         accounts.wrote(events);
         Ok(())
     }
@@ -164,10 +172,7 @@ impl Store {
         shelf: Shelf,
         key: &str,
     ) -> rusqlite::Result<Option<T>> {
-        let connection = lock(&self.reader);
-        let mut query =
-            connection.prepare_cached("SELECT body FROM items WHERE shelf = ? AND key = ?")?;
-        query.query_row([shelf.name(), key], body).optional()
+        get(&lock(&self.reader), shelf, key)
     }
 
     pub(crate) fn job(&self, id: JobId) -> rusqlite::Result<Option<Job>> {
@@ -186,7 +191,7 @@ impl Store {
         query.query_map(params![user.map(|user| &user.0), most], body)?.collect()
     }
 
-    fn load(path: &Path) -> Result<(Self, Stored), Unusable> {
+    fn load(path: &Path, witness: Witness) -> Result<(Self, Stored), Unusable> {
         let writer = Connection::open(path)?;
         match writer.pragma_query_value(None, "user_version", |row| row.get::<_, u32>(0))? {
             VERSION => {}
@@ -201,11 +206,19 @@ impl Store {
             "PRAGMA journal_mode = WAL; PRAGMA synchronous = FULL; PRAGMA cache_size = -512;
              CREATE INDEX IF NOT EXISTS jobs_by_user ON jobs (user, submitted)",
         )?;
+        let commits = commits(&writer)?;
+        if commits < witness.commits() {
+            forget_unfinished(&writer, &aside(path))?;
+        }
+        witness.note(commits);
         let open = "SELECT body FROM jobs WHERE open ORDER BY submitted";
         let jobs = writer.prepare(open)?.query_map([], body)?.collect::<Result<_, _>>()?;
 
-        let store =
-            Self { writer: Mutex::new(writer), reader: Mutex::new(Connection::open(path)?) };
+        let store = Self {
+            writer: Mutex::new(writer),
+            reader: Mutex::new(Connection::open(path)?),
+            witness,
+        };
         let stored = Stored {
             epoch: store
                 .get(Shelf::Settings, "epoch")?
@@ -253,19 +266,45 @@ impl From<rusqlite::Error> for Unusable {
 
 /// It gets its name only when complete, so a store that is empty has been damaged.
 fn create(path: &Path) -> Result<(), Error> {
+    Witness::beside(path).at(path)?.note(0);
     let draft = tempfile::NamedTempFile::new_in(path.parent().unwrap_or(path)).at(path)?;
     let fill = || {
         let connection = Connection::open(draft.path())?;
         connection.execute_batch(&format!("BEGIN; {SCHEMA} PRAGMA user_version = {VERSION};"))?;
-        put(&connection, Shelf::Settings, "epoch", Some(&(unix_now().as_nanos() as u64)))?;
+        begin_epoch(&connection)?;
         connection.execute_batch("COMMIT")
     };
     fill().map_err(|error| Error::Store { path: path.into(), error })?;
     draft.persist(path).map(drop).at(path)
 }
 
+fn begin_epoch(connection: &Connection) -> rusqlite::Result<()> {
+    put(connection, Shelf::Settings, "epoch", Some(&(unix_now().as_nanos() as u64)))
+}
+
+fn commits(connection: &Connection) -> rusqlite::Result<u64> {
+    Ok(get(connection, Shelf::Settings, "commits")?.unwrap_or(0))
+}
+
+/// What it has as waiting may have run since.
+fn forget_unfinished(connection: &Connection, aside: &Path) -> rusqlite::Result<()> {
+    tracing::error!(
+        aside = %aside.display(),
+        "the store is damaged: it has lost its latest writes, so its unfinished jobs are forgotten"
+    );
+    connection.execute("VACUUM INTO ?", [aside.to_string_lossy()])?;
+    connection.execute_batch("BEGIN; DELETE FROM jobs WHERE open")?;
+    connection.execute("DELETE FROM items WHERE shelf = ?", [Shelf::Contracts.name()])?;
+    begin_epoch(connection)?;
+    connection.execute_batch("COMMIT")
+}
+
+fn aside(path: &Path) -> PathBuf {
+    path.with_extension(format!("damaged-{}", unix_now().as_millis()))
+}
+
 fn set_aside(path: &Path) -> io::Result<PathBuf> {
-    let aside = path.with_extension(format!("damaged-{}", unix_now().as_secs()));
+    let aside = aside(path);
     for suffix in ["-wal", "-shm", ""] {
         let with_suffix = |path: &Path| {
             PathBuf::from_iter([[path.as_os_str(), suffix.as_ref()].join("".as_ref())])
@@ -295,6 +334,16 @@ fn apply(transaction: &Connection, write: &Write) -> rusqlite::Result<()> {
         Write::Memo(key, memo) => put(transaction, Shelf::Memos, &key.to_string(), memo.as_ref()),
         Write::Draining(draining) => put(transaction, Shelf::Settings, "draining", Some(draining)),
     }
+}
+
+fn get<T: DeserializeOwned>(
+    connection: &Connection,
+    shelf: Shelf,
+    key: &str,
+) -> rusqlite::Result<Option<T>> {
+    let mut query =
+        connection.prepare_cached("SELECT body FROM items WHERE shelf = ? AND key = ?")?;
+    query.query_row([shelf.name(), key], body).optional()
 }
 
 fn put_job(connection: &Connection, id: JobId, job: Option<&Job>) -> rusqlite::Result<()> {
