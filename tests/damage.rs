@@ -112,15 +112,20 @@ fn a_result_that_was_damaged_at_the_steward_is_named_and_costs_no_other_file() {
     let (member, worker) = lab.pair("");
     worker.sord("drain").exits(0);
     let mut laptop = lab.client(&member, "laptop");
-    let job = laptop.sord("submit").script("echo 1 >spoilt; echo 2 >gone; echo 3 >sound").text();
+    let job = laptop
+        .sord("submit")
+        .script("echo 1 >spoilt; echo 2 >gone; echo 3 >sound; echo end")
+        .text();
     laptop.stop(Signal::KILL);
     worker.sord("undrain").exits(0);
     member.await_state(&job, "succeeded");
     spoil(&cached(&member, b"1\n"), DAMAGES[2]);
+    spoil(&pool_folder(&member).join("results").join(&job).join("stdout"), DAMAGES[1]);
     fs::remove_file(cached(&member, b"2\n")).unwrap();
 
     laptop.start("");
     laptop.sord("wait").arg(&job).exits(0);
+    assert_eq!(laptop.sord("logs").arg(&job).text(), "en??");
     for name in ["spoilt", "gone"] {
         laptop.sord("fetch").arg(&job).says(1, &format!("`{name}`: a disk has damaged it"));
         assert!(!lab.work(name).exists());

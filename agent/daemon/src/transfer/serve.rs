@@ -171,7 +171,8 @@ async fn log(
 ) -> io::Result<()> {
     let mut pause = POLL[0];
     loop {
-        let Holding { has_ended, is_collected, .. } = holding_for(agent, peer, attempt).await?;
+        let Holding { has_ended, is_collected, logs, .. } =
+            holding_for(agent, peer, attempt).await?;
         let path = match is_collected {
             true => agent.results.log(attempt.job, stream),
             false => agent.runner.folder(attempt).log(stream),
@@ -183,6 +184,13 @@ async fn log(
                 tokio::io::copy_buf(&mut BufReader::with_capacity(bundle::BUFFER, file), channel)
                     .await?;
             pause = POLL[0];
+        }
+        let lost = logs[stream as usize].saturating_sub(offset);
+        // Unless the attempt was let go of meanwhile, its log has been cut short on this disk. The
+        // keeper would ask for the rest for ever.
+        if lost > 0 && holding_for(agent, peer, attempt).await?.is_collected == is_collected {
+            tracing::error!(%attempt, lost, "a log is damaged, and its end is sent as question marks");
+            tokio::io::copy(&mut tokio::io::repeat(b'?').take(lost), channel).await?;
         }
         if has_ended || !follow {
             return Ok(());
@@ -240,6 +248,8 @@ struct Holding {
     user: User,
     has_ended: bool,
     outputs: Option<Digest>,
+    /// Their lengths once it has ended.
+    logs: [u64; 2],
     /// Whether it is among the results that this node keeps, and not in the attempt's own folder.
     is_collected: bool,
 }
@@ -251,6 +261,7 @@ impl Holding {
             user: user.clone(),
             has_ended: outcome.is_some(),
             outputs: outcome.and_then(|outcome| outcome.outputs),
+            logs: outcome.map_or([0; 2], |outcome| outcome.logs),
             is_collected,
         };
         if let Some(job) = node.job(attempt.job).filter(|job| job.origin() == Some(peer))
