@@ -1,7 +1,7 @@
 //! Bringing a job's files back, without ever destroying one of the user's.
 
 use std::{
-    collections::BTreeMap,
+    collections::{BTreeMap, BTreeSet},
     fs::{self, File},
     io::{self, BufRead, BufReader},
     os::unix::fs::MetadataExt,
@@ -118,15 +118,17 @@ fn download(client: &Client, job: &Job, folder: &Path) -> Result<Brought> {
     let body = client.open(Method::POST, &path, serde_json::to_vec(&digests)?)?;
     let bar = progress("fetching", wanted.iter().map(|entry| entry.kind.size().0).sum());
     let mut body = BufReader::with_capacity(bundle::BUFFER, bar.wrap_read(body));
+    let mut damaged = BTreeSet::new();
     for entry in &wanted {
         match destination.write(entry, &mut body) {
             Err(error) if is_damage(&error) => {
-                brought.files.retain(|path| *path != entry.path);
+                damaged.insert(entry.path.as_path());
                 brought.kept_back.push(KeptBack { path: entry.path.clone(), reason: DAMAGED });
             }
             written => written.with_context(|| entry.path.to_string())?,
         }
     }
+    brought.files.retain(|path| !damaged.contains(path.as_path()));
     for entry in wanted.iter().rev() {
         finish_folder(&entry.kind, &folder.join(entry.path.as_path()))?;
     }

@@ -65,9 +65,9 @@ impl Keeper {
     pub(super) fn mirror(&mut self, cx: &mut Context<'_>, from: NodeId, tidings: Tidings) {
         let Tidings { epoch, after, cursor, jobs } = tidings;
         let Some(steward) = self.handover.stewards.get_mut(&from) else { return };
-        let known = if cursor.run == steward.cursor.run { steward.cursor.revision } else { 0 };
-        let is_next = after <= known && known < cursor.revision;
         let has_restarted = cursor.run != steward.cursor.run;
+        let known = if has_restarted { 0 } else { steward.cursor.revision };
+        let is_next = after <= known && known < cursor.revision;
         if is_next || (has_restarted && after == 0) {
             steward.cursor = cursor;
         }
