@@ -31,7 +31,7 @@ use crate::{
     error::Context,
     handle::{Handle, blocking},
     metrics::Metrics,
-    net::{self, Credentials, Gate, Network},
+    net::{Claim, Credentials, Gate, Network},
     results::Results,
     sensing::Senses,
     state::{Identity, Membership, PoolFolder, random},
@@ -81,7 +81,8 @@ pub fn run(settings: Settings) -> Result<(), Error> {
 async fn serve(mut settings: Settings, state: &StateFolder) -> Result<(), Error> {
     let stop = stop_signal().to("handle signals")?;
     tokio::pin!(stop);
-    settings.listen = claim_port(state, settings.listen)?;
+    let port = claim_port(state, settings.listen)?;
+    settings.listen = port.address;
     let (readiness, ready) =
         watch::channel(Readiness::Starting("it is measuring the machine".into()));
     settings.http = api::listen(state, settings.http, ready).await?;
@@ -93,7 +94,7 @@ async fn serve(mut settings: Settings, state: &StateFolder) -> Result<(), Error>
     let accounts = accounts(&settings, &pool, &identity, &store)?;
     stored.limits = Arc::new(accounts.board.borrow().limits(moment_now()));
     let gate = Arc::new(gate(&pool, &identity, &store)?);
-    let mut network = Network::listen(&identity.key, gate.clone(), settings.listen)
+    let mut network = Network::listen(&identity.key, gate.clone(), port)
         .map_err(|error| Error::Listen { address: settings.listen, flag: "--listen", error })?;
     let seeds = Seeds { addresses: identity.seeds.clone(), hosts: settings.peers.clone() };
     let (runner, mut senses) = measure(&settings, state, &pool, &identity).await?;
@@ -161,16 +162,16 @@ async fn serve(mut settings: Settings, state: &StateFolder) -> Result<(), Error>
     result
 }
 
-fn claim_port(state: &StateFolder, wanted: SocketAddr) -> Result<SocketAddr, Error> {
+fn claim_port(state: &StateFolder, wanted: SocketAddr) -> Result<Claim, Error> {
     let file = state.path().join("port");
     let last = fs::read_to_string(&file).ok().and_then(|port| port.trim().parse().ok());
-    let claimed = net::claim(wanted, last).map_err(|error| Error::Listen {
+    let claimed = Claim::new(wanted, last).map_err(|error| Error::Listen {
         address: wanted,
         flag: "--listen",
         error,
     })?;
     // It is only a preference for next time.
-    let _ = fs::write(&file, format!("{}\n", claimed.port()));
+    let _ = fs::write(&file, format!("{}\n", claimed.address.port()));
     Ok(claimed)
 }
 

@@ -91,7 +91,7 @@ pub(super) fn counterpart(address: SocketAddr) -> Option<SocketAddr> {
         IpAddr::V4(_) => Ipv6Addr::UNSPECIFIED.into(),
         IpAddr::V6(_) => Ipv4Addr::UNSPECIFIED.into(),
     };
-    claim((other, address.port()).into(), None).ok()
+    Some(Claim::new((other, address.port()).into(), None).ok()?.address)
 }
 
 /// Those of its own addresses that a node tells of. Loopback is worth it only if there is nothing
@@ -137,22 +137,31 @@ pub(super) fn unspecified(like: SocketAddr) -> SocketAddr {
     (ip, 0).into()
 }
 
-/// Finds a port that is free for both transports. If any will do, the last one used is tried first,
-/// since that is where peers will look.
+/// A port that is free for both transports, and is kept so until this is dropped.
 ///
 /// libp2p's TCP listener shares its port with any other, so it cannot be left to find out.
-pub(crate) fn claim(wanted: SocketAddr, last_port: Option<u16>) -> io::Result<SocketAddr> {
-    let try_port = |port| {
-        let udp = UdpSocket::bind((wanted.ip(), port))?;
-        TcpListener::bind(udp.local_addr()?)?.local_addr()
-    };
-    match wanted.port() {
-        0 => last_port
-            .into_iter()
-            .chain([0; 8])
-            .find_map(|port| try_port(port).ok())
-            .map_or_else(|| try_port(0), Ok),
-        port => try_port(port),
+#[derive(Debug)]
+pub(crate) struct Claim {
+    pub(crate) address: SocketAddr,
+    _sockets: (UdpSocket, TcpListener),
+}
+
+impl Claim {
+    /// If any port will do, the last one used is tried first, since that is where peers will look.
+    pub(crate) fn new(wanted: SocketAddr, last_port: Option<u16>) -> io::Result<Self> {
+        let try_port = |port| {
+            let udp = UdpSocket::bind((wanted.ip(), port))?;
+            let address = udp.local_addr()?;
+            Ok(Self { address, _sockets: (udp, TcpListener::bind(address)?) })
+        };
+        match wanted.port() {
+            0 => last_port
+                .into_iter()
+                .chain([0; 8])
+                .find_map(|port| try_port(port).ok())
+                .map_or_else(|| try_port(0), Ok),
+            port => try_port(port),
+        }
     }
 }
 
@@ -169,6 +178,14 @@ mod tests {
                 assert_eq!(Route::decode(&route.encode()), Some(route));
             }
         }
+    }
+
+    #[test]
+    fn nobody_else_gets_a_port_that_is_claimed() {
+        let claim = Claim::new("127.0.0.1:0".parse().unwrap(), None).unwrap();
+        assert!(
+            UdpSocket::bind(claim.address).is_err() && TcpListener::bind(claim.address).is_err()
+        );
     }
 
     #[test]

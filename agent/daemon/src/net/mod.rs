@@ -22,7 +22,7 @@ use std::{
 
 use futures::StreamExt;
 use libp2p::{
-    PeerId, Swarm, kad, relay,
+    PeerId, Swarm, TransportError, kad, relay,
     swarm::{
         ConnectionId,
         dial_opts::{DialOpts, PeerCondition},
@@ -33,7 +33,7 @@ use sord_trust::{NodeId, Notice, Rejection, Role, SecretKey};
 use tokio::sync::oneshot;
 
 pub(crate) use self::{
-    address::{Route, claim},
+    address::{Claim, Route},
     gate::{Credentials, Gate, GateState},
     link::Opening,
     streams::Opener,
@@ -100,15 +100,16 @@ impl Peer {
 }
 
 impl Network {
-    pub(crate) fn listen(
-        key: &SecretKey,
-        gate: Arc<Gate>,
-        address: SocketAddr,
-    ) -> io::Result<Self> {
+    pub(crate) fn listen(key: &SecretKey, gate: Arc<Gate>, claim: Claim) -> io::Result<Self> {
+        let address = claim.address;
         let mut swarm = swarm::build(key, gate.clone(), !address.ip().is_loopback())?;
         let other = counterpart(address);
+        drop(claim);
         for transport in Route::from(address).transports() {
-            swarm.listen_on(transport).map_err(io::Error::other)?;
+            swarm.listen_on(transport).map_err(|error| match error {
+                TransportError::Other(cause) => cause,
+                unsupported => io::Error::other(unsupported),
+            })?;
         }
         for transport in other.into_iter().flat_map(|other| Route::from(other).transports()) {
             if let Err(error) = swarm.listen_on(transport) {
