@@ -6,6 +6,7 @@
 
 mod accounting;
 mod api;
+mod arrays;
 mod bidding;
 mod chaos;
 mod confinement;

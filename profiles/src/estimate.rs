@@ -4,7 +4,7 @@ use std::{fmt, time::Duration};
 
 use serde::{Deserialize, Serialize};
 
-use crate::{AppId, Bytes, Calibration, CpuModel, Distribution};
+use crate::{AppId, Bytes, Calibration, CpuModel, Distribution, Measure};
 
 /// The scale of the log-logistic prior around a declared run time. Nine runs in ten take at most
 /// 1.39 times what was declared, and 99 in 100 at most twice.
@@ -69,6 +69,20 @@ impl Estimate {
             calibration: Calibration::default(),
             seeking: None,
         }
+    }
+
+    /// For a run that is expected to go as this one did.
+    pub fn measured(run: &Measure) -> Self {
+        let declared = Self::declared(Duration::from_secs_f32(run.log_seconds.exp()));
+        Self { basis: Basis::History, cpu_share: run.cpu_share, ..declared }
+    }
+
+    /// For so many runs in a row, which all go alike.
+    #[must_use]
+    pub fn times(mut self, runs: f64) -> Self {
+        self.runtime.log_seconds.iter_mut().for_each(|log| *log += runs.ln() as f32);
+        self.typical *= runs as f32;
+        self
     }
 
     /// Whether it can be planned with. One that came from a peer may be anything.

@@ -8,6 +8,7 @@ use std::{
 
 use clap::{CommandFactory, FromArgMatches, Parser, Subcommand, error::ErrorKind};
 use sord_profiles::parse_duration;
+use sord_protocol::TaskSet;
 
 use crate::{
     accounts::{policy::PolicyAction, usage::UsageFlags},
@@ -65,7 +66,21 @@ pub(crate) enum Command {
         /// Go on until the job ends
         #[arg(short, long)]
         follow: bool,
+        /// Only this task of an array
+        #[arg(long, value_name = "N")]
+        task: Option<u32>,
     },
+    /// List an array's tasks, each with its exit code
+    Tasks {
+        job: String,
+        /// Such as 7 or 1-100 [default: all]
+        tasks: Option<TaskSet>,
+        /// Only those that failed or were lost
+        #[arg(long)]
+        failed: bool,
+    },
+    /// Run those tasks of an array again that did not succeed
+    Resume { job: String },
     /// Wait for jobs to end, and exit with the first code that is not 0
     Wait {
         #[arg(required = true)]
@@ -81,6 +96,9 @@ pub(crate) enum Command {
         job: String,
         #[arg(default_value = ".", value_name = "DIR")]
         folder: PathBuf,
+        /// Only these tasks of an array
+        #[arg(long, value_name = "TASKS")]
+        task: Option<TaskSet>,
     },
     /// Show what has been learned of your applications, and how stated odds have held up
     Apps,

@@ -63,6 +63,15 @@ pub(crate) fn progress(what: impl Into<String>, total: u64) -> ProgressBar {
         .with_finish(ProgressFinish::AndClear)
 }
 
+/// Likewise for so many tasks, of which some are `done` already.
+pub(crate) fn tally(total: u32, done: u32) -> ProgressBar {
+    let style = ProgressStyle::with_template("{wide_bar} {msg}, {eta} left");
+    ProgressBar::new(total.into())
+        .with_style(style.expect("the template is valid"))
+        .with_position(done.into())
+        .with_finish(ProgressFinish::AndClear)
+}
+
 pub(crate) fn now() -> ZonedDateTime {
     Timestamp::now().to_zoned_datetime(TimeZone::system())
 }

@@ -59,10 +59,18 @@ fn dispatch(Cli { state, command, .. }: Cli, console: Console) -> anyhow::Result
         Command::Submit(flags) => job::submission::submit(&client()?, *flags, console),
         Command::Jobs { all } => job::view::list(&client()?, all, console),
         Command::Show { job } => job::view::show(&client()?, &job, console),
-        Command::Logs { job, follow } => job::logs::print(&client()?, &job, follow, console),
+        Command::Logs { job, follow, task } => {
+            job::logs::print(&client()?, (&job, task), follow, console)
+        }
+        Command::Tasks { job, tasks, failed } => {
+            job::tasks::list(&client()?, &job, (tasks, failed), console)
+        }
+        Command::Resume { job } => job::tasks::resume(&client()?, &job, console),
         Command::Wait { jobs } => job::ending::wait(&client()?, &jobs, console),
         Command::Cancel { jobs } => job::ending::cancel(&client()?, &jobs, console),
-        Command::Fetch { job, folder } => job::outputs::fetch(&client()?, &job, &folder, console),
+        Command::Fetch { job, folder, task } => {
+            job::outputs::fetch(&client()?, (&job, task), &folder, console)
+        }
         Command::Usage(flags) => accounts::usage::report(&client()?, flags, console),
         Command::Audit => accounts::audit::run(&client()?, console),
         Command::Policy { action } => accounts::policy::run(&client()?, action, console),

@@ -1,8 +1,9 @@
 //! What the tasks of a running agent share.
 
 use std::{
+    collections::VecDeque,
     net::SocketAddr,
-    sync::{Arc, Mutex},
+    sync::{Arc, Mutex, MutexGuard, PoisonError},
 };
 
 use sord_profiles::{Marks, Rules};
@@ -53,6 +54,8 @@ pub(crate) struct Agent {
     pub(crate) rules: watch::Sender<Rules>,
     pub(crate) watches: Watches,
     pub(crate) changes: broadcast::Sender<JobId>,
+    /// Oldest first. Whoever was waiting for one of them is answered without reading the store.
+    pub(crate) lately_closed: Mutex<VecDeque<Job>>,
 }
 
 /// Tells when a job may have changed. Make it before reading the job, so that nothing is missed.
@@ -78,8 +81,24 @@ impl Agent {
         if let Some(job) = self.node.inspect(move |node| node.job(id).cloned()).await {
             return Ok(Some(job));
         }
+        if let Some(job) = self.lately_closed().iter().rfind(|job| job.id == id) {
+            return Ok(Some(job.clone()));
+        }
         let store = self.store.clone();
         blocking(move || store.job(id)).await
+    }
+
+    pub(crate) fn note_closed(&self, job: &Job) {
+        const KEPT: usize = 8;
+        let mut closed = self.lately_closed();
+        closed.push_back(job.clone());
+        if closed.len() > KEPT {
+            closed.pop_front();
+        }
+    }
+
+    fn lately_closed(&self) -> MutexGuard<'_, VecDeque<Job>> {
+        self.lately_closed.lock().unwrap_or_else(PoisonError::into_inner)
     }
 
     pub(crate) async fn marks(&self) -> Marks {

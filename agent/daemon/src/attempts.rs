@@ -4,16 +4,16 @@ use std::{
     collections::HashMap,
     io,
     os::unix::net::UnixStream,
-    process::Child,
     sync::{Arc, MutexGuard, PoisonError},
     time::Duration,
 };
 
 use sord_profiles::{Action, Finding, Rules};
 use sord_protocol::{AttemptId, Ending, Input, JobSpec, Pace, Process, Report, Suspect};
-use sord_runner::{Event, FileError, Instruction};
+use sord_runner::{Event, FileError, Instruction, Launched, Staged, frame};
 use sord_trust::NodeId;
 use tokio::{
+    io::AsyncWriteExt,
     sync::{
         mpsc::{self, error::TrySendError},
         watch,
@@ -35,6 +35,7 @@ struct Attempt {
     agent: Arc<Agent>,
     id: AttemptId,
     orders: mpsc::Receiver<Process>,
+    staged: Option<Staged>,
 }
 
 impl Attempts {
@@ -42,7 +43,7 @@ impl Attempts {
         self.discarding.retain(|_, task| !task.is_finished());
         let (orders, _) = self.tasks.entry(id).or_insert_with(|| {
             let (sender, orders) = mpsc::channel(16);
-            let attempt = Attempt { agent: agent.clone(), id, orders };
+            let attempt = Attempt { agent: agent.clone(), id, orders, staged: None };
             (sender, tokio::spawn(attempt.run(self.discarding.remove(&id))))
         });
         let last = order == Process::Discard;
@@ -61,7 +62,7 @@ impl Attempt {
         if let Some(predecessor) = predecessor {
             let _ = predecessor.await;
         }
-        while let Some(order) = self.orders.recv().await {
+        while let Some(order) = self.next_order().await {
             let report = match order {
                 Process::Stage { keeper, spec } => match self.stage(keeper, spec).await {
                     Some(report) => report,
@@ -70,13 +71,15 @@ impl Attempt {
                 Process::Start { spec, gpus, pace } => self.start(spec, gpus, pace).await,
                 Process::Adopt { spec } => {
                     let supervisor = self.agent.runner.folder(self.id).connect().ok();
-                    self.follow(spec, supervisor, None).await
+                    self.follow(spec, supervisor, frame::encode(&Instruction::Watch)).await
                 }
                 Process::Pace(_) | Process::Halt(_) | Process::Stop(_) => continue,
                 Process::Discard => break,
             };
             if let Report::Ended { outcome, .. } = &report {
-                tracing::info!(attempt = %self.id, "a job {}", outcome.ending);
+                if outcome.returns.is_none() {
+                    tracing::info!(attempt = %self.id, "a job {}", outcome.ending);
+                }
                 if outcome.is_flagged() {
                     self.raise_the_rest().await;
                 }
@@ -86,10 +89,31 @@ impl Attempt {
         // The orders also end when the agent does, and then the attempt must be left as it is.
         let id = self.id;
         self.agent.node.inspect(|_| ()).await;
-        let folder = self.agent.runner.folder(id);
-        if let Err(error) = blocking(move || folder.discard()).await {
+        let (folder, staged) = (self.agent.runner.folder(id), self.staged.take());
+        let discard = move || {
+            staged.into_iter().for_each(|mut staged| staged.dismiss());
+            folder.discard()
+        };
+        if let Err(error) = blocking(discard).await {
             tracing::warn!(attempt = %id, %error, "cannot delete a job's folder");
         }
+    }
+
+    /// A supervisor is not kept waiting for an attempt that has to wait for its turn.
+    async fn next_order(&mut self) -> Option<Process> {
+        const PATIENCE: Duration = Duration::from_secs(1);
+        if self.staged.as_ref().is_some_and(Staged::is_attended) {
+            if let Ok(order) = timeout(PATIENCE, self.orders.recv()).await {
+                return order;
+            }
+            let mut staged = self.staged.take();
+            self.staged = blocking(move || {
+                staged.iter_mut().for_each(Staged::dismiss);
+                staged
+            })
+            .await;
+        }
+        self.orders.recv().await
     }
 
     /// Gives `None` if the attempt is discarded meanwhile.
@@ -110,10 +134,13 @@ impl Attempt {
             Ok(()) => {
                 blocking(move || agent.runner.stage(id, &spec, &agent.pool.cache(&spec.user))).await
             }
-            failed => failed,
+            Err(error) => Err(error),
         };
         Some(match staged {
-            Ok(()) => Report::Staged,
+            Ok(staged) => {
+                self.staged = Some(staged);
+                Report::Staged
+            }
             Err(FileError::Transfer(error)) => {
                 tracing::debug!(attempt = %id, %error, "staging broke off");
                 Report::StagingInterrupted
@@ -125,15 +152,15 @@ impl Attempt {
     }
 
     async fn start(&mut self, spec: Arc<JobSpec>, gpus: Vec<String>, pace: Pace) -> Report {
-        let (agent, id, launched) = (self.agent.clone(), self.id, spec.clone());
-        let spawned = blocking(move || {
-            let (mut command, supervisor) = agent.runner.launch(id, &launched, &gpus, pace)?;
-            io::Result::Ok((command.spawn()?, supervisor))
-        });
-        let failure = match spawned.await {
-            Ok((child, supervisor)) => {
-                tracing::info!(attempt = %id, user = %spec.user, "started a job");
-                match self.follow(spec, Some(supervisor), Some(child)).await {
+        let Some(staged) = self.staged.take() else { return Report::NeverStarted };
+        let (agent, id, launched, is_ready) =
+            (self.agent.clone(), self.id, spec.clone(), staged.is_attended());
+        let launch = move || agent.runner.launch(id, staged, &launched, (&gpus, pace));
+        let failure = match if is_ready { launch() } else { blocking(launch).await } {
+            Ok(Launched { mut child, connection, orders }) => {
+                let report = self.follow(spec, Some(connection), orders).await;
+                tokio::task::spawn_blocking(move || child.wait());
+                match report {
                     Report::NeverStarted => "it ended at once".into(),
                     report => return report,
                 }
@@ -143,19 +170,19 @@ impl Attempt {
         ended(Ending::Vanished(format!("its supervisor could not start: {failure}")))
     }
 
-    /// Waits for the supervisor to end, if there is one, and reports what it left.
+    /// Greets the supervisor, if there is one, waits for it to hang up, and reports what it left.
     async fn follow(
         &mut self,
         spec: Arc<JobSpec>,
         supervisor: Option<UnixStream>,
-        child: Option<Child>,
+        greeting: Vec<u8>,
     ) -> Report {
         self.meter().started(self.id, spec.needs.cores);
         if let Some(supervisor) = supervisor {
-            let end = self.converse(supervisor).await;
+            let end = self.converse(supervisor, &greeting, &spec).await;
             tracing::trace!(attempt = %self.id, ?end, "a supervisor hung up");
         }
-        let report = self.conclude(spec, child).await;
+        let report = self.conclude(spec).await;
         let cpu = if let Report::Ended { outcome, .. } = &report {
             outcome.usage.cpu
         } else {
@@ -166,15 +193,12 @@ impl Attempt {
     }
 
     /// Waits for room on the disk, rather than lose the job's files, unless the job is stopped.
-    async fn conclude(&mut self, spec: Arc<JobSpec>, mut child: Option<Child>) -> Report {
+    async fn conclude(&mut self, spec: Arc<JobSpec>) -> Report {
         const RETRY: Duration = Duration::from_secs(2);
         loop {
-            let (agent, id, spec, child) =
-                (self.agent.clone(), self.id, spec.clone(), child.take());
-            let concluded = blocking(move || {
-                child.map(|mut child| child.wait());
-                agent.runner.conclude(id, &spec, &agent.pool.cache(&spec.user))
-            });
+            let (agent, id, spec) = (self.agent.clone(), self.id, spec.clone());
+            let concluded =
+                blocking(move || agent.runner.conclude(id, &spec, &agent.pool.cache(&spec.user)));
             let without_files = match concluded.await {
                 Ok(report) => return report,
                 Err(report) => report,
@@ -193,27 +217,35 @@ impl Attempt {
         }
     }
 
-    /// Passes orders one way and events the other, until the supervisor's process ends.
-    async fn converse(&mut self, supervisor: UnixStream) -> io::Result<()> {
+    /// Passes orders one way and events the other, until the supervisor hangs up.
+    async fn converse(
+        &mut self,
+        supervisor: UnixStream,
+        greeting: &[u8],
+        spec: &JobSpec,
+    ) -> io::Result<()> {
         supervisor.set_nonblocking(true)?;
         let (mut reader, mut writer) = tokio::net::UnixStream::from_std(supervisor)?.into_split();
         let (agent, id) = (&self.agent, self.id);
         let instruct = async {
             let mut rules = agent.rules.subscribe();
             rules.mark_changed();
-            let mut next = Some(Instruction::Watch);
-            while let Some(instruction) = &next
-                && framing::send(&mut writer, instruction).await.is_ok()
+            let mut sent = writer.write_all(greeting).await;
+            if spec.task.repeat.is_once() {
+                tracing::info!(attempt = %id, user = %spec.user, "a job runs");
+            }
+            stand_by(agent);
+            while sent.is_ok()
+                && let Some(next) = next_instruction(&mut self.orders, &mut rules).await
             {
-                next = next_instruction(&mut self.orders, &mut rules).await;
+                sent = framing::send(&mut writer, &next).await;
             }
             std::future::pending().await
         };
         let listen = async {
             loop {
-                let frame =
-                    framing::receive_bytes(&mut reader, sord_runner::frame::LARGEST).await?;
-                let input = match sord_runner::frame::from_cbor(&frame) {
+                let frame = framing::receive_bytes(&mut reader, frame::LARGEST).await?;
+                let input = match frame::from_cbor(&frame) {
                     Ok(Event::Sample(sample)) => {
                         lock(agent).sampled(id, sample.cpu);
                         Input::Report(id, Report::Sample(sample))
@@ -222,6 +254,7 @@ impl Attempt {
                         let action = agent.rules.borrow().action(finding.kind);
                         alert(id, finding, action)
                     }
+                    Ok(Event::Closed(closure)) => Input::Report(id, Report::Closed(closure)),
                     Ok(Event::Fed(_)) | Err(_) => continue,
                 };
                 agent.node.input(input).await;
@@ -236,6 +269,12 @@ impl Attempt {
     fn meter(&self) -> MutexGuard<'_, JobMeter> {
         lock(&self.agent)
     }
+}
+
+/// Has a supervisor made ready for the next job. Failing that, the job starts its own.
+pub(crate) fn stand_by(agent: &Arc<Agent>) {
+    let agent = agent.clone();
+    tokio::task::spawn_blocking(move || agent.runner.stand_by());
 }
 
 async fn next_instruction(

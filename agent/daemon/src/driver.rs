@@ -6,7 +6,7 @@ use std::{
     time::{Duration, Instant},
 };
 
-use sord_protocol::{AttemptId, Contact, Input, Node, Outbox, Output, Reply, RequestId};
+use sord_protocol::{AttemptId, Contact, Input, Node, Outbox, Output, Reply, RequestId, Write};
 use sord_runner::frame;
 use sord_trust::Notice;
 use tokio::sync::{mpsc, oneshot};
@@ -15,7 +15,7 @@ use crate::{
     Error, accounts,
     agent::Agent,
     attempts::Attempts,
-    handle::Command,
+    handle::{Command, blocking},
     net::{Event, Network, Opener},
     scribe::Scribe,
     transfer,
@@ -136,6 +136,11 @@ impl Driver {
                 }
                 Output::Store(seq, write) => {
                     self.agent.metrics.count(&write);
+                    if let Write::Job(_, Some(job)) = &write
+                        && !job.is_open()
+                    {
+                        self.agent.note_closed(job);
+                    }
                     self.scribe.push(seq, write);
                 }
                 Output::Process(attempt, order) => self.attempts.order(&self.agent, attempt, order),
@@ -151,6 +156,14 @@ impl Driver {
                         transfer::fetch_inputs(&agent, from, attempt, &user, inputs).await;
                     Input::Fetched { job, from, whole: fetched.is_ok() }
                 }),
+                Output::Merge { array, from, batches } => self.errand(|agent| async move {
+                    let merged = blocking(move || agent.results.merge(array, from, &batches)).await;
+                    Input::Merged(array, merged.map_err(|error| error.to_string()))
+                }),
+                Output::Merged(batch) => {
+                    let results = self.agent.results.clone();
+                    tokio::task::spawn_blocking(move || results.discard(batch));
+                }
                 Output::Delivered(job) => {
                     let results = self.agent.results.clone();
                     // Failing that, the copy is only kept for longer.

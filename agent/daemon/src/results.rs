@@ -7,7 +7,7 @@
 use std::{
     collections::HashSet,
     fs::{self, File},
-    io,
+    io::{self, Read, Seek, SeekFrom, Write},
     path::{Path, PathBuf},
     time::{Duration, SystemTime},
 };
@@ -52,16 +52,65 @@ impl Results {
     }
 
     /// Starts afresh, since an earlier attempt may have left something.
-    pub(crate) fn create(&self, job: JobId, outputs: Option<(&User, Digest)>) -> io::Result<()> {
-        let folder = self.folder(job);
-        if folder.exists() {
-            fs::remove_dir_all(&folder)?;
+    pub(crate) fn create(&self, job: JobId) -> io::Result<()> {
+        self.discard(job)?;
+        fs::create_dir(self.folder(job))
+    }
+
+    pub(crate) fn discard(&self, job: JobId) -> io::Result<()> {
+        if self.is_kept(job) { fs::remove_dir_all(self.folder(job)) } else { Ok(()) }
+    }
+
+    /// Keeps these manifests and their files for as long as the job's result.
+    pub(crate) fn hold(&self, job: JobId, outputs: &[(User, Digest)]) -> io::Result<()> {
+        if outputs.is_empty() {
+            return Ok(());
         }
-        fs::create_dir(&folder)?;
-        let Some(outputs) = outputs else { return Ok(()) };
-        let note = File::create(folder.join(Self::OUTPUTS))?;
-        frame::write(&note, &outputs)?;
+        let mut note =
+            File::options().create(true).append(true).open(self.folder(job).join(Self::OUTPUTS))?;
+        let length = note.metadata()?.len();
+        let written = note.write_all(&outputs.iter().flat_map(frame::encode).collect::<Vec<_>>());
+        written.inspect_err(|_| _ = note.set_len(length))?;
         note.sync_data()
+    }
+
+    /// Appends batches' results to their array's, whose logs and journal are good up to `from`.
+    pub(crate) fn merge(
+        &self,
+        array: JobId,
+        from: [u64; 3],
+        batches: &[(JobId, [u64; 3])],
+    ) -> io::Result<()> {
+        if batches.is_empty() {
+            return Ok(());
+        }
+        fs::create_dir_all(self.folder(array))?;
+        let mut is_new = false;
+        for stream in Stream::ALL {
+            let parts = batches.iter().map(|(batch, lengths)| (batch, lengths[stream as usize]));
+            let parts: Vec<_> = parts.filter(|(_, length)| *length > 0).collect();
+            if parts.is_empty() {
+                continue;
+            }
+            let mut end = from[stream as usize];
+            is_new |= end == 0;
+            let mut whole = File::options()
+                .create(true)
+                .truncate(false)
+                .write(true)
+                .open(self.log(array, stream))?;
+            for (batch, length) in parts {
+                whole.seek(SeekFrom::Start(end))?;
+                io::copy(&mut File::open(self.log(*batch, stream))?.take(length), &mut whole)?;
+                end += length;
+            }
+            whole.set_len(end)?;
+            whole.sync_data()?;
+        }
+        let held = batches.iter().map(|(batch, _)| Self::held(&self.folder(*batch)));
+        let held = held.collect::<io::Result<Vec<_>>>()?.concat();
+        self.hold(array, &held)?;
+        if is_new || !held.is_empty() { self.sync(array) } else { Ok(()) }
     }
 
     pub(crate) fn sync(&self, job: JobId) -> io::Result<()> {
@@ -78,6 +127,12 @@ impl Results {
         }
     }
 
+    /// Undoes [`mark_collected`](Self::mark_collected), for an array that is to get more results.
+    pub(crate) fn mark_wanted(&self, job: JobId) -> io::Result<()> {
+        let mark = self.folder(job).join(Self::COLLECTED);
+        if mark.exists() { fs::remove_file(mark) } else { Ok(()) }
+    }
+
     /// Clears what `retention` allows, but none of the manifests in `in_use`, nor their files.
     pub(crate) fn clear(
         &self,
@@ -88,29 +143,24 @@ impl Results {
         let mut spare = Vec::new();
         let mut collected_outputs = Vec::new();
         for folder in entries(&self.0.results())? {
-            let outputs = match File::open(folder.join(Self::OUTPUTS)) {
-                Err(error) if error.kind() == io::ErrorKind::NotFound => None,
-                note => Some(frame::read::<(User, Digest)>(note?)?),
-            };
+            let outputs = Self::held(&folder)?;
             let Ok(collected) = folder.join(Self::COLLECTED).metadata() else {
                 in_use.extend(outputs);
                 continue;
             };
-            let logs = entries(&folder)?
+            let logs: Bytes = entries(&folder)?
                 .iter()
                 .filter_map(|log| log.metadata().ok())
                 .map(|log| Bytes(log.len()))
                 .sum();
-            let files = outputs
-                .as_ref()
-                .and_then(|(user, digest)| self.0.cache(user).manifest(*digest).ok());
-            let size = files.map_or(logs, |manifest| logs + manifest.size());
-            collected_outputs.extend(outputs.map(|outputs| (folder.clone(), outputs)));
+            let lists =
+                outputs.iter().flat_map(|(user, digest)| self.0.cache(user).manifest(*digest));
+            let size = lists.fold(logs, |size, manifest| size + manifest.size());
+            collected_outputs.extend(outputs);
             spare.push(Spare { wanted: collected.modified()?, size, path: folder });
         }
 
-        let held = self
-            .files_of(in_use.iter().chain(collected_outputs.iter().map(|(_, outputs)| outputs)));
+        let held = self.files_of(in_use.iter().chain(&collected_outputs));
         for cache in entries(&self.0.caches())? {
             let files = entries(&cache)?.into_iter().filter(|path| !held.contains(path));
             spare.extend(files.filter_map(|path| {
@@ -163,6 +213,15 @@ impl Results {
             }
         }
         files
+    }
+
+    fn held(folder: &Path) -> io::Result<Vec<(User, Digest)>> {
+        let note = match fs::read(folder.join(Self::OUTPUTS)) {
+            Err(error) if error.kind() == io::ErrorKind::NotFound => Vec::new(),
+            note => note?,
+        };
+        let mut rest = &note[..];
+        std::iter::from_fn(|| (!rest.is_empty()).then(|| frame::read(&mut rest))).collect()
     }
 
     fn folder(&self, job: JobId) -> PathBuf {
@@ -220,7 +279,8 @@ mod tests {
     fn a_result_outlasts_any_age_and_size_until_it_is_collected() {
         let (keeper, job) = (Keeper::new(), JobId::from(1));
         let (outputs, file) = keeper.cache("a week of computing");
-        keeper.results.create(job, Some((&keeper.user, outputs))).unwrap();
+        keeper.results.create(job).unwrap();
+        keeper.results.hold(job, &[(keeper.user.clone(), outputs)]).unwrap();
         keeper.clear(Some(Bytes::ZERO), &[], 100 * WEEK);
         assert!(file.exists());
 

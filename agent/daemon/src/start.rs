@@ -25,6 +25,7 @@ use crate::{
     accounts::Accounts,
     agent::Agent,
     api::{self, Readiness},
+    attempts,
     clock::{Clock, moment_now},
     driver::Driver,
     enrol::{Seeds, enrol},
@@ -109,9 +110,9 @@ async fn serve(mut settings: Settings, state: &StateFolder) -> Result<(), Error>
         identity.save(&pool.identity())?;
         tracing::info!(pool = %format_args!("{:.8}", pool.id), role = %certificate.standing().role, "joined");
     }
-    let attempts: Vec<_> =
+    let held: Vec<_> =
         stored.contracts.iter().map(|contract| contract.agreement.order.attempt).collect();
-    runner.discard_all_but(&attempts).at(&pool.attempts())?;
+    runner.discard_all_but(&held).at(&pool.attempts())?;
     network.serve_as(certificate.standing().role, index_keys(&senses.profile.facts));
 
     let (clock, mut outbox) = (Clock::open(&state.path().join("clock")), Outbox::default());
@@ -145,12 +146,14 @@ async fn serve(mut settings: Settings, state: &StateFolder) -> Result<(), Error>
         meter: Arc::default(),
         rules: Default::default(),
         watches: Default::default(),
+        lately_closed: Default::default(),
         changes: broadcast::channel(1024).0,
     });
     tokio::spawn(announce(agent.clone(), !seeds.is_empty(), readiness));
     tokio::spawn(senses.run(agent.node.clone(), agent.meter.clone()));
     tokio::spawn(seeds.keep_knocking(agent.node.clone()));
     tokio::spawn(keep_watching(agent.clone()));
+    attempts::stand_by(&agent);
     Accounts::start(&agent);
     tokio::spawn(keep_clearing(agent.clone(), settings.retention));
 

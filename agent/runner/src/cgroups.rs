@@ -7,6 +7,10 @@ use std::{
     path::{Path, PathBuf},
 };
 
+use rustix::{
+    io::Errno,
+    process::{Pid, test_kill_process},
+};
 use serde::{Deserialize, Serialize};
 use sord_host::{Cgroup, Controller, Root, Version};
 use sord_profiles::Bytes;
@@ -17,13 +21,13 @@ const WEIGHT_OF_ALL_JOBS: u32 = 10;
 const AGENT_LEAF: &str = "sord-agent";
 
 /// For each controller that may be used, the parent of this node's jobs.
-#[derive(Debug, Clone, Default, Serialize, Deserialize)]
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
 pub(crate) struct Delegation {
     pub(crate) cpu: Option<Group>,
     pub(crate) memory: Option<Group>,
 }
 
-#[derive(Debug, Clone, Serialize, Deserialize)]
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 pub(crate) struct Group {
     version: Version,
     folder: PathBuf,
@@ -51,7 +55,9 @@ impl Delegation {
         }
     }
 
-    pub(crate) fn create(&self, name: &str, memory: Option<Bytes>) -> io::Result<JobGroups> {
+    /// They are named after the calling process.
+    pub(crate) fn create(&self, memory: Option<Bytes>) -> io::Result<JobGroups> {
+        let name = &std::process::id().to_string();
         let mut groups = JobGroups::default();
         if let Some(parent) = &self.cpu {
             groups.cpu.insert(parent.child(name)).create(Controller::Cpu)?;
@@ -71,9 +77,16 @@ impl Delegation {
         Ok(groups)
     }
 
-    /// Removes what a supervisor that was killed left behind.
-    pub(crate) fn clear(&self, name: &str) {
-        self.cpu.iter().chain(&self.memory).for_each(|parent| parent.child(name).remove());
+    /// Removes what any supervisor that was killed left behind.
+    pub(crate) fn clear(&self) {
+        for parent in self.cpu.iter().chain(&self.memory) {
+            let names = fs::read_dir(&parent.folder).into_iter().flatten().flatten();
+            let owners =
+                names.filter_map(|it| Pid::from_raw(it.file_name().to_str()?.parse().ok()?));
+            for gone in owners.filter(|owner| test_kill_process(*owner) == Err(Errno::SRCH)) {
+                parent.child(&gone.to_string()).remove();
+            }
+        }
     }
 }
 
@@ -95,17 +108,13 @@ impl JobGroups {
         self.memory.is_some()
     }
 
-    /// Whether the kernel has killed one of the job's processes for want of memory.
-    pub(crate) fn ran_out_of_memory(&self) -> bool {
-        self.memory.as_ref().is_some_and(|group| {
-            let file =
-                if group.version == Version::V1 { "memory.oom_control" } else { "memory.events" };
-            let events = fs::read_to_string(group.folder.join(file)).unwrap_or_default();
-            events
-                .lines()
-                .filter_map(|line| line.strip_prefix("oom_kill "))
-                .any(|count| count != "0")
-        })
+    /// How many of the job's processes the kernel has killed for want of memory.
+    pub(crate) fn memory_kills(&self) -> u64 {
+        let Some(group) = &self.memory else { return 0 };
+        let file =
+            if group.version == Version::V1 { "memory.oom_control" } else { "memory.events" };
+        let events = fs::read_to_string(group.folder.join(file)).unwrap_or_default();
+        events.lines().find_map(|line| line.strip_prefix("oom_kill ")?.parse().ok()).unwrap_or(0)
     }
 }
 

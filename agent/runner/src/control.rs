@@ -2,22 +2,20 @@
 //!
 //! A supervisor may be older than the agent that adopts it, so these only ever gain variants.
 
-use std::{
-    fs::File,
-    io,
-    os::fd::AsRawFd,
-    path::{Path, PathBuf},
-    time::Duration,
-};
+use std::{fs::File, io, os::fd::AsRawFd, path::Path, time::Duration};
 
 use rustix::fs::{Mode, OFlags};
 use serde::{Deserialize, Serialize};
 use sord_host::clock;
 use sord_integrity::Brief;
 use sord_profiles::{Behaviour, Bytes, Finding, Pattern, Text, Usage};
-use sord_protocol::{Ending, Pace, Sample};
+use sord_protocol::{Closure, Ending, Pace, Sample, TaskSet};
 
-use crate::{cgroups::Delegation, confine::Confinement, pins::Pins};
+use crate::{
+    cgroups::Delegation,
+    confine::{Confinement, Program},
+    pins::Pins,
+};
 
 #[derive(Debug, Serialize, Deserialize)]
 pub enum Instruction {
@@ -44,23 +42,36 @@ pub enum Event {
     /// Answers a feed with whether the job still reads its input.
     Fed(bool),
     Found(Finding),
+    Closed(Closure),
 }
 
-/// All that a supervisor is told at its start.
-#[derive(Debug, Serialize, Deserialize)]
-pub(crate) struct Launch {
-    /// If empty, the confinement is only tried out.
-    pub(crate) command: Vec<Text>,
-    pub(crate) env: Vec<(Text, Text)>,
-    pub(crate) chdir: PathBuf,
-    pub(crate) stdin: bool,
-    pub(crate) memory: Option<Bytes>,
-    pub(crate) time_limit: Option<Duration>,
-    pub(crate) pace: Pace,
+/// What a supervisor is told first: all that it needs to confine a job.
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub(crate) struct Setup {
     pub(crate) confinement: Confinement,
     pub(crate) cgroups: Delegation,
+    pub(crate) memory: Option<Bytes>,
+}
+
+/// What it is told next, when the job is to start.
+#[derive(Debug, Serialize, Deserialize)]
+pub(crate) struct Launch {
+    /// With no command, the confinement is only tried out.
+    pub(crate) program: Program,
+    pub(crate) stdin: bool,
+    pub(crate) time_limit: Option<Duration>,
+    pub(crate) pace: Pace,
     pub(crate) brief: Brief,
     pub(crate) pins: Pins,
+    pub(crate) batch: Option<BatchTerms>,
+}
+
+#[derive(Debug, Serialize, Deserialize)]
+pub(crate) struct BatchTerms {
+    pub(crate) tasks: TaskSet,
+    pub(crate) slice: Duration,
+    /// As the job names them. Absent in a shared folder.
+    pub(crate) outputs: Option<Vec<Text>>,
 }
 
 /// What a supervisor leaves behind.
@@ -72,6 +83,11 @@ pub(crate) struct Record {
     pub(crate) findings: Vec<Finding>,
     /// When it ended, since the boot in which it ran.
     pub(crate) at: Duration,
+}
+
+impl Record {
+    /// Its file starts with zeros until the command may run, and then with this until it has ended.
+    pub(crate) const BEGUN: [u8; 4] = [0xff; 4];
 }
 
 impl From<Ending> for Record {

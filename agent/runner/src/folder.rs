@@ -19,15 +19,19 @@ pub const LOG_CAP: Bytes = Bytes::gib(1);
 pub enum Stream {
     Stdout,
     Stderr,
+    /// Not a stream of the job's, but kept and moved as one.
+    Journal,
 }
 
 impl Stream {
     pub const BOTH: [Self; 2] = [Self::Stdout, Self::Stderr];
+    pub const ALL: [Self; 3] = [Self::Stdout, Self::Stderr, Self::Journal];
 
     pub fn name(self) -> &'static str {
         match self {
             Self::Stdout => "stdout",
             Self::Stderr => "stderr",
+            Self::Journal => "journal",
         }
     }
 }
@@ -73,13 +77,14 @@ impl Folder {
         self.0.join("control.sock")
     }
 
-    pub(crate) fn launch(&self) -> PathBuf {
-        self.0.join("launch")
+    /// Holds a folder for each task of a batch that left files.
+    pub(crate) fn done(&self) -> PathBuf {
+        self.0.join("done")
     }
 
-    /// The application's files, as they were when it was staged.
-    pub(crate) fn pins(&self) -> PathBuf {
-        self.0.join("pins")
+    /// How a batch's tasks ended, as its supervisor left it.
+    pub(crate) fn results(&self) -> PathBuf {
+        self.0.join("results")
     }
 
     /// Written last in staging. It holds the id of the boot.
@@ -87,7 +92,7 @@ impl Folder {
         self.0.join("staged")
     }
 
-    /// Made by the supervisor before the command starts, and filled in when it has ended.
+    /// Made by the supervisor, marked before the command starts, and filled in when it has ended.
     pub(crate) fn record(&self) -> PathBuf {
         self.0.join("record")
     }

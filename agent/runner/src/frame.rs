@@ -39,10 +39,22 @@ pub fn write(mut writer: impl Write, value: &impl Serialize) -> io::Result<()> {
     writer.write_all(&encode(value))
 }
 
-pub fn read<T: DeserializeOwned>(mut reader: impl Read) -> io::Result<T> {
+pub fn read<T: DeserializeOwned>(reader: impl Read) -> io::Result<T> {
+    from_cbor(&read_bytes(reader)?)
+}
+
+pub(crate) fn read_bytes(mut reader: impl Read) -> io::Result<Vec<u8>> {
     let mut header = [0; 4];
     reader.read_exact(&mut header)?;
     let mut body = vec![0; length(header, LARGEST)?];
     reader.read_exact(&mut body)?;
-    from_cbor(&body)
+    Ok(body)
+}
+
+/// Takes the first frame's body out of `bytes`, if all of it is there.
+pub(crate) fn take(bytes: &mut Vec<u8>) -> Option<Vec<u8>> {
+    let end = 4 + u32::from_be_bytes(*bytes.first_chunk()?) as usize;
+    let body = bytes.get(4..end)?.to_vec();
+    bytes.drain(..end);
+    Some(body)
 }

@@ -6,6 +6,7 @@ use std::{
     path::{Component, Path, PathBuf},
 };
 
+use sord_profiles::Text;
 use sord_protocol::{Digest, Task};
 
 use crate::{
@@ -20,24 +21,57 @@ pub(crate) struct Harvest {
     pub(crate) flaw: Option<String>,
 }
 
-/// Puts the named outputs in the cache, or else all that is new or changed.
+/// Which of the files that a command left are to be kept: the named outputs, or else all.
 ///
 /// If a named output is missing, everything is kept, since it may only have been misnamed.
+pub(crate) struct Wanted<'a> {
+    named: Vec<PathBuf>,
+    missing: Option<&'a Text>,
+}
+
+impl<'a> Wanted<'a> {
+    pub(crate) fn among(outputs: &'a [Text], found: &[(PathBuf, Metadata)]) -> Self {
+        let named: Vec<PathBuf> =
+            outputs.iter().map(|output| without_dots(output.as_path())).collect();
+        let exists =
+            |name: &Path| name.as_os_str().is_empty() || found.iter().any(|(path, _)| path == name);
+        Self {
+            missing: named.iter().position(|name| !exists(name)).map(|index| &outputs[index]),
+            named,
+        }
+    }
+
+    pub(crate) fn includes(&self, path: &Path) -> bool {
+        !self.is_selective() || self.named.iter().any(|name| path.starts_with(name))
+    }
+
+    pub(crate) fn flaw(&self) -> Option<String> {
+        self.missing.map(|output| format!("did not make its output `{:.200}`", output.to_string()))
+    }
+
+    fn is_selective(&self) -> bool {
+        !self.named.is_empty() && self.missing.is_none()
+    }
+}
+
+/// Puts the [`Wanted`] files of a job in the cache, or those that a batch's tasks have set aside.
 pub(crate) fn harvest(folder: &Folder, task: &Task, cache: &Cache) -> Result<Harvest, FileError> {
-    let work = folder.work();
+    let (work, task) = match task.batch() {
+        None => (folder.work(), task),
+        Some(_) if folder.done().exists() => (folder.done(), &Task::default()),
+        Some(_) => return Ok(Harvest { outputs: None, flaw: None }),
+    };
     let (too_long, found): (Vec<_>, Vec<_>) =
         walk(&work)?.into_iter().partition(|(path, _)| is_too_long(path));
-    let named: Vec<PathBuf> =
-        task.outputs.iter().map(|output| without_dots(output.as_path())).collect();
-    let exists =
-        |name: &Path| name.as_os_str().is_empty() || found.iter().any(|(path, _)| path == name);
-    let missing = named.iter().position(|name| !exists(name)).map(|index| &task.outputs[index]);
-    let only_named = !named.is_empty() && missing.is_none();
-    let is_named = |path: &Path| named.iter().any(|name| path.starts_with(name));
-    let is_cut = too_long.iter().any(|(path, _)| !only_named || is_named(path));
+    let wanted = Wanted::among(&task.outputs, &found);
+    let only_named = wanted.is_selective();
+    let is_cut = too_long.iter().any(|(path, _)| wanted.includes(path));
     let flaw =
-        missing.map(|output| format!("did not make its output `{output}`")).or(is_cut
+        wanted.flaw().or(is_cut
             .then(|| format!("files whose paths are over {LONGEST_PATH} bytes were left out")));
+    if found.is_empty() {
+        return Ok(Harvest { outputs: None, flaw });
+    }
 
     let inputs = task.inputs.map(|digest| cache.manifest(digest)).transpose()?.unwrap_or_default();
     let (parents, inputs) = (inputs.parents(), inputs.by_path());
@@ -46,7 +80,7 @@ pub(crate) fn harvest(folder: &Folder, task: &Task, cache: &Cache) -> Result<Har
     for (path, metadata) in &found {
         let sent = inputs.get(path.as_path()).copied();
         let unwanted = match only_named {
-            true => !is_named(path),
+            true => !wanted.includes(path),
             false if metadata.is_dir() => {
                 parents.contains(path.as_path()) || sent.is_some_and(Kind::is_folder)
             }

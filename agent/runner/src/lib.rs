@@ -3,19 +3,23 @@
 //! Files move by content hash, through a [`Cache`] for each user. The [`Runner`] lays out an
 //! attempt's folder and starts a small supervisor process for it, which outlives the agent. The
 //! supervisor puts the command in namespaces of its own, holds it to its pace and limits, keeps its
-//! output, runs the integrity monitor on it, and leaves a record of how it ended. All of this is
-//! blocking code with no runtime.
+//! output, runs the integrity monitor on it, and leaves a record of how it ended. For a batch it does
+//! so task by task, into a [`Journal`]. All of this is blocking code with no runtime.
 
 mod cgroups;
+mod conclusion;
 mod confine;
 mod control;
 mod files;
 mod folder;
 pub mod frame;
 mod harvest;
+mod journal;
 mod lookout;
 mod pins;
 mod runner;
+mod staging;
+mod standby;
 mod supervisor;
 
 pub use control::{Event, Instruction, short_path};
@@ -23,6 +27,7 @@ pub use files::{
     Cache, Entry, FileError, Kind, Manifest, bundle, finish_folder, hash_file, lay_out,
 };
 pub use folder::{Folder, LOG_CAP, Stream};
+pub use journal::{Chapter, Heading, Journal, TaskResult};
 pub use lookout::Watched;
-pub use runner::{Runner, Site};
+pub use runner::{Launched, Runner, Site, Staged};
 pub use supervisor::{SUBCOMMAND, supervise};

@@ -1,28 +1,29 @@
 //! Joins the integrity monitor to a real tree of processes.
 
 use std::{
-    fs,
-    sync::{
-        Arc,
-        atomic::{AtomicU64, Ordering},
-    },
+    fs, mem,
     time::{Duration, Instant},
 };
 
 use rustix::process::Pid;
 use sord_host::{Survey, Tree, processors};
 use sord_integrity::{Brief, Monitor, Observation, Subject};
-use sord_profiles::{Behaviour, Bytes, Finding, Marks, Pattern};
+use sord_profiles::{Behaviour, Bytes, Finding, Judgement, Marks, Pattern};
 
 use crate::pins::Pins;
 
 #[derive(Debug)]
 pub(crate) struct Lookout {
-    pub(crate) monitor: Monitor,
+    brief: Brief,
+    patterns: Vec<Pattern>,
+    monitor: Monitor,
     pins: Pins,
-    /// The bytes of its standard input so far, if somebody may be typing that.
-    fed: Option<Arc<AtomicU64>>,
+    /// The first of each kind, of all commands.
+    findings: Vec<Finding>,
     last: Observation,
+    /// The tree's processor time and its reading and writing before the present command. They are
+    /// absent until that is first looked at, if there were others before it.
+    before: Option<(Duration, Bytes)>,
     most_mapped: Bytes,
 }
 
@@ -35,46 +36,97 @@ pub struct Watched {
 }
 
 impl Lookout {
-    pub(crate) fn new(brief: Brief, pins: Pins, fed: Option<Arc<AtomicU64>>) -> Self {
-        let (monitor, last) = (Monitor::new(brief), Observation::default());
-        Self { monitor, pins, fed, last, most_mapped: Bytes::ZERO }
+    pub(crate) fn new(brief: Brief, pins: Pins) -> Self {
+        let (monitor, before) = (Monitor::new(brief.clone()), Some(Default::default()));
+        let (patterns, findings, last, most_mapped) = Default::default();
+        Self { brief, patterns, monitor, pins, findings, last, before, most_mapped }
     }
 
-    /// Gives the findings that are new. The tree must have been refreshed.
-    pub(crate) fn look(&mut self, tree: &mut Tree, active: Duration, memory: Bytes) -> &[Finding] {
+    pub(crate) fn set_patterns(&mut self, patterns: Vec<Pattern>) {
+        self.patterns.clone_from(&patterns);
+        self.monitor.set_patterns(patterns);
+    }
+
+    /// Each task of a batch is judged as a run of its own.
+    pub(crate) fn start_afresh(&mut self) {
+        if self.before.take().is_some() {
+            (self.monitor, self.last) = (Monitor::new(self.brief.clone()), Observation::default());
+            self.monitor.set_patterns(self.patterns.clone());
+        }
+    }
+
+    pub(crate) fn findings(&self) -> &[Finding] {
+        &self.findings
+    }
+
+    /// The programs and ports at the last look.
+    pub(crate) fn company(&self) -> (Vec<String>, Vec<u16>) {
+        (self.last.programs.clone(), self.last.ports.clone())
+    }
+
+    /// Gives the findings that are new. The tree must have been refreshed. `fed` is its standard input
+    /// so far, if somebody may be typing that.
+    pub(crate) fn look(
+        &mut self,
+        tree: &mut Tree,
+        active: Duration,
+        memory: Bytes,
+        fed: Option<Bytes>,
+    ) -> &[Finding] {
         let Survey { moved, programs, ports } = tree.survey();
+        let (cpu_before, moved_before) = *self.before.get_or_insert((tree.cpu(), moved));
         // That stays so for as long as the tree does not run.
         let waits_for_user = || self.last.kept_waiting || tree.waits_for_stdin();
         self.last = Observation {
             active,
-            cpu: tree.cpu().max(self.last.cpu),
-            moved,
-            fed: self.fed(),
+            cpu: tree.cpu().saturating_sub(cpu_before).max(self.last.cpu),
+            moved: moved - moved_before,
+            fed: fed.unwrap_or_default(),
             memory,
             processes: tree.processes(),
             runnable: tree.runnable(),
             kept_waiting: tree.waits_for_disk()
-                || (self.fed.is_some() && !tree.has_run() && waits_for_user()),
+                || (fed.is_some() && !tree.has_run() && waits_for_user()),
             programs,
             ports,
             swapped: self.pins.swapped(),
         };
         self.most_mapped = self.most_mapped.max(tree.most_mapped());
-        self.monitor.observe(&self.last)
+        self.observe()
     }
 
     /// Ends the watch with the kernel's totals, which cover what fell between the looks. Its figure
     /// for memory includes mapped files.
-    pub(crate) fn conclude(mut self, resident: Bytes, moved: Bytes) -> (Behaviour, Vec<Finding>) {
+    pub(crate) fn conclude(
+        mut self,
+        resident: Bytes,
+        moved: Bytes,
+        fed: Option<Bytes>,
+    ) -> (Behaviour, Vec<Finding>) {
         let (moved, swapped) = (moved.max(self.last.moved), self.pins.swapped());
-        let fed = self.fed();
-        self.monitor.observe(&Observation { moved, fed, swapped, ..self.last });
-        let findings = self.monitor.findings().to_vec();
-        (self.monitor.conclude(resident - self.most_mapped), findings)
+        self.last = Observation {
+            moved,
+            fed: fed.unwrap_or_default(),
+            swapped,
+            ..mem::take(&mut self.last)
+        };
+        self.observe();
+        let mut behaviour = self.monitor.conclude(resident - self.most_mapped);
+        if behaviour.judgement == Judgement::Normal && !self.findings.is_empty() {
+            behaviour.judgement =
+                Judgement::Flagged(self.findings.iter().map(|it| it.kind).collect());
+        }
+        (behaviour, self.findings)
     }
 
-    fn fed(&self) -> Bytes {
-        Bytes(self.fed.as_ref().map_or(0, |fed| fed.load(Ordering::Relaxed)))
+    fn observe(&mut self) -> &[Finding] {
+        let earlier = self.findings.len();
+        for finding in self.monitor.observe(&self.last) {
+            if self.findings.iter().all(|raised| raised.kind != finding.kind) {
+                self.findings.push(finding.clone());
+            }
+        }
+        &self.findings[earlier..]
     }
 }
 
@@ -88,7 +140,7 @@ impl Watched {
             programs: pins.programs(),
             ..Brief::new(Subject::Service, marks, processors())
         };
-        Some(Self { tree, lookout: Lookout::new(brief, pins, None), since: Instant::now() })
+        Some(Self { tree, lookout: Lookout::new(brief, pins), since: Instant::now() })
     }
 
     /// In ticks since the boot, unless it had ended by the last look.
@@ -101,13 +153,13 @@ impl Watched {
     }
 
     pub fn set_patterns(&mut self, patterns: Vec<Pattern>) {
-        self.lookout.monitor.set_patterns(patterns);
+        self.lookout.set_patterns(patterns);
     }
 
     /// Gives the findings that are new.
     pub fn look(&mut self) -> &[Finding] {
         self.tree.refresh();
         let memory = self.tree.memory();
-        self.lookout.look(&mut self.tree, self.since.elapsed(), memory)
+        self.lookout.look(&mut self.tree, self.since.elapsed(), memory, None)
     }
 }

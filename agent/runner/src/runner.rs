@@ -1,38 +1,34 @@
-//! An attempt's life on its node, as the agent drives it: stage, launch, and conclude.
+//! An attempt's start on its node, as the agent drives it: stage, and launch.
 
 use std::{
     collections::BTreeMap,
     ffi::OsString,
     fs::{self, File},
     io,
-    os::{
-        fd::OwnedFd,
-        unix::{
-            fs::{DirBuilderExt, PermissionsExt, lchown},
-            net::{UnixListener, UnixStream},
-            process::CommandExt,
-        },
+    os::unix::{
+        fs::{DirBuilderExt, PermissionsExt},
+        net::UnixStream,
     },
-    path::{Path, PathBuf},
-    process::{Command, Stdio},
-    time::Duration,
+    path::PathBuf,
+    process::Child,
+    sync::{Mutex, MutexGuard, PoisonError},
 };
 
 use sord_host::{Account, clock, processors};
 use sord_integrity::{Brief, Subject};
-use sord_profiles::{Enforcement, Facts, Finding, JOB_FOLDER, PROGRAM_FOLDERS, Text};
-use sord_protocol::{AttemptId, Ending, JobSpec, Outcome, Pace, Report};
+use sord_profiles::{Bytes, Cores, Enforcement, Facts, PROGRAM_FOLDERS, Text};
+use sord_protocol::{AttemptId, Batch, Ending, JobSpec, Pace};
 
 use crate::{
-    Cache, FileError, Folder, Kind, Manifest, SUBCOMMAND, Stream,
+    Cache, FileError, Folder,
     cgroups::Delegation,
-    confine::{self, Confinement, Identity, Namespaces},
-    control::{Launch, Record, short_path},
-    files::{At, walk},
-    finish_folder, frame,
-    harvest::{Harvest, harvest},
-    lay_out,
+    confine::{self, Confinement, Identity, Namespaces, Program},
+    control::{BatchTerms, Launch, Record, Setup},
+    files::At,
+    frame,
     pins::Pins,
+    staging::{give, lay_out_inputs},
+    standby::Standby,
 };
 
 /// Where and how a node runs jobs.
@@ -52,11 +48,49 @@ pub struct Site {
 
 #[derive(Debug)]
 pub struct Runner {
-    site: Site,
-    cgroups: Delegation,
+    pub(crate) site: Site,
+    pub(crate) cgroups: Delegation,
     /// Whether it can run jobs as other users.
     privileged: bool,
     enforcement: Enforcement,
+    spare: Mutex<Spare>,
+}
+
+/// The supervisor that is kept ready for the next job, in a folder that will become the job's.
+#[derive(Debug, Default)]
+struct Spare {
+    standby: Option<Standby>,
+    /// How the last job was confined.
+    wanted: Option<Setup>,
+}
+
+/// An attempt whose folder is laid out.
+#[derive(Debug)]
+pub struct Staged {
+    /// The application's files, as they were when it was staged.
+    pins: Pins,
+    programs: Vec<String>,
+    standby: Option<Standby>,
+}
+
+/// A supervisor, and what is to be sent to it before any [`Instruction`](crate::Instruction).
+#[derive(Debug)]
+pub struct Launched {
+    pub child: Child,
+    pub connection: UnixStream,
+    pub orders: Vec<u8>,
+}
+
+impl Staged {
+    /// Whether a supervisor is waiting for it, so that launching it does not block.
+    pub fn is_attended(&self) -> bool {
+        self.standby.is_some()
+    }
+
+    /// Lets that supervisor go, for an attempt that is not about to start. It blocks.
+    pub fn dismiss(&mut self) {
+        self.standby.take().into_iter().for_each(Standby::dismiss);
+    }
 }
 
 impl Runner {
@@ -70,11 +104,12 @@ impl Runner {
             memory_cgroup: cgroups.memory.is_some(),
         };
         let trial = Folder(site.attempts.join("trial"));
-        prepare(&trial)?;
+        trial.discard()?;
+        create(&trial)?;
         // Root in a user namespace of one id, as under `unshare -r`, has nobody to switch to.
         let privileged =
             rustix::process::geteuid().is_root() && give(&trial.work(), &Account::NOBODY).is_ok();
-        let mut runner = Self { site, cgroups, privileged, enforcement };
+        let mut runner = Self { site, cgroups, privileged, enforcement, spare: Mutex::default() };
 
         if let Err(why) = runner.try_confinement(&trial)? {
             runner.enforcement.unconfined = Some(format!("it {why}"));
@@ -111,116 +146,94 @@ impl Runner {
         Ok(())
     }
 
+    /// Has a supervisor ready for the next job, unless one is.
+    pub fn stand_by(&self) -> io::Result<()> {
+        let mut spare = self.spare();
+        if spare.standby.is_none() && self.site.facts.cores.offered > Cores::ZERO {
+            let setup =
+                spare.wanted.clone().unwrap_or_else(|| self.setup(self.stranger(), None, &[]));
+            self.prepare(&self.spare_folder(), &setup.confinement.identity)?;
+            spare.standby = Some(Standby::spawn(&self.site.program, &self.spare_folder(), setup)?);
+        }
+        Ok(())
+    }
+
     /// Lays out an attempt's folder afresh. Its inputs must be in the cache.
     pub fn stage(
         &self,
         attempt: AttemptId,
         spec: &JobSpec,
         cache: &Cache,
-    ) -> Result<(), FileError> {
-        let folder = self.folder(attempt);
-        prepare(&folder).at(&folder.0)?;
-        let inputs = spec.task.inputs.map(|digest| cache.manifest(digest)).transpose()?;
-        let inputs = inputs.unwrap_or_default();
-        lay_out_inputs(&inputs, &folder.work(), cache)?;
-        if let Identity::Switch(account) = self.identity(spec) {
-            self.hand_over(&folder, &account)?;
-        }
-        let pins = Pins::of_job(&spec.task, &folder.work(), &self.site.facts.shares);
-        fs::write(folder.pins(), frame::encode(&pins)).at(&folder.0)?;
-        fs::write(folder.staged(), clock::boot_id()).at(&folder.0)
+    ) -> Result<Staged, FileError> {
+        let (folder, identity) = (self.folder(attempt), self.identity(spec));
+        folder.discard().at(&folder.0)?;
+        let setup =
+            (spec.needs.gpus == 0).then(|| self.setup(identity.clone(), spec.needs.memory, &[]));
+        let mut staged = Staged {
+            pins: Pins::default(),
+            programs: Vec::new(),
+            standby: setup.and_then(|it| self.take_spare(it, &folder)),
+        };
+        let lay_out = || {
+            if !staged.is_attended() {
+                self.prepare(&folder, &identity).at(&folder.0)?;
+            }
+            let Some(inputs) = spec.task.inputs else { return Ok(()) };
+            let owner =
+                if let Identity::Switch(account) = &identity { Some(account) } else { None };
+            lay_out_inputs(&cache.manifest(inputs)?, &folder.work(), cache, owner)?;
+            fs::write(folder.staged(), clock::boot_id()).at(&folder.0)
+        };
+        lay_out().inspect_err(|_| staged.dismiss())?;
+        staged.pins = Pins::of_job(&spec.task, &folder.work(), &self.site.facts.shares);
+        staged.programs = staged.pins.programs();
+        Ok(staged)
     }
 
-    /// The command that starts a staged attempt's supervisor, and a connection to it.
     pub fn launch(
         &self,
         attempt: AttemptId,
+        Staged { pins, programs, standby }: Staged,
         spec: &JobSpec,
-        gpus: &[String],
-        pace: Pace,
-    ) -> io::Result<(Command, UnixStream)> {
-        let folder = self.folder(attempt);
+        (gpus, pace): (&[String], Pace),
+    ) -> io::Result<Launched> {
         let task = &spec.task;
-        let mut launch = self.bare_launch(&folder, self.identity(spec));
-        launch.env = self.environment(attempt, spec, gpus);
-        launch.chdir = task.chdir.as_ref().map_or(launch.chdir, |shared| shared.as_path().into());
-        (launch.command, launch.stdin, launch.pace) = (task.command.clone(), task.stdin, pace);
-        (launch.memory, launch.time_limit) = (spec.needs.memory, task.time_limit);
-        launch.pins = frame::read(File::open(folder.pins())?)?;
-        launch.brief = Brief {
-            subject: Subject::Job(spec.baseline.clone()),
-            application: spec.signature.as_ref().and_then(|known| known.traits.application),
-            programs: launch.pins.programs(),
-            ..launch.brief
+        let env = self.environment(attempt, spec, gpus);
+        let terms = |batch: &Batch| BatchTerms {
+            tasks: batch.tasks.clone(),
+            slice: batch.slice,
+            outputs: task.chdir.is_none().then(|| task.outputs.clone()),
         };
-        if let Some(namespaces) = &mut launch.confinement.namespaces {
-            let given = self.site.facts.gpus.iter().filter(|gpu| gpus.contains(&gpu.uuid));
-            namespaces.gpus = given.map(|gpu| gpu.minor).collect();
-            namespaces.shared_memory = spec.needs.memory.unwrap_or(namespaces.shared_memory);
-        }
-        self.supervisor(&folder, &launch)
-    }
-
-    /// What became of an attempt whose supervisor is gone, with its files put in the cache.
-    ///
-    /// While the disk has no room for that, the report is an `Err`: it says that the files are lost,
-    /// which they are not if this is called again in time.
-    pub fn conclude(
-        &self,
-        attempt: AttemptId,
-        spec: &JobSpec,
-        cache: &Cache,
-    ) -> Result<Report, Report> {
-        let folder = self.folder(attempt);
-        let same_boot =
-            fs::read_to_string(folder.staged()).is_ok_and(|boot| boot == clock::boot_id());
-        let mut ago = Duration::ZERO;
-        let mut outcome = match File::open(folder.record()).and_then(frame::read::<Record>) {
-            Ok(Record { ending, usage, behaviour, at, .. }) if same_boot => {
-                ago = clock::since_boot().saturating_sub(at);
-                Outcome { usage, behaviour, ..ending.into() }
-            }
-            Err(error) if same_boot && error.kind() == io::ErrorKind::NotFound => {
-                return Ok(Report::NeverStarted);
-            }
-            Err(_) if same_boot => Ending::Vanished("its supervisor was killed".into()).into(),
-            // Even with a record, the files that it wrote may not have reached the disk.
-            _ => Ending::Vanished("the machine restarted".into()).into(),
+        let launch = Launch {
+            program: Program { command: task.command.clone(), env, chdir: task.chdir.clone() },
+            stdin: task.stdin,
+            time_limit: task.time_limit,
+            pace,
+            brief: Brief {
+                application: spec.signature.as_ref().and_then(|known| known.traits.application),
+                programs,
+                ..self.brief(Subject::Job(spec.baseline.clone()))
+            },
+            pins,
+            batch: task.batch().map(terms),
         };
-        if matches!(outcome.ending, Ending::Vanished(_)) {
-            self.cgroups.clear(&attempt.to_string());
-        }
-        outcome.logs =
-            Stream::BOTH.map(|stream| folder.log(stream).metadata().map_or(0, |log| log.len()));
-        // A job in a shared folder leaves its files there.
-        let harvested = spec.task.chdir.is_none().then(|| harvest(&folder, &spec.task, cache));
-        let lacks_room = matches!(&harvested, Some(Err(error)) if error.is_for_want_of_space());
-        let flaw = harvested.and_then(|harvested| match harvested {
-            Ok(Harvest { outputs, flaw }) => {
-                outcome.outputs = outputs;
-                flaw
-            }
-            Err(error) => Some(format!("its files could not be kept: {error}")),
-        });
-        if let (Some(why), Ending::Exited(0)) = (flaw, &outcome.ending) {
-            outcome.ending = Ending::BadOutput(why);
-        }
-        let report = Report::Ended { outcome: Box::new(outcome), ago };
-        if lacks_room { Err(report) } else { Ok(report) }
-    }
-
-    /// All that the integrity monitor found in an attempt whose supervisor is gone.
-    pub fn findings(&self, attempt: AttemptId) -> Vec<Finding> {
-        let record = File::open(self.folder(attempt).record()).and_then(frame::read::<Record>);
-        record.map(|record| record.findings).unwrap_or_default()
+        let spawn = || {
+            let setup = self.setup(self.identity(spec), spec.needs.memory, gpus);
+            Standby::spawn(&self.site.program, &self.folder(attempt), setup)
+        };
+        let Standby { child, connection, .. } = standby.map_or_else(spawn, Ok)?;
+        Ok(Launched { child, connection, orders: frame::encode(&launch) })
     }
 
     fn try_confinement(&self, trial: &Folder) -> io::Result<Result<(), String>> {
-        let identity =
-            if self.privileged { Identity::Switch(Account::NOBODY) } else { Identity::Keep };
-        let (mut command, _connection) =
-            self.supervisor(trial, &self.bare_launch(trial, identity))?;
-        command.status()?;
+        let standby =
+            Standby::spawn(&self.site.program, trial, self.setup(self.stranger(), None, &[]))?;
+        let (program, pace, pins) = Default::default();
+        let brief = self.brief(Subject::Job(None));
+        let launch =
+            Launch { program, stdin: false, time_limit: None, pace, brief, pins, batch: None };
+        frame::write(&standby.connection, &launch)?;
+        standby.dismiss();
         Ok(match frame::read::<Record>(File::open(trial.record())?)?.ending {
             Ending::Exited(0) => Ok(()),
             Ending::CannotStart(why) => Err(why),
@@ -228,48 +241,73 @@ impl Runner {
         })
     }
 
+    /// Gives the spare folder a job's name, if its supervisor is confined as that job is to be.
+    fn take_spare(&self, setup: Setup, folder: &Folder) -> Option<Standby> {
+        let mut spare = self.spare();
+        spare.wanted = Some(setup.clone());
+        let standby = spare.standby.take()?;
+        if standby.serves(&setup) && fs::rename(self.spare_folder().0, &folder.0).is_ok() {
+            return Some(standby);
+        }
+        standby.dismiss();
+        None
+    }
+
+    fn spare(&self) -> MutexGuard<'_, Spare> {
+        self.spare.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+
+    fn spare_folder(&self) -> Folder {
+        Folder(self.site.attempts.join("spare"))
+    }
+
+    fn stranger(&self) -> Identity {
+        if self.privileged { Identity::Switch(Account::NOBODY) } else { Identity::Keep }
+    }
+
     /// Where folders are shared, a job needs its user's own rights to them.
     fn identity(&self, spec: &JobSpec) -> Identity {
         let own_account = || Account::of_person(&spec.user.0);
         let shares = !self.site.facts.shares.is_empty() && self.enforcement.unconfined.is_none();
-        match self.privileged {
-            true => Identity::Switch(shares.then(own_account).flatten().unwrap_or(Account::NOBODY)),
-            false => Identity::Keep,
-        }
+        let own = (self.privileged && shares).then(own_account).flatten();
+        own.map_or_else(|| self.stranger(), Identity::Switch)
     }
 
-    fn hand_over(&self, folder: &Folder, account: &Account) -> Result<(), FileError> {
-        let inputs = walk(&folder.work())?.into_iter().map(|(path, _)| folder.work().join(path));
-        for path in inputs.chain([folder.work(), folder.home(), folder.tmp()]) {
-            give(&path, account).at(&path)?;
+    /// Makes the folders of a job that has no inputs.
+    fn prepare(&self, folder: &Folder, identity: &Identity) -> io::Result<()> {
+        folder.discard()?;
+        create(folder)?;
+        if let Identity::Switch(account) = identity {
+            [folder.work(), folder.home(), folder.tmp()]
+                .iter()
+                .try_for_each(|it| give(it, account))?;
+            // With no mounts of its own, the job has to reach its folders by their real paths.
+            if self.enforcement.unconfined.is_some() {
+                fs::set_permissions(&folder.0, fs::Permissions::from_mode(0o711))?;
+            }
         }
-        // With no mounts of its own, the job has to reach its folders by their real paths.
-        let mode = if self.enforcement.unconfined.is_some() { 0o711 } else { 0o700 };
-        fs::set_permissions(&folder.0, fs::Permissions::from_mode(mode)).at(&folder.0)
+        fs::write(folder.staged(), clock::boot_id())
     }
 
-    fn bare_launch(&self, folder: &Folder, identity: Identity) -> Launch {
+    fn setup(&self, identity: Identity, memory: Option<Bytes>, gpus: &[String]) -> Setup {
         let facts = &self.site.facts;
+        let given = facts.gpus.iter().filter(|gpu| gpus.contains(&gpu.uuid));
         let namespaces = self.enforcement.unconfined.is_none().then(|| Namespaces {
             shares: facts.shares.clone(),
             hidden: self.site.state.clone(),
-            gpus: Vec::new(),
-            shared_memory: facts.memory.offered.scaled(0.5),
+            gpus: given.map(|gpu| gpu.minor).collect(),
+            shared_memory: memory.unwrap_or(facts.memory.offered.scaled(0.5)),
             landlock: self.enforcement.landlock,
         });
-        Launch {
-            command: Vec::new(),
-            env: Vec::new(),
-            chdir: if namespaces.is_some() { JOB_FOLDER.into() } else { folder.work() },
-            stdin: false,
-            memory: None,
-            time_limit: None,
-            pace: Pace::default(),
+        Setup {
             confinement: Confinement { identity, namespaces },
             cgroups: self.cgroups.clone(),
-            brief: Brief::new(Subject::Job(None), facts.benchmark.one_core, processors()),
-            pins: Pins::default(),
+            memory,
         }
+    }
+
+    fn brief(&self, subject: Subject) -> Brief {
+        Brief::new(subject, self.site.facts.benchmark.one_core, processors())
     }
 
     /// The user's variables may replace the defaults, but not what the node says of the job.
@@ -294,7 +332,10 @@ impl Runner {
             ("PYTHONUNBUFFERED", "1".into()),
         ];
         let fixed: [(&str, OsString); 5] = [
-            ("SORD_JOB", attempt.job.to_string().into()),
+            (
+                "SORD_JOB",
+                spec.task.batch().map_or(attempt.job, |batch| batch.array).to_string().into(),
+            ),
             ("SORD_NODE", self.site.facts.node.to_string().into()),
             ("SORD_CORES", spec.needs.cores.ceil().to_string().into()),
             ("SORD_ATTEMPT", attempt.number.to_string().into()),
@@ -305,47 +346,12 @@ impl Runner {
             defaults.into_iter().map(text).chain(spec.task.env.clone()).chain(fixed.map(text));
         all.collect::<BTreeMap<_, _>>().into_iter().collect()
     }
-
-    /// The socket is bound here, so that there is no moment at which the supervisor runs unfound.
-    fn supervisor(&self, folder: &Folder, launch: &Launch) -> io::Result<(Command, UnixStream)> {
-        frame::write(File::create(folder.launch())?, launch)?;
-        let listener = short_path(&folder.socket(), |path| UnixListener::bind(path))?;
-        let mut command = Command::new(&self.site.program);
-        command.arg0("sord").arg(SUBCOMMAND).env_clear().current_dir(&folder.0);
-        command.stdin(OwnedFd::from(listener)).stdout(Stdio::null()).stderr(Stdio::null());
-        Ok((command, folder.connect()?))
-    }
 }
 
-fn lay_out_inputs(inputs: &Manifest, work: &Path, cache: &Cache) -> Result<(), FileError> {
-    for parent in inputs.parents() {
-        let mode = fs::Permissions::from_mode(Kind::folder_mode());
-        fs::create_dir(work.join(parent))
-            .and_then(|()| fs::set_permissions(work.join(parent), mode))
-            .at(parent)?;
-    }
-    for entry in inputs.entries() {
-        lay_out(&entry.kind, &work.join(entry.path.as_path()), |mut file| {
-            let Kind::File { digest, .. } = entry.kind else { return Ok(()) };
-            let mut source =
-                File::open(cache.path(digest)).map_err(|_| FileError::Missing(digest))?;
-            io::copy(&mut source, &mut file).map(drop).at(entry.path.as_path())
-        })?;
-    }
-    let mut innermost_first = inputs.entries().iter().rev();
-    innermost_first
-        .try_for_each(|entry| finish_folder(&entry.kind, &work.join(entry.path.as_path())))
-}
-
-fn prepare(folder: &Folder) -> io::Result<()> {
-    folder.discard()?;
+fn create(folder: &Folder) -> io::Result<()> {
     let mut private = fs::DirBuilder::new();
     private.mode(0o700);
     [folder.0.clone(), folder.work(), folder.home(), folder.tmp()]
         .iter()
         .try_for_each(|path| private.create(path))
-}
-
-fn give(path: &Path, account: &Account) -> io::Result<()> {
-    lchown(path, Some(account.uid), Some(account.gid))
 }

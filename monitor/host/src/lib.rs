@@ -24,6 +24,6 @@ pub use facts::{Hardware, Offer, host_name, processors};
 pub use installed::Scanner;
 pub use marks::MarksCache;
 pub use metrics::{Families, HostMetrics};
-pub use process::{Survey, Tree, own_io};
+pub use process::{OwnIo, Survey, Tree};
 pub use root::Root;
 pub use sensor::{Disk, Sensor};

@@ -99,6 +99,21 @@ impl Measure {
         }
     }
 
+    /// Takes this for the sum of so many `runs`, and gives their mean with the `earlier` ones.
+    pub fn pooled(self, runs: u32, earlier: Option<(Self, u32)>) -> (Self, u32) {
+        let (mean, before) = earlier.unwrap_or((self, 0));
+        let (new, old) = (self.log_seconds.exp(), mean.log_seconds.exp() * before as f32);
+        let count = before + runs;
+        let pooled = Self {
+            log_seconds: ((new + old) / count as f32).ln(),
+            cpu_share: ((new * self.cpu_share + old * mean.cpu_share) / (new + old)).min(1.0),
+            memory: self.memory.max(mean.memory),
+            io: (self.io + mean.io.scaled(before.into())).scaled(f64::from(count).recip()),
+            ..self
+        };
+        (pooled, count)
+    }
+
     /// A finished run of which only the time is known.
     pub fn logged(seconds: f64) -> Self {
         let usage = Usage { cpu: Duration::from_secs_f64(seconds), ..Usage::default() };

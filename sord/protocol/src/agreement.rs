@@ -81,7 +81,8 @@ impl Agreement {
     /// What the attempt's outcome adds to its application's profile, if anything.
     pub(crate) fn run(&self, now: Time, outcome: &Outcome) -> Option<Run> {
         let (spec, bid) = (&self.order.spec, &self.acceptance.bid);
-        let end = outcome.ending.lesson().filter(|_| !outcome.usage.active.is_zero())?;
+        let is_a_run = spec.task.repeat.is_once() && !outcome.usage.active.is_zero();
+        let end = outcome.ending.lesson().filter(|_| is_a_run)?;
         let measure = Measure::new(&outcome.usage, end, spec.needs.cores, (bid.marks, bid.model));
         Some(Run::new(
             self.order.attempt.job.into(),

@@ -5,11 +5,14 @@ use std::time::Duration;
 use serde::{Deserialize, Serialize};
 use sord_profiles::{Action, Finding, Key, NodeName};
 
-use crate::{AttemptId, Ticket, Time, User};
+use crate::{AttemptId, JobId, Ticket, Time, User};
 
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 pub struct Alert {
     pub suspect: Suspect,
+    /// The array, if the suspect is one of its batches.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub array: Option<JobId>,
     /// Absent for a process that is no job.
     pub user: Option<User>,
     /// Where it was raised.

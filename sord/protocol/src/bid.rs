@@ -7,7 +7,7 @@ use sord_profiles::{
     Basis, Bytes, Confidence, Cores, CpuModel, Facts, Installed, Marks, NodeName, SharedRun, Work,
 };
 
-use crate::{Contact, Merit, Needs, User};
+use crate::{Contact, Merit, Needs, User, job::is_zero};
 
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 pub struct Ask {
@@ -46,6 +46,12 @@ pub struct Bid {
     /// What bids are ranked by. Absent along with the confidence.
     #[serde(default)]
     pub merit: Option<Merit>,
+    /// How many of an array's tasks it could run at once.
+    #[serde(default, skip_serializing_if = "is_zero")]
+    pub lanes: u32,
+    /// How many of them it is expected to run, once the keeper has weighed all bids.
+    #[serde(skip)]
+    pub tasks: u32,
 }
 
 /// How long until the job would end.
@@ -106,6 +112,13 @@ pub struct Tally {
     pub asked: usize,
     /// Bids first, best first.
     pub answers: Vec<Answer>,
+}
+
+impl Ask {
+    /// Nodes bid on an array's task whatever its odds, since only those of the whole count.
+    pub(crate) fn for_one_task(self) -> Self {
+        Self { confidence: Confidence::ANY, ..self }
+    }
 }
 
 impl Needs {

@@ -9,7 +9,7 @@ use serde::{Deserialize, Serialize};
 use sord_profiles::{Bytes, Confidence, Cores, Hint, NodeName, Usage};
 use sord_trust::NodeId;
 
-use crate::{AttemptId, Job, JobSpec, JobState, Time, User};
+use crate::{AttemptId, Batch, Job, JobSpec, JobState, Time, User};
 
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 pub enum Event {
@@ -25,7 +25,7 @@ pub enum Event {
     Policy { by: User, version: u64, change: String },
 }
 
-/// Whose attempt an event is about. It holds no arguments.
+/// Whose attempt an event is about. It holds no arguments. A batch counts as an attempt at its array.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 pub struct Subject {
     pub attempt: AttemptId,
@@ -55,6 +55,7 @@ pub struct Summary {
 
 impl Subject {
     pub(crate) fn new(attempt: AttemptId, user: &User, spec: &JobSpec) -> Self {
+        let attempt = spec.task.batch().map_or(attempt, Batch::as_attempt);
         let app = spec.signature.as_ref().map(|signature| signature.name.clone());
         Self { attempt, user: user.clone(), app: app.unwrap_or_default(), cores: spec.needs.cores }
     }
@@ -62,27 +63,29 @@ impl Subject {
 
 impl Event {
     pub(crate) fn concluded(now: Time, job: &Job) -> Option<Self> {
-        let (placement, spec) = (job.placement()?, &job.spec);
+        let spec = &job.spec;
+        let (node, name) = match &job.array {
+            _ if job.batch_of().is_some() => None,
+            Some(array) => array.last.clone().map(|(node, name, _)| (node, name)),
+            None => job.placement().map(|last| (last.contact.id, last.name.clone())),
+        }?;
         let usage = job.outcome().map(|outcome| outcome.usage).unwrap_or_default();
         let hint = spec.signature.as_ref().and_then(|signature| signature.traits.hint);
         let summary = Summary {
-            node: placement.contact.id,
-            name: placement.name.clone(),
+            node,
+            name,
             state: job.state(),
             deadline_met: job.deadline_met(),
-            promised: placement.agreement.promised(),
+            promised: job.promise().map(|(confidence, _)| confidence),
             submitted: now.since(job.submitted),
-            started: placement.started.map(|started| now.since(started)),
+            started: job.started().map(|started| now.since(started)),
             ended: now.since(job.conclusion()?.at),
             cpu: usage.cpu,
             peak_memory: usage.peak_memory,
             declared_time: spec.task.time_limit.or(hint.map(Hint::duration)),
             declared_memory: spec.needs.memory,
         };
-        Some(Self::Concluded {
-            subject: Subject::new(placement.attempt(), &spec.user, spec),
-            summary,
-        })
+        Some(Self::Concluded { subject: Subject::new(job.attempt(), &spec.user, spec), summary })
     }
 
     pub fn subject(&self) -> Option<&Subject> {

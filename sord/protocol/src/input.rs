@@ -6,8 +6,8 @@ use sord_profiles::{Action, ComputerProfile, Finding, Signature, Volatile};
 use sord_trust::{NodeId, Standing};
 
 use crate::{
-    Address, Ask, AttemptId, Contact, JobId, JobSpec, Limits, LookupId, Message, Report, RequestId,
-    Seq, Suspect,
+    Address, Ask, AttemptId, Contact, Job, JobId, JobSpec, Limits, LookupId, Message, Report,
+    RequestId, Seq, Suspect,
 };
 
 #[derive(Debug, Clone)]
@@ -42,6 +42,8 @@ pub enum Input {
     Alert(Suspect, Box<Finding>, Action),
     /// How an [`Output::Collect`](crate::Output::Collect) went.
     Collected(AttemptId, Result<(), String>),
+    /// How an [`Output::Merge`](crate::Output::Merge) went.
+    Merged(JobId, Result<(), String>),
     /// Whether an [`Output::Fetch`](crate::Output::Fetch) got everything.
     Fetched {
         job: JobId,
@@ -69,6 +71,8 @@ pub enum Request {
     Cancel(JobId),
     /// Lets a job that was paused for an alert go on. Another node obeys only an admin's.
     Resume(JobId),
+    /// Runs the tasks of an array that did not succeed. It must be as the store has it, and closed.
+    Rerun(Box<Job>),
     Census,
     Profile(String),
     Drain(bool),

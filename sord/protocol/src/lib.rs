@@ -33,8 +33,13 @@ pub use contractor::Contract;
 pub use counts::Counts;
 pub use event::{Event, Subject, Summary};
 pub use input::{Input, Request};
-pub use job::{AttemptId, Digest, Ending, JobId, JobSpec, Needs, Outcome, SpecError, Task, User};
-pub use keeper::{Away, Conclusion, Custody, Job, JobState, Phase, Placement, Setback, Verdict};
+pub use job::{
+    AttemptId, Batch, Closure, Digest, Ending, JobId, JobSpec, Needs, Outcome, Repeat, Returns,
+    SpecError, Task, TaskSet, TaskSetError, User,
+};
+pub use keeper::{
+    Array, Away, Conclusion, Custody, Job, JobState, Phase, Placement, Setback, Verdict,
+};
 pub use limits::Limits;
 pub use machine::Policy;
 pub use message::{Message, Progress};

@@ -283,9 +283,12 @@ impl Provider for Machine {
         needs.matches(self.facts(), &self.profile.inventory)?;
         self.is_open_to(keeper, ask)?;
 
-        let capacity = self.capacity(needs.cores);
+        let is_array = needs.tasks > 0;
+        let capacity =
+            self.capacity(if is_array { self.facts().cores.offered } else { needs.cores });
         let fits = self.holds(ask)?;
         let booking = self.booking(now, ask, fits && needs.founded().is_some());
+        let lanes = if is_array { self.plan.lanes_for(&capacity, &booking) } else { 0 };
         let odds = self.plan.admit(now, &capacity, booking).map_err(|mut decline| {
             if let Some(earliest) = decline.earliest {
                 decline.detail += &format!("; could promise {}", Human(earliest));
@@ -305,6 +308,8 @@ impl Provider for Machine {
             promised: odds.promised,
             lead: odds.lead,
             merit: odds.merit.filter(|_| fits),
+            lanes,
+            tasks: 0,
         })
     }
 
@@ -344,8 +349,13 @@ impl Provider for Machine {
                 let was_lost = matches!(outcome.ending, Ending::Vanished(_));
                 return self.uptime.note(now.before(*ago).since(booking.booked), was_lost);
             }
-            Report::StagingInterrupted => return,
+            Report::StagingInterrupted | Report::Closed(_) => return,
         }
+        self.changed = true;
+    }
+
+    fn rest(&mut self, attempt: AttemptId, peak_memory: Bytes) {
+        self.plan.get_mut(attempt).into_iter().for_each(|booking| booking.rest(peak_memory));
         self.changed = true;
     }
 
@@ -364,6 +374,7 @@ impl Provider for Machine {
         }
         self.plan.mark_overdue(now);
         let capacity = self.capacity_to_run();
+        self.plan.review_lanes(now, &capacity);
         let mut turns = Vec::new();
         for (attempt, mask) in self.plan.due_to_start(&capacity) {
             let listed = self.facts().gpus.iter().take(64).enumerate();

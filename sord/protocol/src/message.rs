@@ -7,8 +7,8 @@ use sord_profiles::{Bytes, ComputerProfile};
 use sord_trust::{NodeId, Signed};
 
 use crate::{
-    Acceptance, Address, Answer, Ask, AttemptId, Card, Contact, Decline, Digest, Job, JobId,
-    JobSpec, Order, Outcome, Setback, Sighting, State, Ticket, User, alert::Flag,
+    Acceptance, Address, Answer, Ask, AttemptId, Card, Closure, Contact, Decline, Digest, Job,
+    JobId, JobSpec, Order, Outcome, Setback, Sighting, State, Ticket, User, alert::Flag,
 };
 
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
@@ -114,6 +114,8 @@ pub enum ToContractor {
     Proceed(Vec<Ticket>),
     /// Ends an attempt, and keeps what it made.
     Stop(Ticket),
+    /// Ends a batch, unless it has begun.
+    Recall(Ticket),
     /// Ends an attempt, and forgets it.
     Release(Ticket),
     /// Lets a job that was paused for an alert go on.
@@ -136,6 +138,8 @@ pub enum ToKeeper {
         attempts: Vec<(Ticket, Progress)>,
         #[serde(default, skip_serializing_if = "Vec::is_empty")]
         flags: Vec<Flag>,
+        #[serde(default, skip_serializing_if = "Vec::is_empty")]
+        closures: Vec<(Ticket, Closure)>,
     },
     /// It is this line's turn, and its next job would fit.
     Room(LineId),
@@ -262,6 +266,7 @@ impl Message {
             Self::Contractor(ToContractor::Withdraw { .. }) => "Withdraw",
             Self::Contractor(ToContractor::Proceed { .. }) => "Proceed",
             Self::Contractor(ToContractor::Stop { .. }) => "Stop",
+            Self::Contractor(ToContractor::Recall { .. }) => "Recall",
             Self::Contractor(ToContractor::Release { .. }) => "Release",
             Self::Contractor(ToContractor::Resume { .. }) => "Resume",
             Self::Contractor(ToContractor::Enlist { .. }) => "Enlist",

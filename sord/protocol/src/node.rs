@@ -1,7 +1,7 @@
 //! Routes each input to the machine that it concerns, and their results to each other.
 
 use std::{
-    collections::{BTreeMap, VecDeque},
+    collections::{BTreeMap, BTreeSet, VecDeque},
     sync::Arc,
     time::Duration,
 };
@@ -116,7 +116,7 @@ impl Node {
             // Those that have a node count against their user's limit before any that wait.
             let (placed, waiting): (Vec<_>, Vec<_>) =
                 stored.jobs.into_iter().partition(|job| job.placement().is_some());
-            placed.into_iter().chain(waiting).for_each(|job| parts.keeper.restore(now, job));
+            parts.keeper.restore(now, placed.into_iter().chain(waiting));
             for contract in stored.contracts {
                 parts.contractor.restore(cx, &mut parts.machine, contract);
             }
@@ -162,6 +162,16 @@ impl Node {
 
     pub fn jobs(&self) -> impl Iterator<Item = &Job> {
         self.parts.keeper.jobs()
+    }
+
+    /// Those of an array's batches that have yet to be taken into it.
+    pub fn batches(&self, array: JobId) -> impl Iterator<Item = &Job> {
+        self.parts.keeper.batches(array)
+    }
+
+    /// Whether it hands its jobs to a member, being one that may be closed at any time.
+    pub fn hands_over(&self) -> bool {
+        self.parts.hands_over()
     }
 
     /// What holds an open job up, beyond what [`Job::detail`] says.
@@ -273,10 +283,12 @@ impl Parts {
             Input::Report(attempt, report) => self.report(cx, attempt, report),
             Input::Alert(suspect, finding, action) => {
                 let (node, finding) = (self.machine.profile().facts.node.clone(), *finding);
-                let alert = Alert { suspect, user: None, node, finding, action, at: cx.now };
+                let alert =
+                    Alert { suspect, array: None, user: None, node, finding, action, at: cx.now };
                 self.contractor.raise(cx, alert);
             }
             Input::Collected(attempt, result) => self.keeper.collected(cx, attempt, result),
+            Input::Merged(array, result) => self.keeper.merged(cx, array, result),
             Input::Fetched { job, from, whole } => self.keeper.fetched(cx, from, job, whole),
             Input::Durable(seq) => {
                 self.machine.set_store_failure(None);
@@ -355,10 +367,14 @@ impl Parts {
             }
             Request::Cancel(job) => self.keeper.cancel(cx, id, job),
             Request::Resume(job) => {
-                let placed = self.keeper.job(job).and_then(Job::placement);
-                cx.send(placed.map_or(cx.me, |it| it.contact.id), ToContractor::Resume(job));
+                let parts = self.keeper.job(job).into_iter().chain(self.keeper.batches(job));
+                let nodes = parts.filter_map(Job::placement).map(|it| it.contact.id);
+                for node in BTreeSet::from_iter(nodes.chain([cx.me])) {
+                    cx.send(node, ToContractor::Resume(job));
+                }
                 cx.reply(id, Reply::Done);
             }
+            Request::Rerun(job) => self.keeper.rerun(cx, id, *job),
             Request::Census => self.queries.survey(cx, local!(self), id, Question::Census),
             Request::Profile(name) => {
                 self.queries.survey(cx, local!(self), id, Question::Profile(name))
@@ -371,9 +387,13 @@ impl Parts {
         }
     }
 
-    /// The neighbours that could keep this node's jobs, if it is one that may be closed any time.
+    fn hands_over(&self) -> bool {
+        self.me.role == Role::Client || self.machine.volatile().on_battery
+    }
+
+    /// The neighbours that could keep this node's jobs.
     fn candidates(&self) -> Vec<Candidate> {
-        if self.me.role != Role::Client && !self.machine.volatile().on_battery {
+        if !self.hands_over() {
             return Vec::new();
         }
         let neighbours = self.overlay.by_distance().into_iter();

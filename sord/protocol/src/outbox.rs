@@ -42,6 +42,15 @@ pub enum Output {
         user: User,
         inputs: Digest,
     },
+    /// Append these batches' two logs and journals, of these lengths, to their array's. Whatever
+    /// those hold beyond `from` is left of an earlier try.
+    Merge {
+        array: JobId,
+        from: [u64; 3],
+        batches: Vec<(JobId, [u64; 3])>,
+    },
+    /// A batch's own results are needed no more.
+    Merged(JobId),
     /// The node that handed a job over has its result, so the copy here may be cleared.
     Delivered(JobId),
     Reply(RequestId, Reply),

@@ -6,7 +6,7 @@ use serde::{Deserialize, Serialize};
 use sord_profiles::{Bytes, Cores, Work};
 use sord_trust::NodeId;
 
-use crate::{Ask, AttemptId, Bid, Decline, Ending, JobSpec, Outcome, Time, User};
+use crate::{Ask, AttemptId, Bid, Closure, Decline, Ending, JobSpec, Outcome, Time, User};
 
 /// Somewhere that jobs can run. An attempt is quoted, committed, started when its turn comes,
 /// observed, and stopped.
@@ -21,6 +21,9 @@ pub trait Provider {
     fn start(&mut self, now: Time, attempt: AttemptId, gpus: &[String]);
 
     fn observe(&mut self, now: Time, attempt: AttemptId, report: &Report);
+
+    /// Keeps the booking of a batch that has ended, for the next batch in its lane.
+    fn rest(&mut self, attempt: AttemptId, peak_memory: Bytes);
 
     /// Frees all that an attempt held.
     fn stop(&mut self, attempt: AttemptId);
@@ -95,6 +98,7 @@ pub enum Report {
     /// The earlier agent died before it could start the attempt.
     NeverStarted,
     Sample(Sample),
+    Closed(Closure),
     Ended {
         outcome: Box<Outcome>,
         ago: Duration,
@@ -109,10 +113,14 @@ pub struct Sample {
     pub memory: Bytes,
     /// Whether its pace held it back since the last sample.
     pub held: bool,
+    /// For how long its supervisor has watched it since the last sample.
+    #[serde(default)]
+    pub watched: Duration,
 }
 
 impl Sample {
-    /// A longer gap between two is a sleeping machine or a restarted agent, and proves no progress.
+    /// A longer gap between two, unless it was watched, is a sleeping machine or a restarted agent,
+    /// and proves no progress.
     pub const LONGEST_GAP: Duration = Duration::from_secs(5);
 }
 

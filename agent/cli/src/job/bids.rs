@@ -62,8 +62,10 @@ fn terms(request: &JobRequest) -> String {
     let due = |left| {
         format!("due in {} (at {}), {confidence} sure", span(left), moment(unix_now() + left))
     };
+    let tasks =
+        request.array.as_ref().map(|tasks| format!("{}, each of ", count(tasks.len(), "task")));
     let terms = [
-        Some(count(request.cores.unwrap_or(Cores::ONE), "core")),
+        Some(tasks.unwrap_or_default() + &count(request.cores.unwrap_or(Cores::ONE), "core")),
         request.memory.map(|memory| format!("{memory} of memory")),
         (request.gpus > 0).then(|| count(request.gpus, "GPU")),
         request.runtime.map(|runtime| format!("{} of run time", span(runtime))),
@@ -79,7 +81,9 @@ fn offers(answers: &Bids) -> String {
     let header = ["BIDDER", "CONFIDENCE", "FINISH", "90% WITHIN", "MARKS", "UNSUBSCRIBED", "BASIS"];
     let rows = answers.bids.iter().map(|bid| {
         [
-            bid.node.clone(),
+            bid.tasks.map_or(bid.node.clone(), |tasks| {
+                format!("{} ({})", bid.node, count(tasks, "task"))
+            }),
             or_dash(bid.confidence.map(Confidence::of)),
             or_dash(bid.finish_p50.map(span)),
             or_dash(bid.finish_p90.map(span)),

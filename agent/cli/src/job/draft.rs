@@ -9,7 +9,6 @@ use std::{
 use anyhow::{Context, Result, bail};
 use sord_daemon::schema::{JobRequest, Status};
 use sord_profiles::Text;
-use sord_trust::Role;
 
 use super::{flags::JobFlags, inputs::Inputs, program::Surroundings};
 use crate::{
@@ -32,7 +31,7 @@ impl Draft {
         let here = env::current_dir().context("cannot find the current folder")?;
         let status =
             (!flags.command.is_empty()).then(|| client.get::<Status>("status")).transpose()?;
-        let is_laptop = status.as_ref().is_some_and(|it| it.role == Role::Client || it.on_battery);
+        let is_laptop = status.as_ref().is_some_and(|it| it.hands_over);
         let shares: Vec<PathBuf> =
             status.into_iter().flat_map(|it| it.shares).map(PathBuf::from).collect();
         let is_shared = |path: &Path| {
@@ -61,6 +60,7 @@ impl Draft {
             inputs: inputs.outline(&command)?,
             command,
             name: flags.name,
+            array: flags.array,
             confidence: flags.confidence,
             runtime: seconds(flags.runtime),
             cores: flags.cores,

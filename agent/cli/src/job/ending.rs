@@ -7,17 +7,19 @@ use indicatif::ProgressBar;
 use sord_daemon::schema::Job;
 use sord_profiles::Text;
 
-use super::look_up;
+use super::{look_up, tasks};
 use crate::{
     client::{self, Client, persist},
-    console::{Console, progress, span},
+    console::{Console, progress, span, tally},
     exit::Exit,
 };
 
 pub(crate) fn wait(client: &Client, ids: &[String], console: Console) -> Result<Exit> {
     let mut ended = Vec::new();
     for job in look_up_all(client, ids)? {
-        let job = watch(client, job, console)?;
+        let bar = bar_of(&job);
+        let job = watch(client, job, &bar, console)?;
+        drop(bar);
         explain(&job, console);
         ended.push(job);
     }
@@ -46,8 +48,18 @@ pub(super) fn request_cancel(client: &Client, id: &str) -> client::Result<()> {
     persist(PATIENCE, || client.post::<Job>(&format!("jobs/{id}/cancel"), &())).map(drop)
 }
 
+/// A bar for an array's tasks, which is hidden for any other job.
+pub(super) fn bar_of(job: &Job) -> ProgressBar {
+    job.array.as_ref().map_or_else(ProgressBar::hidden, |array| tally(array.total, array.done()))
+}
+
 /// Waits for a job's end, through restarts of the agent, and says what holds it up.
-pub(super) fn watch(client: &Client, mut job: Job, console: Console) -> Result<Job> {
+pub(super) fn watch(
+    client: &Client,
+    mut job: Job,
+    tasks: &ProgressBar,
+    console: Console,
+) -> Result<Job> {
     let seconds = if console.is_watched() { 0.2 } else { 600.0 };
     let mut bar: Option<ProgressBar> = None;
     let mut told = None;
@@ -56,6 +68,10 @@ pub(super) fn watch(client: &Client, mut job: Job, console: Console) -> Result<J
             (format!("jobs/{}?wait={seconds}&state={}", job.id, job.state), job.state);
         job = persist(Client::RESTART, || client.get(&path))?;
 
+        if let Some(array) = &job.array {
+            tasks.set_message(tasks::summary(array));
+            tasks.set_position(array.done().into());
+        }
         bar = job.transfer.map(|transfer| {
             let what = if job.state == "queued" { "to" } else { "from" };
             let what = format!("{what} {}", job.node.as_deref().unwrap_or("its node"));
@@ -64,9 +80,9 @@ pub(super) fn watch(client: &Client, mut job: Job, console: Console) -> Result<J
         });
         bar.iter().for_each(ProgressBar::tick);
         if job.state == "unreachable" && was != job.state {
-            console.warn(holdup(&job));
+            tasks.suspend(|| console.warn(holdup(&job)));
         } else if job.state == "queued" && was == job.state && bar.is_none() && told != job.detail {
-            console.note(holdup(&job));
+            tasks.suspend(|| console.note(holdup(&job)));
             told = job.detail.clone();
         }
     }
@@ -80,6 +96,14 @@ pub(super) fn explain(job: &Job, console: Console) {
         ("succeeded", None) => {}
         (_, Some(detail)) if is_plain_exit(detail) => console.note(holdup(job)),
         _ => console.warn(holdup(job)),
+    }
+    if job.array.as_ref().is_some_and(|array| array.failed + array.lost > 0)
+        && job.state != "cancelled"
+    {
+        console.warn(format_args!(
+            "`sord tasks {0} --failed` lists them, and `sord resume {0}` runs them again",
+            job.id
+        ));
     }
     if let (Some(false), Some(due), Some(ended), Some(_)) =
         (job.deadline_met, job.deadline_at, job.ended_at, job.exit_code)

@@ -15,6 +15,8 @@ use clap::{
 };
 use sord_profiles::{Bytes, Confidence, Cores, Requirement, Text, parse_deadline, parse_duration};
 
+use sord_protocol::TaskSet;
+
 use crate::console;
 
 #[derive(Debug, Args)]
@@ -46,6 +48,9 @@ pub(crate) struct JobFlags {
     /// How long its node may be silent [default: 1h]
     #[arg(long, value_name = "DURATION", value_parser = parse_duration)]
     pub(super) lost_after: Option<Duration>,
+    /// Run it once for each number, as in 1-5000 or 0-90:10,95. Each task gets SORD_TASK
+    #[arg(long, value_name = "TASKS", allow_hyphen_values = true)]
+    pub(super) array: Option<TaskSet>,
     /// What to call it in lists
     #[arg(long)]
     pub(super) name: Option<String>,

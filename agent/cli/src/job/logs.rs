@@ -5,27 +5,38 @@ use std::{
     io::{self, BufRead, Write},
     os::fd::AsFd,
     thread,
+    time::Duration,
 };
 
 use anyhow::{Result, bail};
+use indicatif::ProgressBar;
 use serde_json::json;
 use sord_daemon::schema::Job;
 use sord_profiles::Text;
 use sord_runner::Stream;
 use ureq::http::Method;
 
-use super::{ending, look_up, outputs};
+use super::{ending, look_up, outputs, tasks};
 use crate::{
     client::{self, CallError, Client, persist},
     console::Console,
     exit::{Exit, output_error},
 };
 
-pub(crate) fn print(client: &Client, id: &str, follow: bool, console: Console) -> Result<Exit> {
+pub(crate) fn print(
+    client: &Client,
+    (id, task): (&str, Option<u32>),
+    follow: bool,
+    console: Console,
+) -> Result<Exit> {
     let job = look_up(client, id)?;
     let copy = |stream, sink: &mut dyn Write| {
-        let mut log = Log::new(client, &job, stream, sink);
-        if follow { log.follow(console) } else { log.read(false)?.map_err(output_error) }
+        let mut log = Log { task, ..Log::new(client, &job, stream, sink) };
+        match (follow, task) {
+            (true, Some(task)) => log.follow_task(task),
+            (true, None) => log.follow(console),
+            (false, _) => log.read(false)?.map_err(output_error),
+        }
     };
     if console.json {
         let [stdout, stderr] = both(|stream| {
@@ -39,7 +50,7 @@ pub(crate) fn print(client: &Client, id: &str, follow: bool, console: Console) -
         Stream::BOTH.into_iter().try_for_each(|stream| copy(stream, &mut own(stream)?))?;
     }
     let job = if follow { look_up(client, id)? } else { job };
-    if job.has_ended() && !job.has_files {
+    if job.has_ended() && !job.has_files && task.is_none() {
         outputs::mark_collected(client, &job)?;
     }
     Ok(Exit::DONE)
@@ -47,17 +58,44 @@ pub(crate) fn print(client: &Client, id: &str, follow: bool, console: Console) -
 
 /// Copies both streams to this process's own until the job ends. If nobody reads them any more, the
 /// job is cancelled, as a closed pipe would end it here.
-pub(super) fn follow_or_cancel(client: &Client, job: &Job, console: Console) -> Result<()> {
+pub(super) fn follow_or_cancel(
+    client: &Client,
+    job: &Job,
+    bar: &ProgressBar,
+    console: Console,
+) -> Result<()> {
     let follow = |stream| {
         // With --json, standard output is kept for the document.
-        let mut sink = own(if console.json { Stream::Stderr } else { stream })?;
+        let mut sink = Above(bar, own(if console.json { Stream::Stderr } else { stream })?);
         let followed = Log::new(client, job, stream, &mut sink).follow(console);
         if followed.as_ref().is_err_and(|error| error.is::<crate::exit::Unheard>()) {
             ending::request_cancel(client, &job.id)?;
         }
         followed
     };
-    both(follow).map(drop)
+    match job.log_sizes.filter(|_| job.has_ended()) {
+        Some(sizes) => {
+            Stream::BOTH.into_iter().filter(|it| sizes[*it as usize] > 0).try_for_each(follow)
+        }
+        None => both(follow).map(drop),
+    }
+}
+
+/// Writes with a progress bar out of the way.
+struct Above<'a>(&'a ProgressBar, File);
+
+impl Write for Above<'_> {
+    fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
+        if self.0.is_hidden() {
+            self.1.write(bytes)
+        } else {
+            self.0.suspend(|| self.1.write(bytes))
+        }
+    }
+
+    fn flush(&mut self) -> io::Result<()> {
+        Ok(())
+    }
 }
 
 struct Log<'a> {
@@ -65,13 +103,22 @@ struct Log<'a> {
     id: &'a str,
     stream: Stream,
     attempt: u32,
+    task: Option<u32>,
     offset: u64,
     sink: &'a mut dyn Write,
 }
 
 impl<'a> Log<'a> {
     fn new(client: &'a Client, job: &'a Job, stream: Stream, sink: &'a mut dyn Write) -> Self {
-        Self { client, id: &job.id, stream, attempt: job.attempts.max(1), offset: 0, sink }
+        Self {
+            client,
+            id: &job.id,
+            stream,
+            attempt: job.attempts.max(1),
+            task: None,
+            offset: 0,
+            sink,
+        }
     }
 
     fn follow(&mut self, console: Console) -> Result<()> {
@@ -80,7 +127,7 @@ impl<'a> Log<'a> {
             persist(Client::RESTART, || self.read(true))?.map_err(output_error)?;
             let job = persist(Client::RESTART, || look_up(self.client, self.id))?;
             let size = job.log_sizes.map_or(0, |sizes| sizes[self.stream as usize]);
-            if job.attempts > self.attempt {
+            if job.attempts > self.attempt && job.array.is_none() {
                 (self.attempt, self.offset) = (job.attempts, 0);
                 if self.stream == Stream::Stderr {
                     console.warn(format_args!(
@@ -96,10 +143,23 @@ impl<'a> Log<'a> {
         }
     }
 
+    fn follow_task(&mut self, task: u32) -> Result<()> {
+        const PAUSE: Duration = Duration::from_millis(250);
+        loop {
+            let found = persist(Client::RESTART, || tasks::one(self.client, self.id, task))?;
+            persist(Client::RESTART, || self.read(false))?.map_err(output_error)?;
+            match found.as_ref().map(|task| &*task.state) {
+                Some("queued" | "running" | "paused" | "unreachable") => thread::sleep(PAUSE),
+                _ => return Ok(()),
+            }
+        }
+    }
+
     /// The inner error is the sink's.
     fn read(&mut self, follow: bool) -> client::Result<io::Result<()>> {
         let Self { id, attempt, offset, .. } = *self;
-        let query = format!("follow={follow}&attempt={attempt}&offset={offset}");
+        let task = self.task.map(|task| format!("&task={task}")).unwrap_or_default();
+        let query = format!("follow={follow}&attempt={attempt}&offset={offset}{task}");
         let path = format!("jobs/{id}/logs/{}?{query}", self.stream.name());
         let mut body = self.client.open(Method::GET, &path, ())?;
         loop {
@@ -125,6 +185,6 @@ fn both<T: Send>(copy: impl Fn(Stream) -> Result<T> + Sync) -> Result<[T; 2]> {
 fn own(stream: Stream) -> io::Result<File> {
     match stream {
         Stream::Stdout => io::stdout().as_fd().try_clone_to_owned().map(File::from),
-        Stream::Stderr => io::stderr().as_fd().try_clone_to_owned().map(File::from),
+        _ => io::stderr().as_fd().try_clone_to_owned().map(File::from),
     }
 }

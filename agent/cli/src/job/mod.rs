@@ -12,6 +12,7 @@ mod program;
 pub(crate) mod run;
 mod stdin;
 pub(crate) mod submission;
+pub(crate) mod tasks;
 pub(crate) mod view;
 
 use sord_daemon::schema::Job;

@@ -12,11 +12,11 @@ use anyhow::{Context, Result, ensure};
 use serde::Serialize;
 use sord_daemon::schema::Job;
 use sord_profiles::Text;
-use sord_protocol::Digest;
+use sord_protocol::{Digest, TaskSet};
 use sord_runner::{Entry, FileError, Kind, Manifest, bundle, finish_folder, hash_file, lay_out};
 use ureq::http::Method;
 
-use super::{inputs::inside, look_up};
+use super::{inputs::inside, look_up, tasks};
 use crate::{
     client::{self, CallError, Client},
     console::{Console, progress},
@@ -52,10 +52,15 @@ enum Verdict {
     KeepBack(&'static str),
 }
 
-pub(crate) fn fetch(client: &Client, id: &str, folder: &Path, console: Console) -> Result<Exit> {
+pub(crate) fn fetch(
+    client: &Client,
+    (id, tasks): (&str, Option<TaskSet>),
+    folder: &Path,
+    console: Console,
+) -> Result<Exit> {
     let job = look_up(client, id)?;
     ensure!(job.has_ended(), "the job is {}; `sord wait {}` waits for its end", job.state, job.id);
-    let brought = bring_back(client, &job, folder, console)?;
+    let brought = bring_back(client, (&job, tasks.as_ref()), folder, console)?;
     if !job.has_files {
         console.warn(format_args!("job {0} left no files; `sord logs {0}` has its output", job.id));
     }
@@ -65,21 +70,21 @@ pub(crate) fn fetch(client: &Client, id: &str, folder: &Path, console: Console) 
 
 pub(super) fn bring_back(
     client: &Client,
-    job: &Job,
+    (job, tasks): (&Job, Option<&TaskSet>),
     folder: &Path,
     console: Console,
 ) -> Result<Brought> {
     let elsewhere = format!("`sord fetch {} DIR` puts the job's files elsewhere", job.id);
-    let brought = match job.has_files {
-        true => {
-            download(client, job, folder).with_context(|| format!("{elsewhere}; here it failed"))?
-        }
+    let brought = match job.has_files || tasks.is_some() {
+        true => download(client, (job, tasks), folder)
+            .with_context(|| format!("{elsewhere}; here it failed"))?,
         false => Brought::default(),
     };
     for KeptBack { path, reason } in &brought.kept_back {
         console.warn(format_args!("did not write `{path}`: {reason}"));
     }
     match brought.kept_back.iter().all(|kept| [ESCAPES, DAMAGED].contains(&kept.reason)) {
+        true if tasks.is_some() => {}
         true => mark_collected(client, job)?,
         false => console.warn(elsewhere),
     }
@@ -88,11 +93,19 @@ pub(super) fn bring_back(
 
 /// From now on the agent may clear the job's logs and files.
 pub(super) fn mark_collected(client: &Client, job: &Job) -> client::Result<()> {
+    if !job.has_files && job.array.is_none() && job.log_sizes.is_none_or(|sizes| sizes == [0, 0]) {
+        return Ok(());
+    }
     client.open(Method::POST, &format!("jobs/{}/collected", job.id), &[0; 0]).map(drop)
 }
 
-fn download(client: &Client, job: &Job, folder: &Path) -> Result<Brought> {
-    let left: Manifest = client.get(&format!("jobs/{}/files", job.id))?;
+fn download(
+    client: &Client,
+    (job, tasks): (&Job, Option<&TaskSet>),
+    folder: &Path,
+) -> Result<Brought> {
+    let chosen = tasks::query(tasks);
+    let left: Manifest = client.get(&format!("jobs/{}/files?{chosen}", job.id))?;
     let sent = match client.get(&format!("jobs/{}/inputs", job.id)) {
         Err(CallError::Refused { status: 410, .. }) => Manifest::default(),
         sent => sent?,
@@ -114,7 +127,7 @@ fn download(client: &Client, job: &Job, folder: &Path) -> Result<Brought> {
     }
 
     let digests: Vec<Digest> = wanted.iter().filter_map(|entry| entry.kind.digest()).collect();
-    let path = format!("jobs/{}/bundle", job.id);
+    let path = format!("jobs/{}/bundle?{chosen}", job.id);
     let body = client.open(Method::POST, &path, serde_json::to_vec(&digests)?)?;
     let bar = progress("fetching", wanted.iter().map(|entry| entry.kind.size().0).sum());
     let mut body = BufReader::with_capacity(bundle::BUFFER, bar.wrap_read(body));
@@ -155,8 +168,8 @@ impl Destination<'_> {
         let changed_at = metadata.ctime() as f64 + metadata.ctime_nsec() as f64 / 1e9;
         Ok(match self.sent.get(path) {
             _ if present.is_folder() => Verdict::Same,
-            Some(sent) if is_alike(&present, sent) => Verdict::Write,
-            _ if is_alike(&present, &entry.kind) => Verdict::Same,
+            Some(sent) if present.has_content_of(sent) => Verdict::Write,
+            _ if present.has_content_of(&entry.kind) => Verdict::Same,
             Some(_) if metadata.is_symlink() => Verdict::KeepBack("a link has its name"),
             Some(_) => Verdict::KeepBack("the local file is no longer the one that was sent"),
             None if !self.is_named(path) => Verdict::KeepBack(
@@ -203,8 +216,4 @@ fn receive(stream: &mut impl BufRead, entry: &Entry, file: &File) -> Result<(), 
         }
         _ => Err(FileError::Transfer(io::ErrorKind::UnexpectedEof.into())),
     }
-}
-
-fn is_alike(one: &Kind, other: &Kind) -> bool {
-    one == other || (one.digest().is_some() && one.digest() == other.digest())
 }

@@ -12,29 +12,41 @@ use sord_daemon::schema::Job;
 use super::{ending, flags::JobFlags, logs, outputs, stdin, submission};
 use crate::{client::Client, console::Console, exit::Exit};
 
+/// In seconds. It is too short for anyone to see that output was held back.
+const MOMENT: f64 = 0.02;
+
 pub(crate) fn run(client: &Client, flags: JobFlags, console: Console) -> Result<Exit> {
     let (sends_folder, may_retry) =
         (flags.input.iter().any(|path| path.is_dir()), flags.retries > 0);
     let mut draft = submission::prepare(client, flags)?;
-    let has_stdin = stdin::is_worth_forwarding();
+    let has_stdin = draft.request.array.is_none() && stdin::is_worth_forwarding();
     let could_send_more = !sends_folder && draft.request.chdir.is_none();
     draft.request.stdin = has_stdin;
 
     // From here on there may be a job to cancel.
     let signals = Signals::new([SIGINT, SIGTERM])?;
     let job = submission::hand_over(client, draft, console)?;
-    cancel_on(signals, client.clone(), job.id.clone(), console);
     if has_stdin {
         stdin::forward(client.clone(), job.id.clone(), may_retry, console);
     }
+    // A job that is over in a moment needs none of the threads that follow.
+    let job = client.get(&format!("jobs/{}?wait={MOMENT}", job.id)).unwrap_or(job);
+    let bar = ending::bar_of(&job);
+    if job.log_sizes != Some([0, 0]) || job.has_files {
+        cancel_on(signals, client.clone(), job.id.clone(), console);
+    }
+    let job = if job.has_ended() {
+        logs::follow_or_cancel(client, &job, &bar, console).map(|()| job)?
+    } else {
+        thread::scope(|scope| {
+            let copied = scope.spawn(|| logs::follow_or_cancel(client, &job, &bar, console));
+            let ended = ending::watch(client, job.clone(), &bar, console);
+            copied.join().expect("copying does not panic").and(ended)
+        })?
+    };
+    drop(bar);
 
-    let job = thread::scope(|scope| {
-        let copied = scope.spawn(|| logs::follow_or_cancel(client, &job, console));
-        let ended = ending::watch(client, job.clone(), console);
-        copied.join().expect("copying does not panic").and(ended)
-    })?;
-
-    let brought = outputs::bring_back(client, &job, Path::new("."), console);
+    let brought = outputs::bring_back(client, (&job, None), Path::new("."), console);
     ending::explain(&job, console);
     if could_send_more && job.state == "failed" && may_have_missed_a_file(&job) {
         console

@@ -7,7 +7,7 @@ use sord_profiles::{Bytes, Confidence};
 use super::{draft::Draft, flags::JobFlags};
 use crate::{
     client::{CallError, Client},
-    console::{Console, span},
+    console::{Console, count, span},
     exit::{Exit, Misuse},
 };
 
@@ -45,7 +45,11 @@ pub(super) fn hand_over(client: &Client, mut draft: Draft, console: Console) -> 
             .context("the job may have been taken, which `sord jobs` will show"),
         error => error.into(),
     })?;
-    let place = job.node.as_ref().map_or("waits for room".into(), |node| format!("goes to {node}"));
+    let place = match (&job.array, &job.node) {
+        (Some(array), _) => format!("gives its {} to the pool", count(array.total, "task")),
+        (None, Some(node)) => format!("goes to {node}"),
+        (None, None) => "waits for room".into(),
+    };
     match (&job.promise, job.deadline_at, &*job.basis) {
         (Some(promise), ..) => console.note(format_args!(
             "job {} {place}, which is {} sure of the deadline and expects to take {}",

@@ -4,7 +4,7 @@ use anyhow::Result;
 use sord_daemon::schema::Job;
 use sord_profiles::{Bytes, Confidence, Text};
 
-use super::look_up;
+use super::{look_up, tasks};
 use crate::{
     client::Client,
     console::{Console, count, moment, span, unix_now},
@@ -26,7 +26,10 @@ pub(crate) fn list(client: &Client, all: bool, console: Console) -> Result<Exit>
         [
             job.id.clone(),
             job.user.clone(),
-            job.state.clone(),
+            match job.array.as_ref().filter(|_| !job.has_ended()) {
+                Some(array) => format!("{} {}/{}", job.state, array.done(), array.total),
+                None => job.state.clone(),
+            },
             or_dash(job.exit_code),
             or_dash(job.node.as_ref()),
             moment(job.submitted_at),
@@ -65,6 +68,10 @@ fn describe(job: &Job) -> Table {
     table.field("command", command_line(&job.command));
     table.field("needs", needs(job));
     table.field("state", job.state.clone());
+    table.field(
+        "tasks",
+        job.array.as_ref().map(|it| format!("{:.60}: {}", it.tasks, tasks::summary(it))),
+    );
     table.field("why", job.detail.clone());
     table.field("exit code", job.exit_code.map(|code| code.to_string()));
     table.field("node", job.node.clone());

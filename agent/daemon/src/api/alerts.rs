@@ -90,10 +90,11 @@ pub(super) async fn resume(caller: Caller, InPath(id): InPath<String>) -> Result
         ))
     };
     let job: JobId = id.parse().map_err(|_| not_paused())?;
-    let is_it = move |held: &Contract| held.agreement.order.attempt.job == job && held.is_halted();
+    let is_it = move |held: &Contract| held.subject().attempt.job == job && held.is_halted();
     let halted = caller.agent.node.inspect(move |node| {
-        let kept = node.job(job).and_then(|job| job.placement());
-        (node.contracts().any(is_it), kept.is_some_and(|it| it.progress == Progress::Halted))
+        let mut kept =
+            node.job(job).into_iter().chain(node.batches(job)).filter_map(|job| job.placement());
+        (node.contracts().any(is_it), kept.any(|it| it.progress == Progress::Halted))
     });
     match halted.await {
         (true, _) => {}

@@ -15,9 +15,10 @@ use tokio_util::io::{StreamReader, SyncIoBridge};
 
 use super::{
     caller::Caller,
-    failure::{Document, Failure, InPath, Result},
+    failure::{Document, Failure, InPath, InQuery, Result},
     schema::EntrySchema,
     streams::{bytes_from, cleared},
+    tasks::{self, Choice},
 };
 use crate::{fairness::Lane, handle::blocking, transfer::write_bundle};
 
@@ -66,12 +67,15 @@ pub(super) async fn upload_bundle(caller: Caller, body: Body) -> Result<StatusCo
 }
 
 /// List the files that a job left
-#[utoipa::path(get, path = "/v1/jobs/{id}/files", params(("id" = String, Path)), responses((status = 200, body = Vec<EntrySchema>)))]
+///
+/// If any two tasks of an array left different files of one name, each task's are in a folder `task-N`.
+#[utoipa::path(get, path = "/v1/jobs/{id}/files", params(("id" = String, Path), Choice), responses((status = 200, body = Vec<EntrySchema>)))]
 pub(super) async fn list_files(
     caller: Caller,
     InPath(id): InPath<String>,
+    InQuery(choice): InQuery<Choice>,
 ) -> Result<Json<Manifest>> {
-    Ok(Json(outputs(&caller, &id, &[]).await?.1))
+    Ok(Json(outputs(&caller, (&id, choice), &[]).await?.1))
 }
 
 /// List the files that were sent with a job
@@ -92,13 +96,14 @@ pub(super) async fn list_inputs(
 }
 
 /// Download one of a job's files
-#[utoipa::path(get, path = "/v1/jobs/{id}/files/{digest}", params(("id" = String, Path), ("digest" = String, Path)),
+#[utoipa::path(get, path = "/v1/jobs/{id}/files/{digest}", params(("id" = String, Path), ("digest" = String, Path), Choice),
     responses((status = 200, content_type = "application/octet-stream")))]
 pub(super) async fn download(
     caller: Caller,
     InPath((id, digest)): InPath<(String, Digest)>,
+    InQuery(choice): InQuery<Choice>,
 ) -> Result<Response> {
-    let (cache, _) = outputs(&caller, &id, &[digest]).await?;
+    let (cache, _) = outputs(&caller, (&id, choice), &[digest]).await?;
     let mut file = tokio::io::BufReader::with_capacity(
         bundle::BUFFER,
         tokio::fs::File::open(cache.path(digest)).await?,
@@ -109,14 +114,15 @@ pub(super) async fn download(
 }
 
 /// Download some of a job's files as a bundle, in the order asked
-#[utoipa::path(post, path = "/v1/jobs/{id}/bundle", params(("id" = String, Path)), request_body = Vec<String>,
+#[utoipa::path(post, path = "/v1/jobs/{id}/bundle", params(("id" = String, Path), Choice), request_body = Vec<String>,
     responses((status = 200, content_type = "application/octet-stream")))]
 pub(super) async fn download_bundle(
     caller: Caller,
     InPath(id): InPath<String>,
+    InQuery(choice): InQuery<Choice>,
     Document(digests): Document<Vec<Digest>>,
 ) -> Result<Response> {
-    let (cache, _) = outputs(&caller, &id, &digests).await?;
+    let (cache, _) = outputs(&caller, (&id, choice), &digests).await?;
     Ok(bytes_from(|sink| async move {
         caller.share.in_lane(Lane::Transfer, write_bundle(cache, digests, sink)).await
     }))
@@ -135,7 +141,11 @@ pub(super) async fn collected(caller: Caller, InPath(id): InPath<String>) -> Res
 }
 
 /// A job's output files, which must include those `wanted`.
-async fn outputs(caller: &Caller, id: &str, wanted: &[Digest]) -> Result<(Cache, Manifest)> {
+async fn outputs(
+    caller: &Caller,
+    (id, choice): (&str, Choice),
+    wanted: &[Digest],
+) -> Result<(Cache, Manifest)> {
     let job = caller.job(id).await?;
     if job.conclusion().is_none() {
         return Err(Failure::conflict(format_args!(
@@ -144,14 +154,19 @@ async fn outputs(caller: &Caller, id: &str, wanted: &[Digest]) -> Result<(Cache,
         )));
     }
     let cache = caller.agent.pool.cache(&job.spec.user);
-    let manifest = match job.outcome().and_then(|outcome| outcome.outputs) {
-        Some(_) if !caller.agent.results.is_kept(job.id) => return Err(cleared()),
-        Some(digest) => {
-            let cache = cache.clone();
-            blocking(move || cache.manifest(digest)).await?
+    let (agent, reader) = (caller.agent.clone(), cache.clone());
+    let list = move || match job.outcome() {
+        Some(outcome) if outcome.has_files() && !agent.results.is_kept(job.id) => Err(cleared()),
+        _ if job.array.is_some() || choice.tasks.is_some() => {
+            tasks::files(&agent, &job, &reader, choice.tasks)
         }
-        None => Manifest::default(),
+        outcome => Ok(outcome
+            .and_then(|it| it.outputs)
+            .map(|it| reader.manifest(it))
+            .transpose()?
+            .unwrap_or_default()),
     };
+    let manifest = blocking(list).await?;
     let listed = manifest.digests();
     match wanted.iter().find(|digest| !listed.contains(digest)) {
         Some(digest) => Err(Failure::not_found(format_args!("the job left no file {digest}"))),

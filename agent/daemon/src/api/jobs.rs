@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use axum::{Json, http::StatusCode};
 use serde::Deserialize;
-use sord_protocol::{JobId, Refusal, Reply, Request};
+use sord_protocol::{JobId, Phase, Refusal, Reply, Request};
 use utoipa::IntoParams;
 
 use super::{
@@ -118,7 +118,10 @@ pub(super) async fn show(
         let moved_on = |job: &sord_protocol::Job| {
             waiting.state.as_ref().is_some_and(|was| job.state().to_string() != *was)
         };
-        let _ = tokio::time::timeout(patience, caller.agent.job_when(id, moved_on)).await;
+        let awaited = tokio::time::timeout(patience, caller.agent.job_when(id, moved_on)).await;
+        if let Ok(Ok(Some(job @ sord_protocol::Job { phase: Phase::Ended(_), .. }))) = awaited {
+            return Ok(Json(Job::new(&job, None, caller.agent.clock)));
+        }
     }
     view(&caller.agent, id).await
 }
@@ -156,7 +159,7 @@ pub(super) async fn apps(caller: Caller) -> Json<Apps> {
     Json(learned.await)
 }
 
-async fn view(agent: &Agent, id: JobId) -> Result<Json<Job>> {
+pub(super) async fn view(agent: &Agent, id: JobId) -> Result<Json<Job>> {
     let clock = agent.clock;
     let open = agent
         .node

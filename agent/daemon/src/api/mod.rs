@@ -15,6 +15,7 @@ mod scraping;
 mod signature;
 mod streams;
 mod submission;
+mod tasks;
 mod watches;
 
 use std::{fs, net::SocketAddr};
@@ -107,6 +108,8 @@ fn routes() -> OpenApiRouter<Api> {
         .routes(routes!(jobs::submit, jobs::list))
         .routes(routes!(jobs::show))
         .routes(routes!(jobs::cancel))
+        .routes(routes!(tasks::list))
+        .routes(routes!(tasks::rerun))
         .routes(routes!(jobs::apps))
         .routes(routes!(alerts::list))
         .routes(routes!(alerts::confirm))

@@ -17,8 +17,10 @@ use super::{
 #[utoipa::path(get, path = "/v1/status", responses((status = 200, body = Status)))]
 pub(super) async fn status(caller: Caller) -> Json<Status> {
     let agent = caller.agent;
-    let read = agent.node.inspect(|node| (node.profile().clone(), node.state(), node.neighbours()));
-    let (profile, State { load, volatile, .. }, links) = read.await;
+    let read = agent.node.inspect(|node| {
+        (node.profile().clone(), node.state(), node.neighbours(), node.hands_over())
+    });
+    let (profile, State { load, volatile, .. }, links, hands_over) = read.await;
     let facts = &profile.facts;
     let shares = links.iter().flat_map(|link| &link.card.facts.shares).chain(&facts.shares);
     let shares: BTreeSet<String> = shares.map(|share| share.path.display().to_string()).collect();
@@ -34,6 +36,7 @@ pub(super) async fn status(caller: Caller) -> Json<Status> {
         links: links.iter().map(Neighbour::from).collect(),
         draining: load.draining,
         on_battery: volatile.on_battery,
+        hands_over,
         jobs: load.jobs,
         unconfined: facts.enforcement.unconfined.clone(),
         shares: shares.into_iter().collect(),

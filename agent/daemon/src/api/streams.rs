@@ -20,6 +20,7 @@ use super::{
     caller::Caller,
     failure::{Failure, InPath, InQuery, Result},
     schema::Fed,
+    tasks::{self, Output},
 };
 use crate::transfer;
 
@@ -34,6 +35,9 @@ pub(super) struct Reading {
     offset: u64,
     /// The default is the latest. Only that one's output is kept.
     attempt: Option<u32>,
+    /// Of an array, only this task's output so far. Otherwise it is that of all that have ended,
+    /// each in one piece.
+    task: Option<u32>,
 }
 
 /// Read a job's output, byte for byte
@@ -46,7 +50,10 @@ pub(super) async fn logs(
     InQuery(reading): InQuery<Reading>,
 ) -> Result<Response> {
     let job = caller.job(&id).await?;
-    if job.state() == JobState::Unreachable && !reading.follow {
+    if stream == Stream::Journal {
+        return Err(Failure::not_found("a job's logs are `stdout` and `stderr`"));
+    }
+    if job.state() == JobState::Unreachable && !reading.follow && job.array.is_none() {
         return Err(Failure::new(
             StatusCode::SERVICE_UNAVAILABLE,
             "the job's output is on its node, which is not answering",
@@ -59,9 +66,27 @@ pub(super) async fn logs(
     }
     let attempt =
         AttemptId { job: job.id, number: reading.attempt.unwrap_or(job.attempts().max(1)) };
-    let from = (reading.offset, reading.follow);
-    Ok(bytes_from(|sink| async move {
-        transfer::relay_log(&caller.agent, attempt, stream, from, sink).await
+    let (agent, log, from) = (caller.agent, (job.id, stream), (reading.offset, reading.follow));
+    let Some(task) = reading.task else {
+        return Ok(bytes_from(|sink| async move {
+            match job.array {
+                Some(_) => transfer::relay_array_log(&agent, log, from, sink).await,
+                None => transfer::relay_log(&agent, attempt, stream, from, sink).await,
+            }
+        }));
+    };
+    let output = tasks::output(&agent, job, task, stream).await?;
+    let skipping = move |start: u64| start.saturating_add(reading.offset);
+    Ok(bytes_from(|mut sink| async move {
+        match output {
+            Output::Kept(start, length) => {
+                transfer::copy_kept(&agent, log, skipping(start)..start + length, &mut sink).await
+            }
+            Output::Live(batch, start) => {
+                transfer::relay_log(&agent, batch, stream, (skipping(start), false), sink).await
+            }
+            Output::NotYet => Ok(()),
+        }
     }))
 }
 

@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use sord_profiles::{Confidence, Cores, Estimate, Requirement, Text};
-use sord_protocol::{Ask, Digest, JobSpec, Needs, Task, User};
+use sord_protocol::{Ask, Digest, JobSpec, Needs, Repeat, Task, TaskSet, User};
 use sord_runner::{Cache, FileError, Kind};
 
 use super::{
@@ -14,6 +14,7 @@ use crate::agent::Agent;
 
 impl JobRequest {
     pub(super) fn ask(&self, user: User) -> Result<Ask> {
+        JobSpec::check_retries(self.retries).map_err(Failure::invalid)?;
         let mut require = self.require.clone();
         for (key, value) in [("node", &self.node), ("share", &self.chdir)] {
             let implied = value.as_deref().map(|value| Requirement::equals(key, value));
@@ -28,6 +29,7 @@ impl JobRequest {
             memory: self.memory,
             gpus: self.gpus,
             disk: self.inputs.size(),
+            tasks: self.array.as_ref().map_or(0, TaskSet::len),
             estimate: duration("runtime", self.runtime)?
                 .map(|time| Estimate::declared(time).into()),
             ..Needs::default()
@@ -49,6 +51,7 @@ impl JobRequest {
             inputs,
             outputs: self.outputs,
             stdin: self.stdin,
+            repeat: self.array.map_or(Repeat::Once, Repeat::Array),
             time_limit: duration("time_limit", self.time_limit)?,
         };
         Ok(JobSpec {

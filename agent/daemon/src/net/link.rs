@@ -25,21 +25,11 @@ pub(crate) enum Opening {
     /// Frames follow, each a message.
     Messages,
     /// Asks for some of an attempt's inputs, as a bundle.
-    Inputs {
-        attempt: AttemptId,
-        digests: Vec<Digest>,
-    },
-    Outputs {
-        attempt: AttemptId,
-        digests: Vec<Digest>,
-    },
+    Inputs { attempt: AttemptId, digests: Vec<Digest> },
+    /// Asks for the manifest `list` of an attempt's files, or for some of the files on it.
+    Outputs { attempt: AttemptId, list: Digest, digests: Vec<Digest> },
     /// Asks for an attempt's output from `offset` on, as plain bytes.
-    Log {
-        attempt: AttemptId,
-        stream: Stream,
-        offset: u64,
-        follow: bool,
-    },
+    Log { attempt: AttemptId, stream: Stream, offset: u64, follow: bool },
     /// Answered by whether the attempt still reads its input.
     Feed {
         attempt: AttemptId,

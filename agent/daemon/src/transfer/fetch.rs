@@ -2,11 +2,12 @@
 
 use std::{
     io::{self, BufReader, SeekFrom},
+    ops::Range,
     time::Duration,
 };
 
 use sord_protocol::{AttemptId, Digest, Job, JobId, Outcome, User};
-use sord_runner::{Cache, FileError, Manifest, Stream, bundle};
+use sord_runner::{Cache, FileError, Journal, Manifest, Stream, bundle};
 use sord_trust::NodeId;
 use tokio::{
     fs::File,
@@ -35,7 +36,7 @@ pub(crate) async fn fetch_inputs(
         agent,
         job: attempt.job,
         node: keeper,
-        request: &|digests| Opening::Inputs { attempt, digests },
+        request: &|_, digests| Opening::Inputs { attempt, digests },
     };
     source.fetch_manifest(&agent.pool.cache(user), manifest).await
 }
@@ -48,25 +49,13 @@ pub(crate) async fn collect(
     user: User,
     outcome: &Outcome,
 ) -> io::Result<()> {
-    if outcome.outputs.is_none() && outcome.logs == [0, 0] {
+    if !outcome.has_files() && outcome.lengths() == [0; 3] {
         return Ok(());
     }
-    let (job, outputs, cache) = (attempt.job, outcome.outputs, agent.pool.cache(&user));
-    let results = agent.results.clone();
-    blocking(move || results.create(job, outputs.map(|outputs| (&user, outputs)))).await?;
-    if let Some(manifest) = outputs {
-        let source =
-            Source { agent, job, node, request: &|digests| Opening::Outputs { attempt, digests } };
-        match source.fetch_manifest(&cache, manifest).await {
-            // No further try would mend it. `fetch` names the file, and brings the others.
-            Err(error @ FileError::Mismatch(_)) => {
-                tracing::error!(%job, %error, "a result is damaged")
-            }
-            fetched => fetched.map_err(io::Error::other)?,
-        }
-    }
+    let (job, results) = (attempt.job, agent.results.clone());
+    blocking(move || results.create(job)).await?;
     for (stream, length) in
-        Stream::BOTH.into_iter().zip(outcome.logs).filter(|(_, length)| *length > 0)
+        Stream::ALL.into_iter().zip(outcome.lengths()).filter(|(_, length)| *length > 0)
     {
         let log = agent
             .node
@@ -83,8 +72,82 @@ pub(crate) async fn collect(
         };
         blocking(save).await?;
     }
+    if outcome.has_files() {
+        collect_files(agent, (attempt, node), user, outcome).await?;
+    }
     let results = agent.results.clone();
     blocking(move || results.sync(job)).await
+}
+
+/// An array's are on the lists that its journal names, which must be here already.
+async fn collect_files(
+    agent: &Agent,
+    (attempt, node): (AttemptId, NodeId),
+    user: User,
+    outcome: &Outcome,
+) -> io::Result<()> {
+    let (job, results, cache) = (attempt.job, agent.results.clone(), agent.pool.cache(&user));
+    let (own, [.., journal]) = (outcome.outputs, outcome.lengths());
+    let hold = move || {
+        let chapters =
+            Journal::open(&results.log(job, Stream::Journal), own.map_or(journal, |_| 0))?;
+        let lists =
+            own.into_iter().chain(chapters.map_while(Result::ok).filter_map(|it| it.heading.files));
+        let held: Vec<_> = lists.map(|list| (user.clone(), list)).collect();
+        results.hold(job, &held).map(|()| held)
+    };
+    let request = &|list, digests| Opening::Outputs { attempt, list, digests };
+    for (_, list) in blocking(hold).await? {
+        match (Source { agent, job, node, request }).fetch_manifest(&cache, list).await {
+            // No further try would mend it. `fetch` names the file, and brings the others.
+            Err(error @ FileError::Mismatch(_)) => {
+                tracing::error!(%job, %error, "a result is damaged")
+            }
+            fetched => fetched.map_err(io::Error::other)?,
+        }
+    }
+    Ok(())
+}
+
+/// Copies a part of the output that is on this node's disk.
+pub(crate) async fn copy_kept(
+    agent: &Agent,
+    (job, stream): (JobId, Stream),
+    part: Range<u64>,
+    sink: &mut (impl AsyncWrite + Unpin),
+) -> io::Result<()> {
+    if part.is_empty() {
+        return Ok(());
+    }
+    let mut file = File::open(agent.results.log(job, stream)).await?;
+    file.seek(SeekFrom::Start(part.start)).await?;
+    let mut file =
+        tokio::io::BufReader::with_capacity(bundle::BUFFER, file.take(part.end - part.start));
+    tokio::io::copy_buf(&mut file, sink).await.map(drop)
+}
+
+/// Copies an array's output to `sink`, which grows whenever the results of a batch come.
+pub(crate) async fn relay_array_log(
+    agent: &Agent,
+    (id, stream): (JobId, Stream),
+    (mut offset, follow): (u64, bool),
+    mut sink: impl AsyncWrite + Unpin,
+) -> io::Result<()> {
+    let length = |job: &Job| {
+        job.array
+            .as_ref()
+            .filter(|_| job.has_results_here())
+            .map_or(0, |array| array.lengths()[stream as usize])
+    };
+    loop {
+        let job = agent.job_when(id, |job| !follow || length(job) > offset).await;
+        let Some(job) = job.map_err(io::Error::other)? else { return Ok(()) };
+        copy_kept(agent, (id, stream), offset..length(&job), &mut sink).await?;
+        offset = offset.max(length(&job));
+        if !follow || job.conclusion().is_some() {
+            return Ok(());
+        }
+    }
 }
 
 /// Copies one attempt's output to `sink`: from its node while it runs, and from this node's disk once
@@ -103,15 +166,8 @@ pub(crate) async fn relay_log(
             break;
         }
         if job.conclusion().is_some() {
-            if job.outcome().is_some_and(|outcome| outcome.logs[stream as usize] > offset) {
-                let mut file = File::open(agent.results.log(job.id, stream)).await?;
-                file.seek(SeekFrom::Start(offset)).await?;
-                tokio::io::copy_buf(
-                    &mut tokio::io::BufReader::with_capacity(bundle::BUFFER, file),
-                    &mut sink,
-                )
-                .await?;
-            }
+            let length = job.outcome().map_or(0, |outcome| outcome.lengths()[stream as usize]);
+            copy_kept(agent, (job.id, stream), offset..length, &mut sink).await?;
             break;
         }
         let Some(node) = node_running(&job, attempt) else { break };
@@ -189,17 +245,17 @@ struct Source<'a> {
     agent: &'a Agent,
     job: JobId,
     node: NodeId,
-    request: &'a (dyn Fn(Vec<Digest>) -> Opening + Sync),
+    request: &'a (dyn Fn(Digest, Vec<Digest>) -> Opening + Sync),
 }
 
 impl Source<'_> {
     async fn fetch_manifest(&self, cache: &Cache, list: Digest) -> Result<(), FileError> {
-        self.fetch_missing(cache, &Manifest::default(), vec![list]).await?;
+        self.fetch_missing(cache, (list, &Manifest::default()), vec![list]).await?;
         let reader = cache.clone();
         let manifest = blocking(move || reader.manifest(list)).await?;
         let mut verdict = Ok(());
         for digests in Vec::from_iter(manifest.digests()).chunks(DIGESTS_PER_REQUEST) {
-            match self.fetch_missing(cache, &manifest, digests.to_vec()).await {
+            match self.fetch_missing(cache, (list, &manifest), digests.to_vec()).await {
                 mismatch @ Err(FileError::Mismatch(_)) => verdict = mismatch,
                 fetched => fetched?,
             }
@@ -210,7 +266,7 @@ impl Source<'_> {
     async fn fetch_missing(
         &self,
         cache: &Cache,
-        manifest: &Manifest,
+        (list, manifest): (Digest, &Manifest),
         digests: Vec<Digest>,
     ) -> Result<(), FileError> {
         let (asked, cache) = (cache.clone(), cache.clone());
@@ -219,7 +275,7 @@ impl Source<'_> {
             return Ok(());
         }
         let gauge = self.agent.gauges.open(self.job, manifest, &missing);
-        let opened = self.agent.node.open(self.node, &(self.request)(missing.clone())).await;
+        let opened = self.agent.node.open(self.node, &(self.request)(list, missing.clone())).await;
         let mut reader = BufReader::with_capacity(
             bundle::BUFFER,
             SyncIoBridge::new(InspectReader::new(opened.map_err(FileError::Transfer)?, gauge)),

@@ -6,7 +6,7 @@ mod gauge;
 mod serve;
 
 pub(crate) use self::{
-    fetch::{collect, feed, fetch_inputs, relay_log},
+    fetch::{collect, copy_kept, feed, fetch_inputs, relay_array_log, relay_log},
     gauge::Gauges,
     serve::{serve, write_bundle},
 };

@@ -69,10 +69,11 @@ async fn answer(
             let sending = files(agent, (attempt, &user), manifest, digests, channel);
             return share.in_lane(Lane::Transfer, sending).await;
         }
-        Opening::Outputs { attempt, digests } => {
-            let Holding { user, outputs, .. } = holding_for(agent, peer, attempt).await?;
-            let sending =
-                files(agent, (attempt, &user), outputs.ok_or_else(not_yours)?, digests, channel);
+        Opening::Outputs { attempt, list, digests } => {
+            let Holding { user, outputs, is_array, .. } = holding_for(agent, peer, attempt).await?;
+            // An array's many lists are named only in its journal, and are its user's in any case.
+            (is_array || outputs == Some(list)).then_some(()).ok_or_else(not_yours)?;
+            let sending = files(agent, (attempt, &user), list, digests, channel);
             return share.in_lane(Lane::Transfer, sending).await;
         }
         Opening::Bulletins(theirs) => {
@@ -248,8 +249,9 @@ struct Holding {
     user: User,
     has_ended: bool,
     outputs: Option<Digest>,
-    /// Their lengths once it has ended.
-    logs: [u64; 2],
+    is_array: bool,
+    /// Their lengths and its journal's, once it has ended.
+    logs: [u64; 3],
     /// Whether it is among the results that this node keeps, and not in the attempt's own folder.
     is_collected: bool,
 }
@@ -261,7 +263,8 @@ impl Holding {
             user: user.clone(),
             has_ended: outcome.is_some(),
             outputs: outcome.and_then(|outcome| outcome.outputs),
-            logs: outcome.map_or([0; 2], |outcome| outcome.logs),
+            is_array: is_collected && outcome.is_some_and(|outcome| outcome.returns.is_some()),
+            logs: outcome.map_or([0; 3], Outcome::lengths),
             is_collected,
         };
         if let Some(job) = node.job(attempt.job).filter(|job| job.origin() == Some(peer))

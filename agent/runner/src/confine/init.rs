@@ -1,22 +1,25 @@
-//! The first process of a job: it confines itself, starts the command, and leaves no survivor.
+//! The first process of a job: it confines itself, and then runs the [`command`] whenever it is told.
 
 use std::{
     fs,
     io::{self, PipeReader, PipeWriter},
-    os::fd::AsRawFd,
-    process::Command,
+    net::Shutdown,
+    os::{
+        fd::{AsFd, AsRawFd, BorrowedFd},
+        unix::net::UnixStream,
+    },
 };
 
 use rustix::{
     fs::Mode,
     process::{self, DumpableBehavior, Gid, Pid, Signal, Uid, WaitOptions},
-    thread,
+    stdio, thread,
 };
-use sord_host::{Account, Tree};
-use sord_protocol::Ending;
+use sord_host::{Account, OwnIo};
+use sord_profiles::JOB_FOLDER;
 
-use super::{Identity, Step, mounts, second_layer, sys};
-use crate::{Folder, cgroups::JobGroups, control::Launch, frame};
+use super::{Confinement, Identity, Program, Ran, Step, command, mounts, second_layer, sys};
+use crate::{Folder, cgroups::JobGroups, frame};
 
 /// Low enough that the machine's owner hardly notices.
 const NICENESS: i32 = 10;
@@ -26,71 +29,116 @@ pub(crate) struct Pipes {
     pub(crate) stdin: PipeReader,
     pub(crate) stdout: PipeWriter,
     pub(crate) stderr: PipeWriter,
-    /// Takes the [`Ending`].
-    pub(crate) report: PipeWriter,
 }
 
-/// Starts the job, and gives the id of its first process.
-pub(crate) fn spawn(
-    launch: &Launch,
-    folder: &Folder,
-    groups: &JobGroups,
-    pipes: Pipes,
-) -> io::Result<Pid> {
-    let own = (process::geteuid().as_raw(), process::getegid().as_raw());
-    let flags = match (&launch.confinement.namespaces, &launch.confinement.identity) {
-        (None, _) => 0,
-        (Some(_), Identity::Switch(_)) => {
-            libc::CLONE_NEWNS | libc::CLONE_NEWPID | libc::CLONE_NEWIPC
+/// A supervisor's hold on the first process. It can be read when that has something to report.
+///
+/// Whatever is sent to one that has died is lost, which shows in [`await_end`](Self::await_end).
+pub(crate) struct Init {
+    pid: Pid,
+    socket: UnixStream,
+}
+
+impl Init {
+    pub(crate) fn spawn(
+        confinement: &Confinement,
+        folder: &Folder,
+        groups: &JobGroups,
+        pipes: Pipes,
+    ) -> io::Result<Self> {
+        const OWN: libc::c_int = libc::CLONE_NEWNS | libc::CLONE_NEWPID | libc::CLONE_NEWIPC;
+        let own = (process::geteuid().as_raw(), process::getegid().as_raw());
+        let flags = match (&confinement.namespaces, &confinement.identity) {
+            (None, _) => 0,
+            (Some(_), Identity::Switch(_)) => OWN,
+            (Some(_), Identity::Keep) => OWN | libc::CLONE_NEWUSER,
+        };
+        let (socket, supervisor) = UnixStream::pair()?;
+        if let Some(pid) = sys::fork_into(flags).step("create namespaces")? {
+            return Ok(Self { pid, socket });
         }
-        (Some(_), Identity::Keep) => {
-            libc::CLONE_NEWNS | libc::CLONE_NEWPID | libc::CLONE_NEWIPC | libc::CLONE_NEWUSER
-        }
-    };
-    if let Some(child) = sys::fork_into(flags).step("create namespaces")? {
-        return Ok(child);
+        let confined = adopt(pipes)
+            .and_then(|()| sys::close_all_but(supervisor.as_raw_fd()))
+            .map(|()| OwnIo::open())
+            .and_then(|io| confine(confinement, folder, groups, own).map(|()| io));
+        let verdict = confined.as_ref().map(drop).map_err(ToString::to_string);
+        // If the supervisor is gone, nobody is left to tell.
+        let _ = frame::write(&supervisor, &verdict)
+            .and_then(|()| command::serve(&supervisor, confined?));
+        sys::exit_now()
     }
-    let Pipes { stdin, stdout, stderr, report } = &pipes;
-    let kept = vec![stdin.as_raw_fd(), stdout.as_raw_fd(), stderr.as_raw_fd(), report.as_raw_fd()];
-    let confined =
-        sys::close_all_but(kept).and_then(|()| confine(launch, folder, groups, &pipes, own));
-    let Pipes { stdin, stdout, stderr, report } = pipes;
-    let ending = confined
-        .and_then(|()| run(launch, stdin, stdout, stderr))
-        .unwrap_or_else(|error| Ending::CannotStart(error.to_string()));
-    // If the supervisor is gone, nobody is left to tell.
-    let _ = frame::write(report, &ending);
-    sys::exit_now()
+
+    pub(crate) fn pid(&self) -> Pid {
+        self.pid
+    }
+
+    pub(crate) fn await_confinement(&mut self) -> io::Result<()> {
+        frame::read::<Result<(), String>>(&self.socket)?.map_err(io::Error::other)
+    }
+
+    pub(crate) fn load(&mut self, program: &Program) {
+        let _ = frame::write(&self.socket, program);
+    }
+
+    pub(crate) fn run(&mut self, task: Option<u32>) {
+        let _ = frame::write(&self.socket, &task);
+    }
+
+    pub(crate) fn await_end(&mut self) -> Ran {
+        frame::read(&self.socket).unwrap_or_else(|_| {
+            self.reap();
+            Ran { ending: None, usage: sys::childrens_usage(), moved: Default::default() }
+        })
+    }
+
+    fn reap(&self) {
+        let _ = self.socket.shutdown(Shutdown::Both);
+        let _ = process::waitpid(Some(self.pid), WaitOptions::empty());
+    }
+}
+
+impl AsFd for Init {
+    fn as_fd(&self) -> BorrowedFd<'_> {
+        self.socket.as_fd()
+    }
+}
+
+impl Drop for Init {
+    fn drop(&mut self) {
+        self.reap();
+    }
+}
+
+fn adopt(Pipes { stdin, stdout, stderr }: Pipes) -> io::Result<()> {
+    stdio::dup2_stdin(stdin)?;
+    stdio::dup2_stdout(stdout)?;
+    Ok(stdio::dup2_stderr(stderr)?)
 }
 
 fn confine(
-    launch: &Launch,
+    confinement: &Confinement,
     folder: &Folder,
     groups: &JobGroups,
-    pipes: &Pipes,
     own: (u32, u32),
 ) -> io::Result<()> {
-    let confinement = &launch.confinement;
-    // Standard input is the supervisor's socket, whose being open says that it is alive.
-    rustix::stdio::dup2_stdin(&pipes.stdin)?;
     if confinement.namespaces.is_some() && confinement.identity == Identity::Keep {
         map_ids(own).step("map the user")?;
     }
-    groups.enter().step("enter the cgroup")?;
     process::setsid()?;
     process::umask(Mode::from_raw_mode(0o022));
+    groups.enter().step("enter the cgroup")?;
     // Both are courtesies that some kernels lack: be first to go when memory runs out, and yield
     // to the owner also where each session is scheduled as a group.
     let _ = fs::write("/proc/self/oom_score_adj", "500");
     let _ = fs::write("/proc/self/autogroup", NICENESS.to_string());
 
-    if let Some(namespaces) = &confinement.namespaces {
-        mounts::enter(folder, namespaces)?;
-    }
-    std::env::set_current_dir(&launch.chdir)
-        .step(format_args!("enter {}", launch.chdir.display()))?;
+    let own_folder = match &confinement.namespaces {
+        Some(namespaces) => mounts::enter(folder, namespaces).map(|()| JOB_FOLDER.into())?,
+        None => folder.work(),
+    };
+    std::env::set_current_dir(own_folder).step("enter its folder")?;
     if let Identity::Switch(account) = &confinement.identity {
-        switch_to(account, pipes).step("drop root")?;
+        switch_to(account).step("drop root")?;
     }
     sys::leave_keyring();
     sys::reset_signals();
@@ -115,67 +163,15 @@ fn map_ids((uid, gid): (u32, u32)) -> io::Result<()> {
     fs::write("/proc/self/gid_map", format!("{} {gid} 1", inside(gid)))
 }
 
-fn switch_to(account: &Account, pipes: &Pipes) -> io::Result<()> {
+fn switch_to(account: &Account) -> io::Result<()> {
     let (uid, gid) = (Uid::from_raw(account.uid), Gid::from_raw(account.gid));
     // Opening /dev/stdout opens the pipe anew, which only its owner may do.
-    rustix::fs::fchown(&pipes.stdin, Some(uid), None)?;
-    rustix::fs::fchown(&pipes.stdout, Some(uid), None)?;
-    rustix::fs::fchown(&pipes.stderr, Some(uid), None)?;
+    for pipe in [stdio::stdin(), stdio::stdout(), stdio::stderr()] {
+        rustix::fs::fchown(pipe, Some(uid), None)?;
+    }
     thread::set_thread_groups(
         &account.groups.iter().copied().map(Gid::from_raw).collect::<Vec<_>>(),
     )?;
     thread::set_thread_res_gid(gid, gid, gid)?;
     Ok(thread::set_thread_res_uid(uid, uid, uid)?)
-}
-
-fn run(
-    launch: &Launch,
-    stdin: PipeReader,
-    stdout: PipeWriter,
-    stderr: PipeWriter,
-) -> io::Result<Ending> {
-    let Some((program, arguments)) = launch.command.split_first() else {
-        return Ok(Ending::Exited(0));
-    };
-    let spawned = Command::new(program.as_os_str())
-        .args(arguments.iter().map(|argument| argument.as_os_str()))
-        .env_clear()
-        .envs(launch.env.iter().map(|(name, value)| (name.as_os_str(), value.as_os_str())))
-        .stdin(stdin)
-        .stdout(stdout)
-        .stderr(stderr)
-        .spawn();
-    // Otherwise a job that closes its input would never be seen to have done so.
-    rustix::stdio::dup2_stdin(rustix::stdio::stdout())?;
-    let command = match spawned {
-        Ok(child) => Pid::from_child(&child),
-        Err(error) if error.kind() == io::ErrorKind::NotFound => {
-            return Ok(Ending::NoSuchProgram(program.clone()));
-        }
-        Err(error) => return Err(error).step(format_args!("run `{program}`")),
-    };
-    let status = loop {
-        match process::wait(WaitOptions::empty())? {
-            Some((pid, status)) if pid == command => break status,
-            _ => {}
-        }
-    };
-    end_survivors();
-    Ok(match (status.exit_status(), status.terminating_signal()) {
-        (Some(code), _) => Ending::Exited(code as u8),
-        (None, signal) => Ending::Signalled(signal.unwrap_or_default() as u8),
-    })
-}
-
-/// Orphans come to this process, so when it has no child left, nothing of the job is.
-fn end_survivors() {
-    loop {
-        sys::kill_namespace();
-        for pid in Tree::beneath(process::getpid()).pids() {
-            let _ = process::kill_process(pid, Signal::KILL);
-        }
-        if process::wait(WaitOptions::empty()).is_err() {
-            return;
-        }
-    }
 }

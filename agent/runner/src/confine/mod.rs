@@ -4,6 +4,7 @@
 //! shares, and its own folder, home and temporary space. It sees no other process, so it can signal
 //! none, and the agent's socket and keys are not in its file system at all.
 
+mod command;
 mod init;
 mod mounts;
 mod second_layer;
@@ -16,14 +17,14 @@ use sord_host::Account;
 use sord_profiles::{Bytes, Share};
 
 pub(crate) use self::{
-    init::{Pipes, spawn},
+    command::{Program, Ran},
+    init::{Init, Pipes},
     second_layer::is_available as landlock_is_available,
-    sys::reap,
 };
 
 pub(crate) const HOME: &str = "/var/home";
 
-#[derive(Debug, Clone, Serialize, Deserialize)]
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 pub(crate) struct Confinement {
     pub(crate) identity: Identity,
     /// Absent on a node that cannot make them.
@@ -38,7 +39,7 @@ pub(crate) enum Identity {
     Switch(Account),
 }
 
-#[derive(Debug, Clone, Serialize, Deserialize)]
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 pub(crate) struct Namespaces {
     pub(crate) shares: Vec<Share>,
     /// The state folder.

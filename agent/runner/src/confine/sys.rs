@@ -32,13 +32,13 @@ pub(crate) fn exit_now() -> ! {
     unsafe { libc::_exit(0) }
 }
 
-/// Closes every descriptor but those in `kept`. The caller must never return to their owners.
-pub(crate) fn close_all_but(mut kept: Vec<RawFd>) -> io::Result<()> {
-    kept.sort_unstable();
+/// Closes every descriptor but the standard three and `kept`. The caller must never return to their
+/// owners.
+pub(crate) fn close_all_but(kept: RawFd) -> io::Result<()> {
     let open = std::fs::read_dir("/proc/self/fd")?.flatten();
     let open: Vec<RawFd> =
         open.filter_map(|entry| entry.file_name().to_str()?.parse().ok()).collect();
-    for fd in open.into_iter().filter(|fd| *fd > 2 && kept.binary_search(fd).is_err()) {
+    for fd in open.into_iter().filter(|fd| *fd > 2 && *fd != kept) {
         // SAFETY: Only a forked child calls this, and it ends by `exit_now`, so the objects that own
         // these descriptors are never used or dropped.
         unsafe { libc::close(fd) };
@@ -96,21 +96,21 @@ pub(crate) fn kill_namespace() {
     }
 }
 
-/// Waits for a child, and gives the processor time of it and all that it waited for.
-pub(crate) fn reap(child: Pid) -> io::Result<Usage> {
+/// What all the children that have been waited for have used, with all that they waited for.
+pub(crate) fn childrens_usage() -> Usage {
     // SAFETY: `rusage` is plain integers, for which zero is valid.
     let mut usage: libc::rusage = unsafe { mem::zeroed() };
-    // SAFETY: The pointer is valid for the call, and the status may be null.
-    check(unsafe { libc::wait4(child.as_raw_pid(), ptr::null_mut(), 0, &raw mut usage) }.into())?;
+    // SAFETY: The pointer is valid for the call, which fails only if it is not.
+    unsafe { libc::getrusage(libc::RUSAGE_CHILDREN, &raw mut usage) };
     let time = |time: libc::timeval| Duration::new(time.tv_sec as u64, time.tv_usec as u32 * 1000);
     let blocks = |count: libc::c_long| Bytes(count as u64 * 512);
-    Ok(Usage {
+    Usage {
         cpu: time(usage.ru_utime) + time(usage.ru_stime),
         peak_memory: Bytes(usage.ru_maxrss as u64 * 1024),
         read: blocks(usage.ru_inblock),
         written: blocks(usage.ru_oublock),
         ..Usage::default()
-    })
+    }
 }
 
 fn check(result: libc::c_long) -> io::Result<libc::c_long> {

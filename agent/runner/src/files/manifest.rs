@@ -90,6 +90,11 @@ impl Kind {
         }
     }
 
+    /// Whether the two are the same, but perhaps for a file's mode and time.
+    pub fn has_content_of(&self, other: &Self) -> bool {
+        self == other || (self.digest().is_some() && self.digest() == other.digest())
+    }
+
     pub fn is_folder(&self) -> bool {
         matches!(self, Self::Folder { .. })
     }

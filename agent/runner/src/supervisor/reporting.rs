@@ -8,6 +8,9 @@ use sord_protocol::Sample;
 pub(super) const SAMPLE: Duration = Duration::from_millis(500);
 /// With a look that comes late, this is still within [`Sample::LONGEST_GAP`].
 const SELDOM: Duration = Duration::from_secs(3);
+/// For a job that uses less than [`LIGHT`] of a core, and so is in nobody's way.
+const HARDLY_EVER: Duration = Duration::from_secs(30);
+const LIGHT: f64 = 0.005;
 /// Until then, the plan's idea of a job's progress is behind by at most this part of its age.
 const LAG: f64 = 0.02;
 
@@ -24,11 +27,17 @@ impl Reported {
         Self { sample, at, cores: earlier.map_or(0.0, |earlier| earlier.cores_until(sample, at)) }
     }
 
+    pub(super) fn age(&self, now: Instant) -> Duration {
+        now - self.at
+    }
+
     /// Whether a job of this `age` no longer goes on as it did, or has not been heard of for long.
     pub(super) fn is_outdated_by(&self, sample: Sample, now: Instant, age: Duration) -> bool {
         let (before, after) = (self.sample.memory.0, sample.memory.0);
-        let is_asleep = sample.cpu == self.sample.cpu && age > SELDOM;
-        now - self.at >= if is_asleep { SELDOM } else { age.mul_f64(LAG).min(SELDOM) }
+        let is_light = self.cores_until(sample, now) < LIGHT && age > SELDOM;
+        let period =
+            if is_light { (age / 2).min(HARDLY_EVER) } else { age.mul_f64(LAG).min(SELDOM) };
+        self.age(now) >= period
             || sample.held != self.sample.held
             || before.abs_diff(after) > before / 32
             || (self.cores_until(sample, now) - self.cores).abs() > 0.1
@@ -53,7 +62,7 @@ mod tests {
         let sample = |cpu, mib| Sample {
             cpu: Duration::from_millis(cpu),
             memory: Bytes::mib(mib),
-            held: false,
+            ..Sample::default()
         };
         let first = Reported::new(None, sample(0, 100), at(0));
         let steady = Reported::new(Some(&first), sample(1000, 100), at(1));

@@ -1,121 +1,183 @@
-//! A job's standard streams, and the agent's connections.
+//! A job's standard streams.
 
 use std::{
     fs::File,
     io::{self, PipeReader, PipeWriter, Read, Write},
-    os::unix::net::{UnixListener, UnixStream},
-    sync::{
-        Arc, Mutex, PoisonError,
-        atomic::{AtomicU64, Ordering},
-        mpsc::SyncSender,
-    },
-    thread,
-    time::Duration,
+    os::fd::{AsFd, BorrowedFd},
+    path::Path,
+    time::{Duration, Instant},
 };
 
-use super::Signal;
-use crate::{Event, Instruction, LOG_CAP, files::is_for_want_of_space, frame};
+use sord_host::Disk;
+use sord_profiles::Bytes;
 
-/// Copies a stream to its file. Past the cap it is drained, so that the job never blocks on it.
-pub(super) fn keep(mut pipe: PipeReader, mut file: File, cap: u64) -> io::Result<()> {
-    let kept = copy(&mut (&mut pipe).take(cap), &mut file);
-    let dropped = io::copy(&mut pipe, &mut io::sink())?;
-    if kept? == cap && dropped > 0 {
-        writeln!(file, "\n[sord: cut at {LOG_CAP}; {dropped} more bytes were dropped]")?;
-    }
-    file.sync_data()
+use crate::{Folder, LOG_CAP, files::is_for_want_of_space};
+
+/// A disk that is full for this long holds the job up, and loses none of its output.
+const PATIENCE: Duration = Duration::from_secs(60);
+
+/// An output stream, on its way to its file.
+pub(super) struct Log {
+    pipe: PipeReader,
+    file: File,
+    /// What has been read and not yet written.
+    unwritten: Vec<u8>,
+    stuck_since: Option<Instant>,
+    length: u64,
+    /// For each command. Past it the stream is drained, so that the job never blocks on it.
+    cap: u64,
+    /// The present command's bytes.
+    seen: u64,
+    failure: Option<io::Error>,
 }
 
-/// `io::copy` would splice, which holds the pipe's lock while it waits for the disk.
-fn copy(from: &mut impl Read, to: &mut File) -> io::Result<u64> {
-    let mut buffer = vec![0; 64 << 10];
-    let mut total = 0;
-    loop {
-        match from.read(&mut buffer)? {
-            0 => return Ok(total),
-            length => {
-                write_patiently(to, &buffer[..length])?;
-                total += length as u64;
-            }
-        }
-    }
-}
-
-/// A disk that is full for a minute holds the job up, and loses none of its output.
-fn write_patiently(file: &mut File, mut bytes: &[u8]) -> io::Result<()> {
-    const PAUSE: Duration = Duration::from_millis(250);
-    let mut tries = 0..240;
-    while !bytes.is_empty() {
-        match file.write(bytes) {
-            Ok(written) => bytes = &bytes[written..],
-            Err(error) if is_for_want_of_space(&error) && tries.next().is_some() => {
-                thread::sleep(PAUSE)
-            }
-            Err(error) => return Err(error),
-        }
-    }
-    Ok(())
-}
-
-struct Stdin {
+pub(super) struct Stdin {
     pipe: Option<PipeWriter>,
-    fed: Arc<AtomicU64>,
+    /// What the job has yet to take.
+    waiting: Vec<u8>,
+    /// The connection that waits to hear that it has, and whether the input then ends.
+    feeder: Option<(u64, bool)>,
+    /// Absent if it is never to be fed.
+    fed: Option<u64>,
+}
+
+impl Log {
+    /// Between tries at a disk that is full.
+    pub(super) const PAUSE: Duration = Duration::from_millis(250);
+
+    pub(super) fn create(pipe: PipeReader, path: &Path) -> io::Result<Self> {
+        rustix::io::ioctl_fionbio(&pipe, true)?;
+        let (file, unwritten, cap) = (File::create(path)?, Vec::new(), LOG_CAP.0);
+        Ok(Self {
+            pipe,
+            file,
+            unwritten,
+            stuck_since: None,
+            length: 0,
+            cap,
+            seen: 0,
+            failure: None,
+        })
+    }
+
+    pub(super) fn length(&self) -> u64 {
+        self.length
+    }
+
+    pub(super) fn is_stuck(&self) -> bool {
+        self.stuck_since.is_some()
+    }
+
+    /// Copies a pipe's worth at most, and says whether there may be more.
+    pub(super) fn copy(&mut self) -> bool {
+        const PIPE: u64 = 64 << 10;
+        let mut read = 0;
+        if !self.is_stuck() {
+            // It ends with an error when the pipe is empty.
+            let _ = (&mut self.pipe).take(PIPE).read_to_end(&mut self.unwritten);
+            read = self.unwritten.len() as u64;
+            self.unwritten.truncate(self.cap.saturating_sub(self.seen).min(read) as usize);
+            self.seen += read;
+        }
+        let was_stuck = self.is_stuck();
+        self.write();
+        read == PIPE || was_stuck
+    }
+
+    /// Says whether all that the command wrote has been dealt with.
+    pub(super) fn drain(&mut self) -> bool {
+        while self.copy() && !self.is_stuck() {}
+        !self.is_stuck()
+    }
+
+    /// Marks where the output was cut, if it was. Gives the reason if any of it was lost otherwise.
+    pub(super) fn end_command(&mut self, folder: &Folder) -> Option<String> {
+        if let dropped @ 1.. = std::mem::take(&mut self.seen).saturating_sub(self.cap) {
+            let mark = format!("\n[sord: cut at {LOG_CAP}; {dropped} more bytes were dropped]\n");
+            self.unwritten = mark.into();
+            self.write();
+        }
+        let failure = self.failure.take()?;
+        let is_full = Disk::of(&folder.0).usable() == Bytes::ZERO;
+        Some(if is_full { "its node's disk is full".into() } else { failure.to_string() })
+    }
+
+    pub(super) fn sync(&mut self) -> io::Result<()> {
+        if self.length > 0 { self.file.sync_data() } else { Ok(()) }
+    }
+
+    fn write(&mut self) {
+        while !self.unwritten.is_empty() && self.failure.is_none() {
+            match self.file.write(&self.unwritten) {
+                Ok(written) => {
+                    self.unwritten.drain(..written);
+                    self.length += written as u64;
+                }
+                Err(error) if !is_for_want_of_space(&error) => self.failure = Some(error),
+                Err(error) => match self.stuck_since.get_or_insert_with(Instant::now).elapsed() {
+                    waited if waited < PATIENCE => return,
+                    _ => self.failure = Some(error),
+                },
+            }
+        }
+        self.unwritten.clear();
+        self.stuck_since = None;
+    }
+}
+
+impl AsFd for Log {
+    fn as_fd(&self) -> BorrowedFd<'_> {
+        self.pipe.as_fd()
+    }
 }
 
 impl Stdin {
-    fn feed(&mut self, offset: u64, bytes: &[u8], last: bool) -> bool {
-        let seen = self.fed.load(Ordering::Relaxed).checked_sub(offset);
-        let new = seen.map(|seen| bytes.get(seen as usize..).unwrap_or_default());
-        self.fed.fetch_add(new.map_or(0, |new| new.len() as u64), Ordering::Relaxed);
-        // After a gap, the job would read something other than what was sent.
-        let written =
-            new.zip(self.pipe.as_mut()).is_some_and(|(new, pipe)| pipe.write_all(new).is_ok());
-        if last || !written {
-            self.pipe = None;
-        }
-        self.pipe.is_some()
+    pub(super) fn new(pipe: PipeWriter) -> io::Result<Self> {
+        rustix::io::ioctl_fionbio(&pipe, true)?;
+        Ok(Self { pipe: Some(pipe), waiting: Vec::new(), feeder: None, fed: Some(0) })
     }
-}
 
-/// Takes the agent's connections, for as long as the process lives. Gives a running count of the
-/// bytes of standard input, if there is any.
-pub(super) fn listen(
-    listener: UnixListener,
-    stdin: Option<PipeWriter>,
-    signals: SyncSender<Signal>,
-) -> Option<Arc<AtomicU64>> {
-    let stdin = Stdin { pipe: stdin, fed: Arc::default() };
-    let fed = stdin.pipe.is_some().then(|| stdin.fed.clone());
-    let stdin = Arc::new(Mutex::new(stdin));
-    thread::spawn(move || {
-        for connection in listener.incoming().flatten() {
-            let (stdin, signals) = (stdin.clone(), signals.clone());
-            thread::spawn(move || obey(&connection, &stdin, &signals));
-        }
-    });
-    fed
-}
+    /// The bytes so far, if somebody may be typing them.
+    pub(super) fn fed(&self) -> Option<Bytes> {
+        self.fed.map(Bytes)
+    }
 
-fn obey(
-    connection: &UnixStream,
-    stdin: &Mutex<Stdin>,
-    signals: &SyncSender<Signal>,
-) -> io::Result<()> {
-    loop {
-        let signal = match frame::read(connection)? {
-            Instruction::Watch => Signal::Watch(connection.try_clone()?),
-            Instruction::Pace(pace) => Signal::Pace(pace),
-            Instruction::Halt(halted) => Signal::Halt(halted),
-            Instruction::Patterns(patterns) => Signal::Patterns(patterns),
-            Instruction::Stop(ending) => Signal::Stop(ending),
-            Instruction::Feed { offset, bytes, last } => {
-                let open =
-                    stdin.lock().unwrap_or_else(PoisonError::into_inner).feed(offset, &bytes, last);
-                frame::write(connection, &Event::Fed(open))?;
-                continue;
+    pub(super) fn leave_empty(&mut self) {
+        (self.pipe, self.fed) = (None, None);
+    }
+
+    /// The pipe, while something waits for room in it.
+    pub(super) fn blocked(&self) -> Option<&PipeWriter> {
+        self.pipe.as_ref().filter(|_| !self.waiting.is_empty())
+    }
+
+    /// What was fed already is skipped. Gives the connection that was waiting, if one was.
+    pub(super) fn feed(&mut self, from: u64, offset: u64, bytes: &[u8], last: bool) -> Option<u64> {
+        match self.fed.and_then(|fed| fed.checked_sub(offset)) {
+            Some(seen) => {
+                let new = bytes.get(seen as usize..).unwrap_or_default();
+                self.fed = self.fed.map(|fed| fed + new.len() as u64);
+                self.waiting.extend(new);
             }
-        };
-        signals.send(signal).map_err(io::Error::other)?;
+            // After a gap, the job would read something other than what was sent.
+            None => self.pipe = None,
+        }
+        self.feeder.replace((from, last)).map(|(earlier, _)| earlier)
+    }
+
+    /// Once the job has taken a feed, gives its connection, and whether the job still reads.
+    pub(super) fn pour(&mut self) -> Option<(u64, bool)> {
+        while let Some(pipe) = self.pipe.as_mut().filter(|_| !self.waiting.is_empty()) {
+            match pipe.write(&self.waiting) {
+                Ok(written) => _ = self.waiting.drain(..written),
+                Err(error) if error.kind() == io::ErrorKind::WouldBlock => return None,
+                Err(_) => self.pipe = None,
+            }
+        }
+        self.waiting.clear();
+        let (connection, last) = self.feeder.take()?;
+        self.pipe.take_if(|_| last);
+        Some((connection, self.pipe.is_some()))
     }
 }
 
@@ -124,22 +186,31 @@ mod tests {
     use super::*;
 
     #[test]
-    fn output_past_the_cap_is_dropped_with_a_mark() {
-        let (reader, mut writer) = io::pipe().unwrap();
-        writer.write_all(b"0123456789").unwrap();
-        drop(writer);
-        let log = tempfile::NamedTempFile::new().unwrap();
-        keep(reader, log.reopen().unwrap(), 4).unwrap();
-        let text = std::fs::read_to_string(log.path()).unwrap();
-        assert!(text.starts_with("0123\n[sord: cut at") && text.contains("6 more bytes"), "{text}");
+    fn each_commands_output_is_cut_at_the_cap_with_a_mark() {
+        let folder = tempfile::tempdir().unwrap();
+        let (path, (reader, mut writer)) = (folder.path().join("log"), io::pipe().unwrap());
+        let mut log = Log { cap: 4, ..Log::create(reader, &path).unwrap() };
+        for output in ["0123456789", "ab"] {
+            writer.write_all(output.as_bytes()).unwrap();
+            assert!(log.drain() && log.end_command(&Folder(folder.path().into())).is_none());
+        }
+        let text = std::fs::read_to_string(path).unwrap();
+        assert!(
+            text.starts_with("0123\n[sord: cut")
+                && text.ends_with("6 more bytes were dropped]\nab"),
+            "{text}"
+        );
+        assert_eq!(log.length(), text.len() as u64);
     }
 
     #[test]
     fn input_that_is_sent_twice_arrives_once() {
         let (reader, writer) = io::pipe().unwrap();
-        let mut stdin = Stdin { pipe: Some(writer), fed: Arc::default() };
-        assert!(stdin.feed(0, b"ab", false) && stdin.feed(0, b"abcd", false));
-        assert!(!stdin.feed(4, b"e", true));
+        let mut stdin = Stdin::new(writer).unwrap();
+        for (offset, bytes, last) in [(0, "ab", false), (0, "abcd", false), (4, "e", true)] {
+            stdin.feed(7, offset, bytes.as_bytes(), last);
+            assert_eq!(stdin.pour(), Some((7, !last)));
+        }
         assert_eq!(io::read_to_string(reader).unwrap(), "abcde");
     }
 }

@@ -1,62 +1,75 @@
 //! Watching a running job: sampling it, pacing it, and ending it when it breaks a limit.
 
 use std::{
-    os::unix::net::UnixStream,
-    sync::mpsc::{Receiver, RecvTimeoutError},
+    mem,
     time::{Duration, Instant},
 };
 
-use rustix::process::{self, Pid};
+use rustix::process;
 use sord_host::{Tree, clock};
-use sord_profiles::{Bytes, Usage};
+use sord_profiles::{Behaviour, Bytes, Finding, Pattern, Usage};
 use sord_protocol::{Ending, Pace, Sample};
 
 use super::{
-    Signal,
     activity::Activity,
     disk_guard::DiskGuard,
     reporting::{Reported, SAMPLE},
     throttle::Throttle,
 };
-use crate::{Event, Folder, cgroups::JobGroups, control::Launch, frame, lookout::Lookout};
+use crate::{Event, Folder, cgroups::JobGroups, confine::Ran, control::Launch, lookout::Lookout};
 
 /// While there is a pace or a limit to keep, and at first, when memory grows fastest.
 const CLOSE_WATCH: Duration = Duration::from_millis(100);
-/// For a job that hardly runs, or has so many processes that looking at them is dear.
+/// For a job that has just gone quiet, or has so many processes that looking at them is dear.
 const AT_EASE: Duration = Duration::from_secs(1);
-/// For one that has slept for [`LONG_SLEEP`]. A fault is still flagged within five seconds.
-const SOUND_ASLEEP: Duration = Duration::from_secs(2);
-const LONG_SLEEP: Duration = Duration::from_secs(3);
+/// For one that has hardly run, and started nothing, for [`SETTLED`]. A fault is still flagged within
+/// five seconds.
+const QUIET: Duration = Duration::from_secs(2);
+const SETTLED: Duration = Duration::from_secs(3);
 const MANY_PROCESSES: u32 = 8;
 /// Between TERM and KILL.
 const GRACE: Duration = Duration::from_secs(5);
 
 pub(super) struct Watchdog<'a> {
     launch: &'a Launch,
+    memory_limit: Option<Bytes>,
     groups: &'a JobGroups,
-    init: Pid,
-    tree: Tree,
+    tree: &'a mut Tree,
     lookout: Lookout,
     disk: DiskGuard,
     throttle: Throttle,
-    watcher: Option<UnixStream>,
+    /// For the agent.
+    events: Vec<Event>,
     usage: Usage,
     activity: Activity,
     /// This clock stands still while the machine sleeps, so a sleep is not counted.
     ticked: Instant,
+    /// Up to when the active time has been counted.
+    counted: Instant,
     sampled: Option<Instant>,
     reported: Option<Reported>,
-    /// When any of its processes last ran.
+    /// When it was last busy, or had other programs or ports than before.
     stirred: Instant,
-    /// Whether it did more than wake now and then, before the last tick.
-    is_busy: bool,
-    /// Its active time when the integrity monitor last looked.
-    inspected: Duration,
     paused: bool,
     /// Whether it is to stay paused, for an alert.
     halted: bool,
     /// Whether it has been paused since the last sample.
     held: bool,
+    command: Command,
+    /// Why no further command may run.
+    interruption: Option<Ending>,
+    /// As the kernel had it when the last command ended.
+    totals: (Usage, Bytes),
+}
+
+/// The present or last run of the job's command. Only a batch has more than one.
+#[derive(Default)]
+struct Command {
+    /// The job's processor time and active time when it began.
+    before: (Duration, Duration),
+    memory_kills: u64,
+    /// Its age when the integrity monitor last looked.
+    inspected: Duration,
     /// Why it is being stopped, and when to stop asking nicely.
     stopping: Option<(Ending, Instant)>,
 }
@@ -64,66 +77,68 @@ pub(super) struct Watchdog<'a> {
 impl<'a> Watchdog<'a> {
     pub(super) fn new(
         launch: &'a Launch,
+        memory_limit: Option<Bytes>,
         folder: &Folder,
         groups: &'a JobGroups,
-        init: Pid,
-        lookout: Lookout,
+        tree: &'a mut Tree,
     ) -> Self {
+        let now = Instant::now();
         let mut watchdog = Self {
             launch,
+            memory_limit,
             groups,
-            init,
-            tree: Tree::beneath(init),
-            lookout,
+            tree,
+            lookout: Lookout::new(launch.brief.clone(), launch.pins.clone()),
             disk: DiskGuard::new(folder.clone()),
             throttle: Throttle::default(),
-            watcher: None,
+            events: Vec::new(),
             usage: Usage::default(),
             activity: Activity::default(),
-            ticked: Instant::now(),
+            ticked: now,
+            counted: now,
             sampled: None,
             reported: None,
-            stirred: Instant::now(),
-            is_busy: true,
-            inspected: Duration::ZERO,
+            stirred: now,
             paused: false,
             halted: false,
             held: false,
-            stopping: None,
+            command: Command::default(),
+            interruption: None,
+            totals: Default::default(),
         };
         watchdog.set_pace(launch.pace);
         watchdog
     }
 
-    /// Returns when the job's first process has reported, or died.
-    pub(super) fn watch(&mut self, signals: &Receiver<Signal>) -> Ending {
-        let own_ending = loop {
-            match signals.recv_timeout(self.until_next_tick()) {
-                Ok(Signal::Watch(connection)) => self.greet(connection),
-                Ok(Signal::Pace(pace)) => self.set_pace(pace),
-                Ok(Signal::Halt(halted)) => {
-                    self.halted = halted;
-                    self.tick();
-                }
-                Ok(Signal::Patterns(patterns)) => self.lookout.monitor.set_patterns(patterns),
-                Ok(Signal::Stop(ending)) => self.stop(ending),
-                Ok(Signal::Ended(ending)) => break ending,
-                Err(RecvTimeoutError::Timeout) => self.tick(),
-                Err(RecvTimeoutError::Disconnected) => break None,
-            }
-        };
-        self.count_time();
-        let failed = own_ending != Some(Ending::Exited(0));
-        let cause = self.stopping.take().map(|(ending, _)| ending);
-        let cause = cause
-            .or_else(|| failed.then(|| self.kernel_kill().or_else(|| self.full_disk())).flatten());
-        cause.or(own_ending).unwrap_or(Ending::Signalled(9))
+    pub(super) fn begin_command(&mut self) {
+        if !self.usage.active.is_zero() {
+            self.lookout.start_afresh();
+            let before = (self.totals.0.cpu, self.usage.active);
+            let memory_kills = self.groups.memory_kills();
+            self.command = Command { before, memory_kills, ..Command::default() };
+        }
     }
 
-    /// What was seen, with what the kernel `counted` by the end. Its figure for memory includes
+    pub(super) fn end_command(&mut self, Ran { ending, usage, moved }: Ran) -> Ending {
+        self.count_time();
+        self.totals = (usage, moved);
+        let failed = ending != Some(Ending::Exited(0));
+        let cause = self.command.stopping.take().map(|(ending, _)| ending);
+        let cause = cause
+            .or_else(|| failed.then(|| self.kernel_kill().or_else(|| self.full_disk())).flatten());
+        cause.or(ending).unwrap_or(Ending::Signalled(9))
+    }
+
+    /// Its processor time and its active time.
+    pub(super) fn last_command(&self) -> (Duration, Duration) {
+        (self.totals.0.cpu.saturating_sub(self.command.before.0), self.age())
+    }
+
+    /// What was seen, with what the kernel had counted by the end. Its figure for memory includes
     /// mapped files, so that serves only for a job that ended before the first look.
-    pub(super) fn finish(self, counted: Usage) -> (Usage, Lookout) {
-        let Usage { cpu, active, peak_memory, peak_threads, .. } = self.usage;
+    pub(super) fn finish(self, fed: Option<Bytes>) -> (Usage, Behaviour, Vec<Finding>) {
+        let (Usage { cpu, active, peak_memory, peak_threads, .. }, (counted, moved)) =
+            (self.usage, self.totals);
         let mut usage = Usage {
             cpu: cpu.max(counted.cpu),
             active,
@@ -132,70 +147,83 @@ impl<'a> Watchdog<'a> {
             ..counted
         };
         self.activity.conclude(&mut usage);
-        (usage, self.lookout)
+        let (behaviour, findings) = self.lookout.conclude(counted.peak_memory, moved, fed);
+        (usage, behaviour, findings)
+    }
+
+    pub(super) fn take_events(&mut self) -> Vec<Event> {
+        mem::take(&mut self.events)
+    }
+
+    pub(super) fn is_paused(&self) -> bool {
+        self.paused
+    }
+
+    pub(super) fn interruption(&self) -> Option<Ending> {
+        self.interruption.clone()
+    }
+
+    /// Stops the present command, and lets no other begin.
+    pub(super) fn interrupt(&mut self, ending: Ending) {
+        self.interruption.get_or_insert(ending.clone());
+        self.stop(ending);
     }
 
     /// A node's supervisors all wake on the same beat, which costs less than each on its own.
-    fn until_next_tick(&self) -> Duration {
+    pub(super) fn until_next_tick(&self) -> Duration {
         let (interval, since) = (self.interval(), self.ticked.elapsed());
-        let off_beat = clock::since_boot().saturating_sub(since).as_micros() % interval.as_micros();
-        let early = if self.is_young() { 0 } else { off_beat as u64 };
+        let off_beat =
+            || clock::since_boot().saturating_sub(since).as_micros() % interval.as_micros();
+        let early = if self.is_young() { 0 } else { off_beat() as u64 };
         (interval - Duration::from_micros(early)).max(CLOSE_WATCH / 2).saturating_sub(since)
     }
 
-    fn interval(&self) -> Duration {
-        let close = self.is_young()
-            || self.throttle.is_limited()
-            || (self.launch.memory.is_some() && !self.groups.limit_memory())
-            || self.stopping.is_some();
-        if close {
-            CLOSE_WATCH
-        } else if self.is_busy && self.tree.processes() < MANY_PROCESSES {
-            SAMPLE
-        } else if self.ticked - self.stirred < LONG_SLEEP || self.launch.time_limit.is_some() {
-            AT_EASE
-        } else {
-            SOUND_ASLEEP
-        }
-    }
-
-    fn is_young(&self) -> bool {
-        self.usage.active < 4 * SAMPLE
-    }
-
     /// An agent that has just come may have missed any of the findings.
-    fn greet(&mut self, agent: UnixStream) {
+    pub(super) fn greet(&mut self) {
         self.reported = None;
-        self.watcher = agent.set_write_timeout(Some(SAMPLE)).ok().map(|()| agent);
-        let findings = self.lookout.monitor.findings().to_vec();
-        findings.into_iter().for_each(|finding| self.tell(&Event::Found(finding)));
+        self.events.extend(self.lookout.findings().iter().cloned().map(Event::Found));
     }
 
-    fn set_pace(&mut self, pace: Pace) {
+    /// With no agent, nothing would ever give a paused job its turn back.
+    pub(super) fn lift_limit(&mut self) {
+        self.throttle.set_limit(None);
+    }
+
+    pub(super) fn halt(&mut self, halted: bool, fed: Option<Bytes>) {
+        self.halted = halted;
+        self.tick(fed);
+    }
+
+    pub(super) fn set_patterns(&mut self, patterns: Vec<Pattern>) {
+        self.lookout.set_patterns(patterns);
+    }
+
+    pub(super) fn set_pace(&mut self, pace: Pace) {
         // A weight that cannot be set leaves the job with its last one, and harms nothing else.
         let _ = self.groups.set_weight(pace.weight);
         self.throttle.set_limit(pace.limit);
     }
 
-    fn tick(&mut self) {
-        let elapsed = self.count_time();
+    /// `fed` is its standard input so far, if somebody may be typing that.
+    pub(super) fn tick(&mut self, fed: Option<Bytes>) {
+        self.count_time();
+        let elapsed = self.counted - mem::replace(&mut self.ticked, self.counted);
         self.tree.refresh();
-        if self.tree.has_run() || self.paused {
-            self.stirred = self.ticked;
-        }
         let cpu = self.tree.cpu().saturating_sub(self.usage.cpu);
         self.usage.cpu += cpu;
-        self.is_busy = cpu > elapsed / 200;
+        if cpu > elapsed / 200 || self.paused || self.tree.runnable() > 0 {
+            self.stirred = self.ticked;
+        }
         self.usage.peak_threads = self.usage.peak_threads.max(self.tree.threads());
         let due = self.sampled.is_none_or(|at| at.elapsed() + CLOSE_WATCH / 2 >= SAMPLE);
         let memory = self.memory(due);
         self.usage.peak_memory = self.usage.peak_memory.max(memory);
         if !self.paused {
             self.activity.look(elapsed, self.tree.runnable());
-            self.inspect(memory);
+            self.inspect(memory, fed);
         }
 
-        match &self.stopping {
+        match &self.command.stopping {
             Some((_, deadline)) if Instant::now() >= *deadline => {
                 self.signal(process::Signal::KILL)
             }
@@ -213,10 +241,35 @@ impl<'a> Watchdog<'a> {
         }
     }
 
+    fn interval(&self) -> Duration {
+        let close = self.is_young()
+            || self.throttle.is_limited()
+            || (self.memory_limit.is_some() && !self.groups.limit_memory())
+            || self.command.stopping.is_some();
+        if close {
+            CLOSE_WATCH
+        } else if self.stirred == self.ticked && self.tree.processes() < MANY_PROCESSES {
+            SAMPLE
+        } else if self.ticked - self.stirred < SETTLED || self.launch.time_limit.is_some() {
+            AT_EASE
+        } else {
+            QUIET
+        }
+    }
+
+    /// The active time of the present command.
+    fn age(&self) -> Duration {
+        self.usage.active - self.command.before.1
+    }
+
+    fn is_young(&self) -> bool {
+        self.age() < 4 * SAMPLE
+    }
+
     /// Forked workers share most of their pages, which the quick figure counts many times. The better
     /// one is dearer, so it is taken only when it could matter.
     fn memory(&mut self, due: bool) -> Bytes {
-        let is_over = |memory| self.launch.memory.is_some_and(|limit| memory > limit);
+        let is_over = |memory| self.memory_limit.is_some_and(|limit| memory > limit);
         let quick = self.tree.quick_memory();
         if self.tree.processes() <= 1 {
             quick
@@ -230,60 +283,61 @@ impl<'a> Watchdog<'a> {
     }
 
     /// A job that is being stopped may well behave oddly.
-    fn inspect(&mut self, memory: Bytes) {
-        let active = self.usage.active;
-        let is_due = self.is_young() || active + CLOSE_WATCH / 2 >= self.inspected + SAMPLE;
-        if is_due && self.stopping.is_none() {
-            self.inspected = active;
-            let findings = self.lookout.look(&mut self.tree, active, memory).to_vec();
-            findings.into_iter().for_each(|finding| self.tell(&Event::Found(finding)));
+    fn inspect(&mut self, memory: Bytes, fed: Option<Bytes>) {
+        let age = self.age();
+        let is_due = self.is_young() || age + CLOSE_WATCH / 2 >= self.command.inspected + SAMPLE;
+        if is_due && self.command.stopping.is_none() {
+            self.command.inspected = age;
+            let company = self.lookout.company();
+            let findings = self.lookout.look(self.tree, age, memory, fed);
+            self.events.extend(findings.iter().cloned().map(Event::Found));
+            if self.lookout.company() != company {
+                self.stirred = self.ticked;
+            }
         }
     }
 
-    fn count_time(&mut self) -> Duration {
-        let elapsed = self.ticked.elapsed();
-        self.ticked += elapsed;
+    fn count_time(&mut self) {
+        let elapsed = self.counted.elapsed();
+        self.counted += elapsed;
         if !self.paused {
             self.usage.active += elapsed;
         }
-        elapsed
     }
 
     fn broken_limit(&mut self, used: Bytes) -> Option<Ending> {
-        let memory = self
-            .launch
-            .memory
-            .filter(|limit| used > *limit)
-            .map(|limit| Ending::MemoryLimit { limit, used });
-        let time = self
-            .launch
-            .time_limit
-            .filter(|limit| self.usage.active >= *limit)
-            .map(Ending::TimeLimit);
+        let memory = self.memory_limit.filter(|limit| used > *limit);
+        let memory = memory.map(|limit| Ending::MemoryLimit { limit, used });
+        let time =
+            self.launch.time_limit.filter(|limit| self.age() >= *limit).map(Ending::TimeLimit);
         memory.or(time).or_else(|| self.kernel_kill()).or_else(|| self.full_disk())
     }
 
     fn kernel_kill(&self) -> Option<Ending> {
-        let limit = self.launch.memory.filter(|_| self.groups.ran_out_of_memory())?;
-        Some(Ending::MemoryLimit { limit, used: limit })
+        let limit = self.memory_limit?;
+        let has_killed = self.groups.memory_kills() > self.command.memory_kills;
+        has_killed.then_some(Ending::MemoryLimit { limit, used: limit })
     }
 
     fn full_disk(&mut self) -> Option<Ending> {
-        self.disk.check().map(|written| Ending::DiskFull { written })
+        let ending = Ending::DiskFull { written: self.disk.check()? };
+        self.interruption.get_or_insert(ending.clone());
+        Some(ending)
     }
 
     /// A job that is using up memory or disk gets no grace, since it would use that too.
     fn stop(&mut self, ending: Ending) {
-        if self.stopping.is_some() {
+        if self.command.stopping.is_some() {
             return;
         }
         let gentle = matches!(ending, Ending::Cancelled | Ending::TimeLimit(_));
-        self.tree = Tree::beneath(self.init);
+        *self.tree = Tree::beneath(self.tree.root());
         self.signal(if gentle { process::Signal::TERM } else { process::Signal::KILL });
         self.pause(false);
         // With nobody there to hear it yet, there is nothing to wait for.
         let heard = gentle && self.tree.processes() > 0;
-        self.stopping = Some((ending, Instant::now() + if heard { GRACE } else { Duration::ZERO }));
+        self.command.stopping =
+            Some((ending, Instant::now() + if heard { GRACE } else { Duration::ZERO }));
     }
 
     /// The stop is repeated at each tick, for a process that was being born at the last one.
@@ -303,20 +357,14 @@ impl<'a> Watchdog<'a> {
     }
 
     fn report(&mut self, memory: Bytes) {
-        let held = std::mem::replace(&mut self.held, self.paused);
-        let (sample, now) = (Sample { cpu: self.usage.cpu, memory, held }, self.ticked);
+        let (held, now) = (mem::replace(&mut self.held, self.paused), self.ticked);
         self.sampled = Some(now);
         let last = self.reported.as_ref();
+        let watched = last.map_or(Duration::ZERO, |last| last.age(now));
+        let sample = Sample { cpu: self.usage.cpu, memory, held, watched };
         if last.is_none_or(|last| last.is_outdated_by(sample, now, self.usage.active)) {
             self.reported = Some(Reported::new(last, sample, now));
-            self.tell(&Event::Sample(sample));
-        }
-    }
-
-    fn tell(&mut self, event: &Event) {
-        if self.watcher.take_if(|watcher| frame::write(&*watcher, event).is_err()).is_some() {
-            // With no agent, nothing would ever give a paused job its turn back.
-            self.throttle.set_limit(None);
+            self.events.push(Event::Sample(sample));
         }
     }
 }

@@ -1,12 +1,13 @@
 //! A file of `/proc` that is read again and again.
 
 use std::{
+    fmt::Display,
     fs::File,
     os::{fd::AsRawFd, unix::fs::FileExt},
     sync::LazyLock,
 };
 
-use rustix::process::{Pid, Resource, getrlimit};
+use rustix::process::{Resource, getrlimit};
 
 /// Descriptors above this are not kept, so that a fork storm leaves enough for everything else.
 static HIGHEST_KEPT: LazyLock<u64> =
@@ -19,7 +20,7 @@ pub(super) struct ProcFile {
 }
 
 impl ProcFile {
-    pub(super) fn new(pid: Pid, name: &str) -> Self {
+    pub(super) fn new(pid: impl Display, name: &str) -> Self {
         Self { path: format!("/proc/{pid}/{name}"), kept: None }
     }
 

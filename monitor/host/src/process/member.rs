@@ -1,6 +1,6 @@
 //! One process of a tree.
 
-use std::{fs, mem, path::Path, time::Duration};
+use std::{fs, mem, time::Duration};
 
 use nix::time::ClockId;
 use rustix::process::Pid;
@@ -145,9 +145,21 @@ impl Member {
     }
 }
 
-/// What this process has read and written, with the children that it has waited for.
-pub fn own_io() -> Bytes {
-    moved(&read(Path::new("/proc/self/io"))).unwrap_or_default()
+/// What this process has read and written, with the children that it has waited for. It can still be
+/// read after the process has given up the right to open it.
+#[derive(Debug)]
+pub struct OwnIo(ProcFile);
+
+impl OwnIo {
+    pub fn open() -> Self {
+        let mut own = Self(ProcFile::new("self", "io"));
+        own.read();
+        own
+    }
+
+    pub fn read(&mut self) -> Bytes {
+        moved(&self.0.read()).unwrap_or_default()
+    }
 }
 
 fn moved(io: &str) -> Option<Bytes> {

@@ -18,7 +18,7 @@ use std::{
 use rustix::process::Pid;
 use sord_profiles::Bytes;
 
-pub use self::member::own_io;
+pub use self::member::OwnIo;
 use self::{member::Member, sockets::Listeners};
 
 /// Listing a process's descriptors is the dearest step, so a survey does it for a third of a tree,
@@ -106,6 +106,10 @@ impl Tree {
         churn = churn + self.admit(found);
         self.sharing.iter_mut().for_each(|sharing| sharing.churn = sharing.churn + churn);
         self.has_run = has_run;
+    }
+
+    pub fn root(&self) -> Pid {
+        self.root
     }
 
     pub fn pids(&self) -> impl Iterator<Item = Pid> {

@@ -23,6 +23,7 @@ impl Contractor {
             let Some(entry) = self.entries.get_mut(&attempt).filter(is_news) else { return };
             subject = Some(entry.contract.subject());
             alert.user = Some(entry.contract.user.clone());
+            alert.array = entry.contract.agreement.order.spec.task.batch().map(|batch| batch.array);
             entry.contract.halted |= alert.action == Action::Pause;
             entry.contract.alerts.push(alert.clone());
             entry.save(cx);
@@ -38,8 +39,10 @@ impl Contractor {
         if from.node != cx.me && from.role != Role::Admin {
             return;
         }
-        for (&attempt, entry) in self.entries.iter_mut().filter(|(id, _)| id.job == job) {
-            if std::mem::take(&mut entry.contract.halted) {
+        for (&attempt, entry) in &mut self.entries {
+            if entry.contract.subject().attempt.job == job
+                && std::mem::take(&mut entry.contract.halted)
+            {
                 entry.save(cx);
                 cx.emit(Output::Process(attempt, Process::Halt(false)));
                 self.untold.insert(attempt);

@@ -58,7 +58,7 @@ impl Contract {
         }
     }
 
-    pub(crate) fn subject(&self) -> Subject {
+    pub fn subject(&self) -> Subject {
         Subject::new(self.agreement.order.attempt, &self.user, &self.agreement.order.spec)
     }
 

@@ -12,18 +12,20 @@ mod waitlist;
 
 use std::{
     collections::{BTreeMap, BTreeSet},
+    sync::Arc,
     time::Duration,
 };
 
 use rand::RngExt;
+use sord_profiles::Confidence;
 use sord_trust::{NodeId, Signed, Standing};
 
 pub use self::contract::Contract;
 use self::contract::Stage;
 pub(crate) use self::waitlist::Waitlist;
 use crate::{
-    Acceptance, Agreement, Ask, AttemptId, Decline, Ending, Event, Order, Output, Pace, Process,
-    Progress, Provider, Reason, Seq, Ticket, Time, Tuning, User, Write,
+    Acceptance, Agreement, Ask, AttemptId, Bid, Closure, Decline, Ending, Event, Order, Output,
+    Pace, Process, Progress, Provider, Reason, Seq, Ticket, Time, Tuning, User, Write,
     message::{LineId, ToContractor, ToKeeper},
     outbox::Context,
 };
@@ -51,6 +53,7 @@ struct Entry {
     contract: Contract,
     pace: Pace,
     paused: bool,
+    closure: Option<Closure>,
     /// The write that has to be durable before it starts.
     launching: Option<Seq>,
     restage: Option<Time>,
@@ -140,6 +143,13 @@ impl Contractor {
                     self.untold.insert(attempt);
                 }
             }
+            ToContractor::Recall(ticket) => {
+                let entry =
+                    self.entries.get(&ticket.attempt).filter(|_| self.holds(keeper, ticket));
+                if entry.is_some_and(|entry| !entry.is_launched()) {
+                    self.stop(cx, provider, ticket.attempt, Ending::Cancelled);
+                }
+            }
             ToContractor::Release(ticket) => {
                 if self.holds(keeper, ticket) {
                     self.release(cx, provider, ticket.attempt);
@@ -179,7 +189,13 @@ impl Contractor {
                     abandoned.push(*attempt)
                 }
                 (_, Some(_)) => entry.stage(cx),
-                (_, None) => _ = self.untold.insert(*attempt),
+                (stage, None) => {
+                    if matches!(stage, Stage::Ended { .. }) {
+                        // No next batch is coming for its lane.
+                        provider.stop(*attempt);
+                    }
+                    self.untold.insert(*attempt);
+                }
             }
         }
         abandoned.into_iter().for_each(|attempt| self.forget(cx, provider, attempt));
@@ -216,7 +232,7 @@ impl Contractor {
         let as_sent = order.ask();
         let turn = self.waitlist.lets_in(keeper, &as_sent);
         self.waitlist.settle((keeper, LineId::of(&as_sent)));
-        let bid = provider.quote(cx.now, keeper, &ask)?;
+        let (ask, bid) = self.quote(cx.now, provider, keeper, ask, &order)?;
         turn?;
         provider.commit(cx.now, attempt, &ask, &bid);
 
@@ -227,6 +243,33 @@ impl Contractor {
         let contract = Contract::new(cx.now, agreement, ask.user);
         self.entries.insert(attempt, Entry::new(cx.now, contract));
         Ok(acceptance)
+    }
+
+    /// A batch's array has been acknowledged, so it is taken on any odds if not on those that it asks.
+    fn quote(
+        &self,
+        now: Time,
+        provider: &mut impl Provider,
+        keeper: NodeId,
+        mut ask: Ask,
+        order: &Order,
+    ) -> Result<(Ask, Bid), Decline> {
+        let batch = order.spec.task.batch();
+        if let Some(earlier) = batch.and_then(|batch| batch.follows)
+            && let Some(contract) = self.contract(earlier).filter(|it| it.keeper() == keeper)
+            && let Some(outcome) = contract.outcome()
+        {
+            provider.stop(earlier);
+            if let Some(estimate) = &mut ask.needs.estimate {
+                Arc::make_mut(estimate).memory.get_or_insert(outcome.usage.peak_memory);
+            }
+        }
+        match provider.quote(now, keeper, &ask) {
+            Err(_) if batch.is_some() && ask.confidence > Confidence::ANY => {
+                self.quote(now, provider, keeper, Ask { confidence: Confidence::ANY, ..ask }, order)
+            }
+            quoted => Ok((ask, quoted?)),
+        }
     }
 
     fn proceed(&mut self, cx: &mut Context<'_>, attempt: AttemptId) {
@@ -273,13 +316,14 @@ impl Contractor {
             settled.partition(|ticket| self.holds(keeper, *ticket));
         if !unknown.is_empty() {
             let attempts = unknown.into_iter().map(|ticket| (ticket, Progress::Unknown)).collect();
-            cx.send(keeper, ToKeeper::Progress { epoch: self.epoch, attempts, flags: Vec::new() });
+            let (flags, closures) = Default::default();
+            cx.send(keeper, ToKeeper::Progress { epoch: self.epoch, attempts, flags, closures });
         }
         known.into_iter().map(|ticket| ticket.attempt).collect()
     }
 
     fn tell_keepers(&mut self, cx: &mut Context<'_>, attempts: BTreeSet<AttemptId>) {
-        let mut by_keeper: BTreeMap<NodeId, (Vec<_>, Vec<_>)> = BTreeMap::new();
+        let mut by_keeper: BTreeMap<NodeId, (Vec<_>, Vec<_>, Vec<_>)> = BTreeMap::new();
         for attempt in attempts {
             let Some(entry) = self.entries.get_mut(&attempt) else { continue };
             entry.in_touch = cx.now;
@@ -288,12 +332,14 @@ impl Contractor {
                 Some(_) => Progress::Waiting,
                 None => entry.contract.progress(cx.now, entry.paused),
             };
-            let (news, flags) = by_keeper.entry(entry.contract.keeper()).or_default();
-            news.push((entry.contract.agreement.ticket(), progress));
+            let (news, flags, closures) = by_keeper.entry(entry.contract.keeper()).or_default();
+            let ticket = entry.contract.agreement.ticket();
+            news.push((ticket, progress));
+            closures.extend(entry.closure.map(|closure| (ticket, closure)));
             flags.extend(entry.flags(cx.now));
         }
-        for (keeper, (attempts, flags)) in by_keeper {
-            cx.send(keeper, ToKeeper::Progress { epoch: self.epoch, attempts, flags });
+        for (keeper, (attempts, flags, closures)) in by_keeper {
+            cx.send(keeper, ToKeeper::Progress { epoch: self.epoch, attempts, flags, closures });
         }
     }
 }
@@ -304,6 +350,7 @@ impl Entry {
             contract,
             pace: Pace::default(),
             paused: false,
+            closure: None,
             launching: None,
             restage: None,
             in_touch: now,

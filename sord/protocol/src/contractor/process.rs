@@ -24,7 +24,7 @@ impl Contractor {
         let Some(entry) = self.entries.get_mut(&attempt) else { return };
         let expected = match report {
             Report::Staged | Report::StagingInterrupted => entry.contract.stage == Stage::Staging,
-            Report::NeverStarted | Report::Sample(_) => entry.is_launched(),
+            Report::NeverStarted | Report::Sample(_) | Report::Closed(_) => entry.is_launched(),
             Report::Ended { .. } => !matches!(entry.contract.stage, Stage::Ended { .. }),
         };
         if !expected {
@@ -46,6 +46,10 @@ impl Contractor {
                 if std::mem::replace(&mut entry.paused, paused) != paused {
                     self.untold.insert(attempt);
                 }
+            }
+            Report::Closed(closure) => {
+                entry.closure = Some(closure);
+                self.untold.insert(attempt);
             }
             Report::Ended { outcome, ago } => self.end(cx, provider, attempt, *outcome, ago),
         }
@@ -134,7 +138,10 @@ impl Contractor {
         ago: Duration,
     ) {
         let Some(entry) = self.entries.get_mut(&attempt) else { return };
-        provider.stop(attempt);
+        match outcome.returns.is_some() && entry.contract.agreement.order.deadline.is_some() {
+            true => provider.rest(attempt, outcome.usage.peak_memory),
+            false => provider.stop(attempt),
+        }
         if entry.contract.stage != Stage::Booked {
             let (exit_code, usage) = (outcome.ending.exit_code(), outcome.usage);
             cx.record(Event::Completed { subject: entry.contract.subject(), exit_code, usage });

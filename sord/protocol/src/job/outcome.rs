@@ -3,7 +3,7 @@ use std::{fmt, time::Duration};
 use serde::{Deserialize, Serialize};
 use sord_profiles::{Behaviour, Bytes, End, Human, Judgement, Text, Usage};
 
-use super::Digest;
+use super::{Digest, Returns};
 
 /// What an attempt left behind.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
@@ -16,9 +16,21 @@ pub struct Outcome {
     pub outputs: Option<Digest>,
     /// The lengths of standard output and standard error.
     pub logs: [u64; 2],
+    /// For an array, or a batch in which any task began.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub returns: Option<Box<Returns>>,
 }
 
 impl Outcome {
+    /// The lengths of its two logs and its journal.
+    pub fn lengths(&self) -> [u64; 3] {
+        [self.logs[0], self.logs[1], self.returns.as_ref().map_or(0, |returns| returns.journal)]
+    }
+
+    pub fn has_files(&self) -> bool {
+        self.outputs.is_some() || self.returns.as_ref().is_some_and(|returns| returns.has_files)
+    }
+
     pub fn is_flagged(&self) -> bool {
         self.behaviour.as_ref().is_some_and(|seen| seen.judgement != Judgement::Normal)
     }
@@ -26,7 +38,14 @@ impl Outcome {
 
 impl From<Ending> for Outcome {
     fn from(ending: Ending) -> Self {
-        Self { ending, usage: Usage::default(), behaviour: None, outputs: None, logs: [0, 0] }
+        Self {
+            ending,
+            usage: Usage::default(),
+            behaviour: None,
+            outputs: None,
+            logs: [0, 0],
+            returns: None,
+        }
     }
 }
 

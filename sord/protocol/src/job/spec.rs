@@ -7,7 +7,7 @@ use sord_profiles::{
 
 use sord_trust::NodeId;
 
-use super::{Digest, User};
+use super::{Batch, Digest, Repeat, TaskSet, User};
 
 /// A job as it was submitted, apart from its deadline, which is a time on its keeper's clock.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
@@ -36,6 +36,10 @@ pub struct Needs {
     /// The size of the inputs.
     pub disk: Bytes,
     pub estimate: Option<Arc<Estimate>>,
+    /// How many tasks it has, if it is an array or a batch of one. An array's other needs are those
+    /// of one task.
+    #[serde(default, skip_serializing_if = "is_zero")]
+    pub tasks: u32,
     /// The node that handed the job to its keeper. It may follow the job too, and the keeper's
     /// own machine takes the job as a stranger's.
     #[serde(default, skip_serializing_if = "Option::is_none")]
@@ -69,7 +73,10 @@ pub struct Task {
     pub outputs: Vec<Text>,
     /// Whether standard input will be fed. Otherwise it is empty.
     pub stdin: bool,
+    /// For each task, if it has several.
     pub time_limit: Option<Duration>,
+    #[serde(default, skip_serializing_if = "Repeat::is_once")]
+    pub repeat: Repeat,
 }
 
 /// A job that no node would take.
@@ -91,6 +98,10 @@ pub enum SpecError {
     Chdir(Text),
     #[error("a job that runs in a shared folder reads and writes there: it takes no inputs")]
     InputsInShare,
+    #[error("the array's tasks are not as many as its needs say")]
+    Tasks,
+    #[error("an array's tasks have no standard input")]
+    StdinOfArray,
     #[error("the run-time estimate is not a distribution")]
     Estimate,
 }
@@ -98,12 +109,19 @@ pub enum SpecError {
 impl JobSpec {
     pub const DEFAULT_LOST_AFTER: Duration = Duration::from_secs(3600);
 
+    pub fn check_retries(retries: u32) -> Result<(), SpecError> {
+        at_most("retries", retries as usize, 100)
+    }
+
     pub fn check(&self) -> Result<(), SpecError> {
         at_most("bytes in the name", self.name.as_ref().map_or(0, String::len), 256)?;
         at_most("bytes in the user's name", self.user.0.len(), 256)?;
-        at_most("retries", self.retries as usize, 100)?;
+        Self::check_retries(self.retries)?;
         if self.lost_after.is_zero() {
             return Err(SpecError::Zero("lost-after"));
+        }
+        if self.task.array().is_some_and(|tasks| tasks.len() != self.needs.tasks) {
+            return Err(SpecError::Tasks);
         }
         self.needs.check()?;
         self.task.check()
@@ -119,6 +137,7 @@ impl Default for Needs {
             gpus: 0,
             disk: Bytes::ZERO,
             estimate: None,
+            tasks: 0,
             origin: None,
             unknown: BTreeMap::new(),
         }
@@ -155,6 +174,20 @@ impl Needs {
 }
 
 impl Task {
+    pub fn array(&self) -> Option<&TaskSet> {
+        match &self.repeat {
+            Repeat::Array(tasks) => Some(tasks),
+            _ => None,
+        }
+    }
+
+    pub fn batch(&self) -> Option<&Batch> {
+        match &self.repeat {
+            Repeat::Batch(batch) => Some(batch),
+            _ => None,
+        }
+    }
+
     /// The bytes of its arguments, variables and paths.
     pub(crate) fn size(&self) -> usize {
         self.texts().map(|text| text.0.len() + 1).sum()
@@ -180,6 +213,17 @@ impl Task {
         if let Some(output) = self.outputs.iter().find(|output| !stays_inside(output)) {
             return Err(SpecError::Output(output.clone()));
         }
+        let batch = self.batch().map(|batch| &batch.tasks);
+        at_most(
+            "tasks in a batch",
+            batch.map_or(0, TaskSet::len) as usize,
+            Batch::MOST_TASKS as usize,
+        )?;
+        if self.array().or(batch).is_some_and(TaskSet::is_empty) {
+            return Err(SpecError::Zero("the number of tasks"));
+        } else if self.stdin && !self.repeat.is_once() {
+            return Err(SpecError::StdinOfArray);
+        }
         match &self.chdir {
             Some(folder) if folder.as_path().is_relative() => Err(SpecError::Chdir(folder.clone())),
             Some(_) if self.inputs.is_some() => Err(SpecError::InputsInShare),
@@ -192,6 +236,10 @@ impl Task {
 fn stays_inside(path: &Text) -> bool {
     let harmless = |part| matches!(part, Component::Normal(_) | Component::CurDir);
     !path.0.is_empty() && path.as_path().components().all(harmless)
+}
+
+pub(crate) fn is_zero(count: &u32) -> bool {
+    *count == 0
 }
 
 fn at_most(what: &'static str, found: usize, most: usize) -> Result<(), SpecError> {

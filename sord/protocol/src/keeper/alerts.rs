@@ -13,7 +13,8 @@ impl Keeper {
         let Some(node) = self.placement_of(from, ticket).map(|it| it.name.clone()) else { return };
         let Some(job) = self.jobs.get_mut(&id).map(|entry| &mut entry.job) else { return };
         let (suspect, user) = (Suspect::Job(ticket.attempt), Some(job.spec.user.clone()));
-        let alert = Alert { suspect, user, node, finding, action, at: cx.now.before(ago) };
+        let array = job.batch_of();
+        let alert = Alert { suspect, array, user, node, finding, action, at: cx.now.before(ago) };
         if alert.is_among(&job.alerts) {
             return;
         }
@@ -22,6 +23,7 @@ impl Keeper {
         if job.conclusion().is_none() {
             self.save(cx, id);
         }
+        array.into_iter().for_each(|array| self.flag_array(cx, array, &alert));
         if from != cx.me {
             cx.store(Write::Alert(Box::new(alert)));
         }

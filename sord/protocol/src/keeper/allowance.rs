@@ -44,15 +44,27 @@ impl Allowance {
         }
     }
 
+    /// How many more jobs of this size a user may have.
+    pub(super) fn room_for(&self, user: &User, cores: Cores) -> u32 {
+        let user = self.user_of(user);
+        let left = self.limits.cores(user).map(|limit| limit - self.in_use(user));
+        left.map_or(u32::MAX, |left| (left.get() / cores.get() + 1e-6) as u32)
+    }
+
     /// Counts a job and says so, or else holds it back. One with a deadline, a node or a steward
-    /// always counts.
+    /// always counts. An array is never held back, and counts by its batches.
     pub(super) fn take(&mut self, job: &Job) -> bool {
+        if job.array.is_some() {
+            return true;
+        }
         let user = self.user_of(&job.spec.user).clone();
         let (cores, limit) = (job.spec.needs.cores, self.limits.cores(&user));
         let account = self.users.entry(user).or_default();
         let fits = account.next(limit).is_none()
             && limit.is_none_or(|limit| account.in_use + cores <= limit);
-        let counts = fits || job.due.is_some() || job.placement().is_some() || job.away().is_some();
+        let is_under_way =
+            job.placement().is_some() || job.away().is_some() || job.batch_of().is_some();
+        let counts = fits || job.due.is_some() || is_under_way;
         if counts {
             account.in_use = account.in_use + cores;
         } else {
@@ -64,7 +76,9 @@ impl Allowance {
 
     pub(super) fn give_back(&mut self, job: &Job) {
         let user = self.user_of(&job.spec.user).clone();
-        let Some(account) = self.users.get_mut(&user) else { return };
+        let Some(account) = self.users.get_mut(&user).filter(|_| job.array.is_none()) else {
+            return;
+        };
         match self.held.remove(&job.id) {
             true => account.held.retain(|(id, _)| *id != job.id),
             false => account.in_use = account.in_use - job.spec.needs.cores,

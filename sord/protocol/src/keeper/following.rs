@@ -72,6 +72,7 @@ impl Keeper {
             (progress, None) => {
                 self.learner.follow(cx, &entry.job);
                 self.update(cx, id, progress);
+                self.check_on_batch(cx, id);
             }
         }
     }
@@ -194,6 +195,7 @@ impl Keeper {
             self.hope(cx.now);
         }
         self.save(cx, id);
+        self.batch_ended(cx, id);
     }
 
     /// The earlier attempt is released when its node next speaks of it.

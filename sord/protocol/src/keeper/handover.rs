@@ -9,12 +9,12 @@
 //! the deed. A steward honours a serial once, and forgets them all when it restarts, so that word
 //! stays true whatever copies of the deed are still on their way.
 
-use std::{collections::BTreeMap, time::Duration};
+use std::{collections::BTreeMap, mem, time::Duration};
 
 use sord_profiles::{Bytes, NodeName};
 use sord_trust::NodeId;
 
-use super::{Away, Custody, Keeper, Phase, mirror::Steward};
+use super::{Away, Custody, Keeper, Phase, array::Dealer, mirror::Steward};
 use crate::{
     Contact, JobId, Time, Write,
     message::{Deed, Offer, ToOrigin, ToSteward},
@@ -158,7 +158,10 @@ impl Keeper {
             stewards.entry(away.steward.id).and_modify(|steward| _ = steward.jobs.remove(&id));
             stewards.retain(|_, steward| !steward.jobs.is_empty());
         }
-        entry.job.custody = custody;
+        let was_away = matches!(mem::replace(&mut entry.job.custody, custody), Custody::Away(_));
+        if was_away {
+            entry.dealer = Dealer::new(&entry.job).map(Box::new);
+        }
     }
 
     fn offer_the_waiting(&mut self, cx: &mut Context<'_>) {
@@ -168,6 +171,7 @@ impl Keeper {
         let waiting = self.jobs.values().filter(|entry| {
             let id = entry.job.id;
             (&entry.job.phase, &entry.job.custody) == (&Phase::Queued, &Custody::Own)
+                && entry.job.spec.task.repeat.is_once()
                 && !(entry.stays || self.placing.contains_key(&id))
                 && self.handover.offered_to(id).is_none()
         });
@@ -211,6 +215,7 @@ impl Keeper {
             cancelling: false,
             silent: None,
         }));
+        entry.dealer = None;
         self.allowance.take(&entry.job);
         self.follow_steward(cx.now, node, id);
         self.save(cx, id);

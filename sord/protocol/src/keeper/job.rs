@@ -6,8 +6,10 @@ use serde::{Deserialize, Serialize};
 use sord_profiles::{Confidence, Human, NodeName};
 use sord_trust::NodeId;
 
+use super::Array;
 use crate::{
-    Agreement, Alert, AttemptId, Contact, Ending, JobId, JobSpec, Outcome, Progress, Time,
+    Agreement, Alert, AttemptId, Closure, Contact, Ending, Finish, JobId, JobSpec, Outcome,
+    Progress, Time,
 };
 
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
@@ -23,6 +25,9 @@ pub struct Job {
     pub phase: Phase,
     #[serde(default)]
     pub custody: Custody,
+    /// Present if its spec says that it is one. It is then queued until it ends.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub array: Option<Box<Array>>,
 }
 
 /// Which node may act for a job.
@@ -69,6 +74,9 @@ pub struct Placement {
     /// Since when its node has been silent, if that is long enough to worry.
     pub silent: Option<Time>,
     pub cancelling: bool,
+    /// For a batch.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub closure: Option<Closure>,
 }
 
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
@@ -111,10 +119,20 @@ pub enum JobState {
 }
 
 impl Job {
+    pub(super) fn new(id: JobId, spec: Arc<JobSpec>, submitted: Time, due: Option<Time>) -> Self {
+        let array = spec.task.array().map(|_| Box::default());
+        let (setbacks, alerts, custody) = Default::default();
+        Self { id, spec, submitted, due, setbacks, alerts, phase: Phase::Queued, custody, array }
+    }
+
     pub fn state(&self) -> JobState {
         match &self.phase {
             _ if self.silent_steward().is_some() => JobState::Unreachable,
-            Phase::Queued => JobState::Queued,
+            Phase::Queued => match self.array.as_deref() {
+                Some(Array { running: 0, unreachable: 1.., .. }) => JobState::Unreachable,
+                Some(Array { started: Some(_), .. }) => JobState::Running,
+                _ => JobState::Queued,
+            },
             Phase::Placed(placement) => match placement.progress {
                 _ if placement.silent.is_some() => JobState::Unreachable,
                 Progress::Staging | Progress::Waiting | Progress::Unknown => JobState::Queued,
@@ -150,8 +168,41 @@ impl Job {
         self.conclusion()?.outcome.as_ref()
     }
 
+    /// An array has one, and another each time that it is resumed.
     pub fn attempts(&self) -> u32 {
-        self.placement().map_or(self.setbacks.len() as u32, |placement| placement.attempt().number)
+        match (&self.array, self.placement()) {
+            (Some(array), _) => array.reruns + 1,
+            (None, Some(placement)) => placement.attempt().number,
+            (None, None) => self.setbacks.len() as u32,
+        }
+    }
+
+    /// Its present or last one.
+    pub fn attempt(&self) -> AttemptId {
+        AttemptId { job: self.id, number: self.attempts() }
+    }
+
+    pub fn started(&self) -> Option<Time> {
+        self.array.as_ref().map_or_else(|| self.placement()?.started, |array| array.started)
+    }
+
+    /// What was stated, if its deadline was promised.
+    pub fn promise(&self) -> Option<(Confidence, Option<Finish>)> {
+        if let Some(array) = &self.array {
+            return array.promise.map(|(confidence, finish)| (confidence, Some(finish)));
+        }
+        let agreement = &self.placement()?.agreement;
+        Some((agreement.promised()?, agreement.acceptance.bid.finish))
+    }
+
+    /// Whether any results that it has are on this node's disk, and not still with its steward.
+    pub fn has_results_here(&self) -> bool {
+        self.away().is_none() || self.conclusion().is_some()
+    }
+
+    /// The array, if this is one of its batches.
+    pub fn batch_of(&self) -> Option<JobId> {
+        self.spec.task.batch().map(|batch| batch.array)
     }
 
     pub fn exit_code(&self) -> Option<u8> {
@@ -180,6 +231,7 @@ impl Job {
                  an admin's `sord revoke {name}` gives the job up",
                 Human(now.since(since))
             )),
+            _ if let Some(array) = &self.array => array.detail(self.spec.needs.tasks),
             Phase::Queued => None,
             Phase::Placed(placement) => placement.detail(now, self.spec.lost_after),
             Phase::Ended(conclusion) => conclusion.detail(),
@@ -194,9 +246,10 @@ impl Job {
         self.state() == JobState::Lost && silent && self.outcome().is_some()
     }
 
-    /// Whether this node still has anything to do for it, or to hope for.
+    /// Whether this node still has anything to do for it, or to hope for. A batch is open until its
+    /// array takes it in, and is then erased.
     pub fn is_open(&self) -> bool {
-        !self.is_settled() || self.custody != Custody::Own
+        !self.is_settled() || self.custody != Custody::Own || self.batch_of().is_some()
     }
 
     pub fn away(&self) -> Option<&Away> {
@@ -215,6 +268,7 @@ impl Job {
     pub(super) fn is_settled(&self) -> bool {
         self.conclusion().is_some_and(|conclusion| {
             conclusion.verdict != Verdict::Lost
+                || self.batch_of().is_some()
                 || conclusion.outcome.is_some()
                 || conclusion.placement.as_ref().is_none_or(|last| last.silent.is_none())
         })
@@ -234,7 +288,8 @@ impl Job {
         let attempt =
             placement.into_iter().flat_map(|it| it.started.iter_mut().chain(&mut it.silent));
         let alerts = self.alerts.iter_mut().map(|alert| &mut alert.at);
-        for time in attempt.chain(alerts).chain(ended).chain(&mut self.due) {
+        let array = self.array.iter_mut().flat_map(|array| &mut array.started);
+        for time in attempt.chain(alerts).chain(array).chain(ended).chain(&mut self.due) {
             *time = submitted + time.since(self.submitted);
         }
         Self { submitted, ..self }

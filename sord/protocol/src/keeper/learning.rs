@@ -22,8 +22,8 @@ const MOST_LISTED: usize = 256;
 #[derive(Debug, Default)]
 pub(super) struct Learner {
     pub(super) predictor: Predictor,
-    /// Requests for bids, which are asked again if the answers tell of earlier runs.
-    inquiries: BTreeMap<RequestId, (Ask, Signature)>,
+    /// Requests for bids. One with a signature is asked again if the answers tell of earlier runs.
+    inquiries: BTreeMap<RequestId, (Ask, Option<Signature>)>,
     listed: BTreeSet<AppId>,
     /// The jobs that have been appraised, and have yet to end.
     open: BTreeSet<JobId>,
@@ -66,7 +66,8 @@ impl Learner {
     }
 
     pub(super) fn started(&mut self, at: Time, job: &Job) {
-        if let Some(Signature { traits, .. }) = &job.spec.signature {
+        let signature = job.spec.signature.as_ref().filter(|_| job.spec.task.repeat.is_once());
+        if let Some(Signature { traits, .. }) = signature {
             self.predictor.start(at.seconds(), &job.spec.user.0, job.id.into(), traits);
         }
     }
@@ -74,7 +75,8 @@ impl Learner {
     /// Notes that a job has yet to end. A miss is recorded at once, since a late job may end long
     /// afterwards, and until then the record would hold only good news.
     pub(super) fn follow(&mut self, cx: &mut Context<'_>, job: &Job) {
-        if job.due.is_some_and(|due| due < cx.now) && self.late.insert(job.id) {
+        let is_late = job.due.is_some_and(|due| due < cx.now) && job.batch_of().is_none();
+        if is_late && self.late.insert(job.id) {
             self.settle(job);
             self.audit(job, false);
             self.save(cx);
@@ -83,13 +85,22 @@ impl Learner {
 
     /// Learns what it can from a job that has ended, or that was refused.
     pub(super) fn ended(&mut self, cx: &mut Context<'_>, job: &Job) {
+        if job.batch_of().is_some() {
+            return;
+        }
         if let (false, Some(met)) = (self.late.remove(&job.id), job.deadline_met()) {
             self.audit(job, met);
         }
         self.open.remove(&job.id);
         self.settle(job);
         let Some(estimate) = &job.spec.needs.estimate else { return };
-        let run = || job.placement()?.agreement.run(cx.now, job.outcome()?);
+        let run = || match &job.array {
+            Some(array) => {
+                let signature = job.spec.signature.clone()?;
+                Some(Run::new(job.id.into(), signature, array.lesson()?, cx.now.seconds()))
+            }
+            None => job.placement()?.agreement.run(cx.now, job.outcome()?),
+        };
         let behaviour = job.outcome().and_then(|outcome| outcome.behaviour.as_ref());
         let is_normal = |run: &Run| {
             behaviour.is_none_or(|seen| self.predictor.vet(&job.spec.user.0, run, seen))
@@ -122,7 +133,11 @@ impl Learner {
     }
 
     fn audit(&mut self, job: &Job, met: bool) {
-        let stated = job.placement().filter(|_| job.origin().is_none()).and_then(Placement::stated);
+        let promised = || Some(job.promise()?.0);
+        let stated = job
+            .placement()
+            .map_or_else(promised, Placement::stated)
+            .filter(|_| job.origin().is_none());
         if let Some((stated, estimate)) = stated.zip(job.spec.needs.estimate.as_ref()) {
             self.predictor.audit(stated, estimate, met, self.open.len());
         }
@@ -178,19 +193,22 @@ impl Keeper {
         };
         let estimate = job.as_ref().map(predict).or(ask.needs.estimate.take());
         ask.needs.estimate = estimate.map(|estimate| learner.calibrated(&ask.user, estimate));
-        if let Some(job) = job.filter(|_| ask.needs.seeking().is_some()) {
-            learner.inquiries.insert(id, (ask.clone(), job));
-        }
-        self.asks.push_back((Asker::Request(id), ask, Reach::AsNeeded));
+        learner.inquiries.insert(id, (ask.clone(), job));
+        self.asks.push_back(match ask.needs.tasks {
+            0 => (Asker::Request(id), ask, Reach::AsNeeded),
+            _ => (Asker::Request(id), ask.for_one_task(), Reach::Everyone),
+        });
     }
 
-    pub(crate) fn inquired(&mut self, cx: &mut Context<'_>, id: RequestId, tally: Tally) {
+    pub(crate) fn inquired(&mut self, cx: &mut Context<'_>, id: RequestId, mut tally: Tally) {
         match self.learner.inquiries.remove(&id) {
-            Some((ask, job)) if self.learner.hears_of_runs(cx, &ask.needs, &tally) => {
-                self.inquire(cx.now, id, ask, Some(job))
+            Some((ask, job @ Some(_))) if self.learner.hears_of_runs(cx, &ask.needs, &tally) => {
+                return self.inquire(cx.now, id, ask, job);
             }
-            _ => cx.reply(id, Reply::Bids(tally)),
+            Some((ask, _)) if ask.needs.tasks > 0 => self.spread(&ask, &mut tally),
+            _ => {}
         }
+        cx.reply(id, Reply::Bids(tally));
     }
 
     /// Notes a run that this node did for any keeper.

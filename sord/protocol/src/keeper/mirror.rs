@@ -5,7 +5,7 @@ use std::{collections::BTreeSet, mem, sync::Arc, time::Duration};
 use sord_trust::NodeId;
 
 use super::{
-    Conclusion, Custody, Job, Keeper, Phase, Placement, Setback, Verdict,
+    Array, Conclusion, Custody, Job, Keeper, Phase, Placement, Setback, Verdict,
     following::UNREACHABLE_AFTER,
 };
 use crate::{
@@ -108,6 +108,8 @@ impl Keeper {
             Some(lost) => Conclusion { placement, ..lost.clone() },
             None => {
                 job.setbacks.push(Setback { node, name, what: format!("kept it, and {what}") });
+                // The results of its tasks were there too.
+                job.array.iter_mut().for_each(|array| **array = Array::default());
                 Conclusion { verdict: Verdict::Lost, at: cx.now, placement, outcome: None }
             }
         };
@@ -130,7 +132,7 @@ impl Keeper {
         };
         entry.trouble = holdup;
         let job = &mut entry.job;
-        let Job { spec, setbacks, alerts, phase, .. } = theirs.submitted_at(job.submitted);
+        let Job { spec, setbacks, alerts, phase, array, .. } = theirs.submitted_at(job.submitted);
         if let Custody::Away(away) = &mut job.custody {
             away.confirmed = true;
         }
@@ -144,6 +146,9 @@ impl Keeper {
             }
         }
         job.setbacks = setbacks;
+        if let Some((ours, theirs)) = job.array.as_mut().zip(array) {
+            *ours = theirs;
+        }
         match phase {
             Phase::Ended(conclusion) => self.await_result(cx, id, *conclusion),
             _ if job.conclusion().is_some() => {}
@@ -161,10 +166,12 @@ impl Keeper {
     /// The job ends here only when its logs and files are here.
     fn await_result(&mut self, cx: &mut Context<'_>, id: JobId, conclusion: Conclusion) {
         let Some(entry) = self.jobs.get_mut(&id) else { return };
-        let (Some(last), Some(outcome)) = (&conclusion.placement, &conclusion.outcome) else {
+        let Some(outcome) = &conclusion.outcome else {
             return self.reflect_ending(cx, id, conclusion);
         };
-        if entry.job.conclusion().is_none() {
+        if let Some(last) =
+            conclusion.placement.as_ref().filter(|_| entry.job.conclusion().is_none())
+        {
             let progress = Progress::Ended { outcome: outcome.clone().into(), ago: Duration::ZERO };
             let placement = Placement { progress, silent: None, ..last.clone() };
             entry.job.phase = Phase::Placed(Box::new(placement));
@@ -177,10 +184,11 @@ impl Keeper {
     fn bring_home(&mut self, cx: &mut Context<'_>, id: JobId) {
         let Some(entry) = self.jobs.get_mut(&id) else { return };
         if let Some(away) = entry.job.away()
-            && let Some(Conclusion { placement: Some(last), outcome: Some(outcome), at, .. }) =
+            && let Some(Conclusion { placement, outcome: Some(outcome), at, .. }) =
                 entry.arriving.as_deref()
         {
-            let (attempt, outcome) = (last.attempt(), Box::new(outcome.clone()));
+            let attempt = placement.as_ref().map_or(entry.job.attempt(), Placement::attempt);
+            let outcome = Box::new(outcome.clone());
             entry.collect(cx, away.steward.id, attempt, outcome, *at);
         }
     }

@@ -7,6 +7,7 @@
 
 mod alerts;
 mod allowance;
+mod array;
 mod awarded;
 mod following;
 mod handover;
@@ -21,7 +22,7 @@ mod saving;
 mod wards;
 
 use std::{
-    collections::{BTreeMap, VecDeque},
+    collections::{BTreeMap, BTreeSet, VecDeque},
     sync::Arc,
     time::Duration,
 };
@@ -31,14 +32,17 @@ use sord_profiles::Memo;
 use sord_trust::NodeId;
 
 pub(crate) use self::handover::Candidate;
-pub use self::job::{Away, Conclusion, Custody, Job, JobState, Phase, Placement, Setback, Verdict};
 use self::{
-    allowance::Allowance, awarded::Awarded, following::Watch, handover::Handover,
+    allowance::Allowance, array::Dealer, awarded::Awarded, following::Watch, handover::Handover,
     learning::Learner, placing::Placing, queue::Queue, quota::Quota, wards::Wards,
+};
+pub use self::{
+    array::Array,
+    job::{Away, Conclusion, Custody, Job, JobState, Phase, Placement, Setback, Verdict},
 };
 use crate::{
     Address, Ask, AttemptId, Card, Contact, JobId, JobSpec, Limits, Outcome, Refusal, Reply,
-    RequestId, Seq, Ticket, Time, Tuning, User,
+    RequestId, Seq, SpecError, Ticket, Time, Tuning, User,
     message::ToKeeper,
     outbox::Context,
     query::{Asker, Reach},
@@ -52,6 +56,8 @@ pub(crate) struct Keeper {
     tuning: Tuning,
     /// The open jobs. The others are only in the store.
     jobs: BTreeMap<JobId, Entry>,
+    /// Those of them that are arrays.
+    arrays: BTreeSet<JobId>,
     quota: Quota,
     placing: BTreeMap<JobId, Placing>,
     awarded: Awarded,
@@ -90,6 +96,10 @@ struct Entry {
     arriving: Option<Box<Conclusion>>,
     /// Of its last change, if it is kept for another node.
     revision: Option<u64>,
+    /// Whether it is a batch that no node has taken yet.
+    is_fresh_batch: bool,
+    /// For an array that is dealt from here.
+    dealer: Option<Box<Dealer>>,
 }
 
 #[derive(Debug, Clone, Copy, PartialEq)]
@@ -108,13 +118,18 @@ impl Keeper {
         keeper
     }
 
-    pub(crate) fn restore(&mut self, now: Time, job: Job) {
+    pub(crate) fn restore(&mut self, now: Time, jobs: impl Iterator<Item = Job>) {
+        jobs.for_each(|job| self.restore_one(now, job));
+        self.reunite_arrays(now + SETTLING);
+    }
+
+    fn restore_one(&mut self, now: Time, job: Job) {
         let id = job.id;
         let mut entry = Entry::new(job, None);
         let counts = entry.job.conclusion().is_none() && self.allowance.take(&entry.job);
         match &entry.job.phase {
             _ if let Some(away) = entry.job.away() => self.follow_steward(now, away.steward.id, id),
-            Phase::Queued if !counts => {}
+            Phase::Queued if !counts || entry.dealer.is_some() => {}
             Phase::Queued => {
                 self.queue.push(id, entry.ask_to_wait(), now + SETTLING, entry.job.due.is_some())
             }
@@ -125,8 +140,7 @@ impl Keeper {
             Phase::Ended(_) => self.hope(now),
         }
         self.wards.note_change(&mut entry);
-        self.quota.add(&entry.job.spec);
-        self.jobs.insert(id, entry);
+        self.insert(entry);
     }
 
     pub(crate) fn submit(
@@ -139,26 +153,32 @@ impl Keeper {
         if let Err(refusal) = self.may_take(&spec, deadline.is_some()) {
             return cx.reply(request, Reply::Refused(refusal));
         }
-        let mut job = Job {
-            id: JobId::from(cx.rng.random::<u64>()),
-            spec,
-            submitted: cx.now,
-            due: deadline.map(|deadline| cx.now + deadline),
-            setbacks: Vec::new(),
-            alerts: Vec::new(),
-            phase: Phase::Queued,
-            custody: Custody::Own,
-        };
+        let due = deadline.map(|deadline| cx.now + deadline);
+        let mut job = Job::new(JobId::from(cx.rng.random::<u64>()), spec, cx.now, due);
         self.learner.appraise(cx.now, &mut job);
         self.take(cx, job, Submitter::User(request));
     }
 
     fn take(&mut self, cx: &mut Context<'_>, job: Job, submitter: Submitter) {
         let id = job.id;
-        self.allowance.take(&job);
-        self.quota.add(&job.spec);
-        self.jobs.insert(id, Entry::new(job, Some(submitter)));
+        self.hold(job, Some(submitter));
         self.dispatch(cx, id);
+    }
+
+    fn hold(&mut self, job: Job, submitter: Option<Submitter>) {
+        self.allowance.take(&job);
+        self.insert(Entry::new(job, submitter));
+    }
+
+    fn insert(&mut self, entry: Entry) {
+        self.quota.add(&entry.job.spec);
+        self.arrays.extend(entry.job.array.as_ref().map(|_| entry.job.id));
+        self.jobs.insert(entry.job.id, entry);
+    }
+
+    fn remove(&mut self, id: JobId) -> Option<Entry> {
+        self.arrays.remove(&id);
+        self.jobs.remove(&id).inspect(|entry| self.quota.remove(&entry.job.spec))
     }
 
     /// Sets a job that has no node on its way: to a steward, to the bidders, or into a line.
@@ -175,7 +195,9 @@ impl Keeper {
     /// Asks for bids and says so, unless jobs like this one are waiting already. Then it joins them.
     fn seek(&mut self, now: Time, id: JobId) -> bool {
         let Some(entry) = self.jobs.get(&id) else { return false };
-        let has_line = entry.job.due.is_none() && self.queue.has_line_for(&entry.ask_to_wait());
+        let has_line = entry.job.due.is_none()
+            && entry.job.array.is_none()
+            && self.queue.has_line_for(&entry.ask_to_wait());
         if has_line {
             self.wait_in_line(now, id, false)
         } else {
@@ -200,7 +222,8 @@ impl Keeper {
             ToKeeper::Accepted(acceptance) => self.accepted(cx, from, *acceptance),
             ToKeeper::Declined { attempt, decline } => self.declined(cx, from, attempt, decline),
             ToKeeper::Room(line) => self.room(cx, from, line),
-            ToKeeper::Progress { epoch, attempts, flags } => {
+            ToKeeper::Progress { epoch, attempts, flags, closures } => {
+                closures.into_iter().for_each(|(ticket, it)| self.close(cx, from, ticket, it));
                 flags.into_iter().for_each(|flag| self.flagged(cx, from, flag));
                 for (ticket, progress) in attempts {
                     self.progress(cx, from, epoch, ticket, progress);
@@ -237,6 +260,7 @@ impl Keeper {
         self.give_up_awards(cx, |placing| placing.next_wake().is_some_and(|until| until <= now));
         self.poll(cx, alone);
         self.recall(cx);
+        self.wake_arrays(cx);
         self.go_round(cx);
         self.wards.wake(now);
         for (line, ask) in self.queue.wake(now) {
@@ -248,7 +272,8 @@ impl Keeper {
         let awards = self.placing.values().filter_map(Placing::next_wake);
         let polls = self.watches.values().map(|watch| watch.next_poll);
         let others = [self.queue.next_wake(), self.handover.next_wake(), self.next_recall];
-        awards.chain(polls).chain(others.into_iter().flatten()).min()
+        let arrays = self.arrays.iter().filter_map(|id| self.jobs.get(id)?.dealer.as_ref()?.retry);
+        awards.chain(polls).chain(arrays).chain(others.into_iter().flatten()).min()
     }
 
     pub(crate) fn poll_ask(&mut self, now: Time) -> Option<(Asker, Ask, Reach)> {
@@ -264,16 +289,22 @@ impl Keeper {
         self.jobs.get(&id).map(|entry| &entry.job)
     }
 
-    /// Those that have been acknowledged.
+    /// Those that have been acknowledged to a user, which no batch has.
     pub(crate) fn jobs(&self) -> impl Iterator<Item = &Job> {
-        self.jobs.values().filter(|entry| entry.submitter.is_none()).map(|entry| &entry.job)
+        let taken = self.jobs.values().filter(|entry| entry.submitter.is_none());
+        taken.map(|entry| &entry.job).filter(|job| job.batch_of().is_none())
+    }
+
+    pub(crate) fn batches(&self, array: JobId) -> impl Iterator<Item = &Job> {
+        let dealer = self.jobs.get(&array).and_then(|entry| entry.dealer.as_deref());
+        dealer.into_iter().flat_map(Dealer::batches).filter_map(|id| self.job(id))
     }
 
     /// What holds a job up, beyond what [`Job::detail`] knows.
     pub(crate) fn holdup(&self, id: JobId) -> Option<String> {
         let entry = self.jobs.get(&id)?;
         match entry.job.phase {
-            Phase::Queued if entry.job.away().is_none() => self
+            Phase::Queued if entry.job.away().is_none() && entry.job.started().is_none() => self
                 .allowance
                 .why(&entry.job)
                 .or_else(|| self.queue.why(&entry.ask_to_wait()).map(Into::into)),
@@ -300,6 +331,9 @@ impl Keeper {
 
     fn may_take(&self, spec: &JobSpec, has_deadline: bool) -> Result<(), Refusal> {
         spec.check()?;
+        if spec.task.batch().is_some() {
+            return Err(SpecError::Tasks.into());
+        }
         self.allowance.check(&spec.user, spec.needs.cores, has_deadline)?;
         match &self.store_failure {
             Some(failure) => Err(Refusal::Store(failure.clone())),
@@ -309,6 +343,7 @@ impl Keeper {
 
     fn stop(&mut self, cx: &mut Context<'_>, id: JobId) {
         let Some(Entry { job, .. }) = self.jobs.get_mut(&id) else { return };
+        let is_array = job.array.is_some();
         match (&mut job.phase, &mut job.custody) {
             (Phase::Ended(_), _) => {}
             (_, Custody::Away(away)) => {
@@ -317,6 +352,7 @@ impl Keeper {
                 self.save(cx, id);
                 self.inquire_of(cx, steward, [id].into_iter());
             }
+            _ if is_array => self.cancel_array(cx, id),
             (Phase::Placed(placement), _) if placement.silent.is_none() => {
                 let node = placement.contact.id;
                 if !std::mem::replace(&mut placement.cancelling, true) {
@@ -341,10 +377,9 @@ impl Keeper {
 
     /// Drops a job whose submitter has yet to be answered, and tells them.
     fn refuse(&mut self, cx: &mut Context<'_>, id: JobId, refusal: Refusal) {
-        let Some(Entry { job, submitter, written, .. }) = self.jobs.remove(&id) else { return };
+        let Some(Entry { job, submitter, written, .. }) = self.remove(id) else { return };
         self.learner.ended(cx, &job);
         self.allowance.give_back(&job);
-        self.quota.remove(&job.spec);
         match submitter {
             Some(Submitter::User(request)) => {
                 self.reply_after(cx, written, request, Reply::Refused(refusal))
@@ -372,6 +407,7 @@ impl Keeper {
 impl Entry {
     fn new(job: Job, submitter: Option<Submitter>) -> Self {
         Self {
+            dealer: Dealer::new(&job).map(Box::new),
             job,
             submitter,
             written: Seq::default(),
@@ -379,6 +415,7 @@ impl Entry {
             collecting: None,
             trouble: None,
             stays: false,
+            is_fresh_batch: false,
             arriving: None,
             revision: None,
         }

@@ -27,7 +27,7 @@ pub(super) enum Placing {
 
 /// What is left of one query's answers. The first is the one that is being tried.
 #[derive(Debug)]
-struct Round {
+pub(super) struct Round {
     number: u32,
     asked: Time,
     tally: Tally,
@@ -64,9 +64,17 @@ impl Placing {
 impl Entry {
     /// A job that was acknowledged is never refused, so after that it takes any odds.
     pub(super) fn ask(&self, now: Time) -> Ask {
-        let confidence =
-            if self.is_acknowledged() { Confidence::ANY } else { self.job.spec.confidence };
+        let is_choosy = !self.is_acknowledged() || self.is_fresh_batch;
+        let confidence = if is_choosy { self.job.spec.confidence } else { Confidence::ANY };
         Ask { deadline: self.job.due.map(|due| due.since(now)), confidence, ..self.ask_to_wait() }
+    }
+
+    /// Whether it is turned down for having no bid among these answers.
+    pub(super) fn is_refused_by(&self, tally: &Tally) -> bool {
+        // A node that alone can run its job had better keep it.
+        let could_run = |it: &Answer| it.is_match() && Some(it.contact.id) != self.job.origin();
+        let can_wait = self.job.due.is_none() || self.is_acknowledged();
+        self.submitter.is_some() && !(can_wait && tally.answers.iter().any(could_run))
     }
 
     pub(super) fn ask_to_wait(&self) -> Ask {
@@ -85,8 +93,14 @@ impl Keeper {
     pub(super) fn ask_for_bids(&mut self, now: Time, id: JobId, round: u32) {
         let Some(entry) = self.jobs.get(&id) else { return };
         self.placing.insert(id, Placing::Asking { round, asked: now });
-        let reach = if round == 1 { Reach::AsNeeded } else { Reach::Everyone };
-        self.asks.push_back((Asker::Job(id), entry.ask(now), reach));
+        let question = match entry.ask(now) {
+            ask if entry.job.array.is_some() => {
+                (Asker::Job(id), ask.for_one_task(), Reach::Everyone)
+            }
+            ask if round == 1 => (Asker::Job(id), ask, Reach::AsNeeded),
+            ask => (Asker::Job(id), ask, Reach::Everyone),
+        };
+        self.asks.push_back(question);
     }
 
     pub(crate) fn bids(&mut self, cx: &mut Context<'_>, id: JobId, mut tally: Tally) {
@@ -98,6 +112,9 @@ impl Keeper {
         if self.learner.hears_of_runs(cx, &entry.job.spec.needs, &tally) {
             self.learner.appraise(cx.now, &mut entry.job);
             return self.ask_for_bids(cx.now, id, round);
+        }
+        if entry.job.array.is_some() {
+            return self.array_bids(cx, id, tally);
         }
         // A node that failed this job is tried again only after all the others.
         let failed =
@@ -111,8 +128,12 @@ impl Keeper {
     }
 
     pub(super) fn room(&mut self, cx: &mut Context<'_>, node: NodeId, line: LineId) {
-        if let Some((id, contact, name)) = self.queue.pop(cx, line, node) {
-            self.award(cx, id, contact, name, None);
+        while let Some((id, contact, name)) = self.queue.pop(cx, line, node) {
+            if !self.arrays.contains(&id) {
+                return self.award(cx, id, contact, name, None);
+            } else if self.fill_room(cx, id, (contact, name)) {
+                return;
+            }
         }
     }
 
@@ -144,7 +165,9 @@ impl Keeper {
             started: None,
             silent: None,
             cancelling: false,
+            closure: None,
         }));
+        entry.is_fresh_batch = false;
         self.watch(cx.now, node, id);
         self.save(cx, id);
     }
@@ -164,6 +187,7 @@ impl Keeper {
                 round.tally.answers.push(Answer::new(award.contact, award.name, Err(decline)));
                 self.award_best(cx, id, Round { lost_one: true, ..round });
             }
+            None if self.jobs.get(&id).is_some_and(|it| it.is_fresh_batch) => self.dissolve(cx, id),
             None => self.wait_in_line(cx.now, id, true),
         }
     }
@@ -234,10 +258,7 @@ impl Keeper {
     fn wait_or_refuse(&mut self, cx: &mut Context<'_>, id: JobId, tally: Tally) {
         self.placing.remove(&id);
         let Some(entry) = self.jobs.get(&id) else { return };
-        // A node that alone can run its job had better keep it.
-        let could_run = |it: &Answer| it.is_match() && Some(it.contact.id) != entry.job.origin();
-        let can_wait = entry.job.due.is_none() || entry.is_acknowledged();
-        if entry.submitter.is_some() && !(can_wait && tally.answers.iter().any(could_run)) {
+        if entry.is_refused_by(&tally) {
             return self.refuse(cx, id, Refusal::NoBid(tally));
         }
         let ask = entry.ask_to_wait();
@@ -249,7 +270,7 @@ impl Keeper {
         self.save(cx, id);
     }
 
-    fn award(
+    pub(super) fn award(
         &mut self,
         cx: &mut Context<'_>,
         id: JobId,

@@ -31,6 +31,7 @@ struct Line {
     ask: Ask,
     jobs: VecDeque<JobId>,
     enlisted: BTreeMap<NodeId, (Contact, NodeName)>,
+    has_lost_one: bool,
     why: String,
     ask_again: Time,
     backoff: Duration,
@@ -64,11 +65,20 @@ impl Queue {
             ask,
             jobs: VecDeque::new(),
             enlisted: BTreeMap::new(),
+            has_lost_one: false,
             why: "it waits for a node".into(),
             ask_again: ask_at,
             backoff: FIRST_BACKOFF,
         });
         if at_the_front { line.jobs.push_front(job) } else { line.jobs.push_back(job) }
+    }
+
+    /// Has a line that has run empty look for nodes again soon, since it let go of those that asked.
+    pub(super) fn hurry(&mut self, now: Time, ask: &Ask) {
+        const SOON: Duration = Duration::from_millis(20);
+        if let Some(line) = self.lines.get_mut(&LineId::of(ask)).filter(|line| line.has_lost_one) {
+            line.ask_again = line.ask_again.min(now + SOON);
+        }
     }
 
     pub(super) fn remove(&mut self, job: JobId, ask: &Ask) {
@@ -103,6 +113,7 @@ impl Queue {
         line.ask_again = cx.now + line.backoff;
         line.backoff = (line.backoff * 2).min(LONGEST_BACKOFF);
         line.enlisted.clear();
+        line.has_lost_one = false;
         let present =
             tally.answers.iter().filter(|answer| answer.is_match() && !answer.is_absence());
         for Answer { contact, name, .. } in present.take(MOST_ENLISTED) {
@@ -151,6 +162,7 @@ impl Line {
 
     fn lose(&mut self, now: Time, node: NodeId) {
         self.enlisted.remove(&node);
+        self.has_lost_one = true;
         self.ask_again = self.ask_again.min(now + Duration::from_secs(1));
     }
 }

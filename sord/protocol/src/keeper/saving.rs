@@ -2,7 +2,7 @@
 
 use sord_trust::NodeId;
 
-use super::{Custody, Keeper, Phase, Submitter};
+use super::{Custody, Job, Keeper, Phase, Submitter};
 use crate::{
     JobId, Output, Refusal, Reply, RequestId, Seq, Ticket, Write, message::ToContractor,
     outbox::Context,
@@ -64,6 +64,9 @@ impl Keeper {
 
     /// Tells the driver that a job has changed, and the node that handed it over, if one did.
     pub(super) fn announce(&mut self, cx: &mut Context<'_>, id: JobId) {
+        if let Some(array) = self.job(id).and_then(Job::batch_of) {
+            return self.recount(cx, array);
+        }
         cx.emit(Output::Changed(id));
         if let Some(entry) = self.jobs.get_mut(&id).filter(|entry| entry.submitter.is_none()) {
             self.wards.note_change(entry);
@@ -115,8 +118,9 @@ impl Keeper {
         if has_ended {
             self.announce(cx, id);
         }
-        if let Some(closed) = (!is_open).then(|| self.jobs.remove(&id)).flatten() {
-            self.quota.remove(&closed.job.spec);
+        self.array_saved(cx, id);
+        if !is_open {
+            self.remove(id);
         }
     }
 }

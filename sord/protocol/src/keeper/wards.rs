@@ -10,7 +10,7 @@ use rand::RngExt;
 use sord_profiles::Bytes;
 use sord_trust::{NodeId, Standing};
 
-use super::{Custody, Entry, Job, Keeper, Phase, Submitter, quota};
+use super::{Custody, Entry, Job, Keeper, Submitter, quota};
 use crate::{
     JobId, Output, Time, User,
     message::{Cursor, Deed, Offer, Tidings, ToOrigin, ToSteward},
@@ -222,15 +222,11 @@ impl Keeper {
         (terms.user, terms.task.inputs) = (offer.user, offer.inputs);
         terms.needs.origin = Some(from);
         let submitted = cx.now.before(age);
+        let due = deadline.map(|deadline| submitted + deadline);
         let job = Job {
-            id,
-            spec,
-            submitted,
-            due: deadline.map(|deadline| submitted + deadline),
             setbacks,
-            alerts: Vec::new(),
-            phase: Phase::Queued,
             custody: Custody::Held { serial },
+            ..Job::new(id, spec, submitted, due)
         };
         let is_sound = job.setbacks.len() <= job.spec.retries as usize;
         if !is_sound || self.may_take(&job.spec, job.due.is_some() && !acknowledged).is_err() {

@@ -2,7 +2,7 @@
 
 use std::{cell::LazyCell, collections::BTreeSet, time::Duration};
 
-use sord_profiles::{Confidence, Human};
+use sord_profiles::{Confidence, Cores, Human};
 
 use super::{
     Plan,
@@ -69,6 +69,14 @@ impl Plan {
         })
     }
 
+    /// How many like this one could run at once, if those that have yet to start gave way.
+    pub(crate) fn lanes_for(&self, capacity: &Capacity, task: &Booking) -> u32 {
+        let claims: Vec<Claim> = self.iter().map(|(_, b)| Claim::of(b, capacity)).collect();
+        let (mut held, claim) = (Held::by(&claims), Claim::of(task, capacity));
+        let by_cores = (capacity.cores / claim.cores).round() as usize;
+        (0..by_cores).take_while(|_| held.reserve(&claim, capacity).is_some()).count().max(1) as u32
+    }
+
     /// Settles the newcomer's terms and its place in the plan.
     fn fit(
         &self,
@@ -126,7 +134,12 @@ impl Plan {
     /// A job with no deadline is taken only if it can start at once, in nobody's way.
     fn has_room(&self, capacity: &Capacity, newcomer: &Booking) -> Result<(), Decline> {
         let busy = |detail| Err(Decline::new(Reason::Busy, detail));
-        let room = capacity.offered - self.cores();
+        let makes_way = |it: &&Booking| {
+            it.lane.is_some_and(|lane| lane.is_resting && lane.is_at_ease)
+                && it.user != newcomer.user
+        };
+        let lent: Cores = self.bookings.values().filter(makes_way).map(|it| it.cores).sum();
+        let room = capacity.offered - (self.cores() - lent);
         if newcomer.cores > room && !self.bookings.is_empty() {
             return busy(format!("{room} of {} cores are free", capacity.offered));
         }
@@ -146,7 +159,8 @@ impl Plan {
 
     fn trial(&self, now: Time, capacity: &Capacity, newcomer: &Booking) -> Trial {
         let protecting = self.is_protecting() || newcomer.is_protected();
-        let mut order: Vec<_> = self.in_order(protecting).into_iter().map(|(_, b)| b).collect();
+        let order = self.in_order(|booking| booking.urgency(protecting));
+        let mut order: Vec<_> = order.into_iter().map(|(_, b)| b).collect();
         let urgency = newcomer.urgency(protecting);
         let place = order.partition_point(|booking| booking.urgency(protecting) <= urgency);
         order.insert(place, newcomer);

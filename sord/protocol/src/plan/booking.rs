@@ -35,6 +35,16 @@ pub(crate) struct Booking {
     pub(super) remaining: Option<Remaining>,
     overrun: bool,
     pub(super) overdue: bool,
+    /// Present for a batch of an array.
+    pub(super) lane: Option<Lane>,
+}
+
+#[derive(Debug, Clone, Copy, Default)]
+pub(super) struct Lane {
+    /// Whether it has so much time that it can share the node with jobs that have no deadline.
+    pub(super) is_at_ease: bool,
+    /// Whether its batch has ended, and the next is awaited.
+    pub(super) is_resting: bool,
 }
 
 /// Less is more urgent.
@@ -104,6 +114,7 @@ impl Booking {
             remaining: estimate.map(|estimate| estimate.runtime.after(0.0)),
             overrun: false,
             overdue: false,
+            lane: (needs.tasks > 0).then(Lane::default),
         }
     }
 
@@ -125,6 +136,16 @@ impl Booking {
         });
     }
 
+    pub(crate) fn rest(&mut self, peak_memory: Bytes) {
+        self.stage = Stage::Staging(Bytes::ZERO);
+        self.learned_memory.get_or_insert(peak_memory);
+        self.lane.iter_mut().for_each(|lane| lane.is_resting = true);
+    }
+
+    pub(super) fn is_at_ease(&self) -> bool {
+        self.lane.is_some_and(|lane| lane.is_at_ease)
+    }
+
     /// Counts the time since the last sample as progress, so far as the job had its cores. Says
     /// whether its memory or its standing has changed.
     pub(crate) fn sample(&mut self, now: Time, sample: Sample, speed: f64) -> bool {
@@ -133,7 +154,8 @@ impl Booking {
         let before = (run.memory, self.overrun);
         let elapsed = now.since(run.sampled).as_secs_f64().max(0.01);
         let cpu = sample.cpu.saturating_sub(run.cpu).as_secs_f64();
-        let core_seconds = cpu.max(run.granted * elapsed.min(LONGEST_GAP));
+        let core_seconds =
+            cpu.max(run.granted * elapsed.min(LONGEST_GAP.max(sample.watched.as_secs_f64())));
         // Spare cores are a gift: using them does not bring a job nearer to overrunning.
         let adopted = run.cpu.is_zero() && cpu > LONGEST_GAP;
         let most = if adopted { f64::INFINITY } else { elapsed };

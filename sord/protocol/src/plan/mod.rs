@@ -20,6 +20,7 @@ use std::{collections::BTreeMap, time::Duration};
 
 use sord_profiles::{Cores, Work};
 
+use self::booking::Urgency;
 pub(crate) use self::{
     allot::Capacity,
     booking::{Booking, Stage, Terms},
@@ -91,19 +92,39 @@ impl Plan {
         fallen_due.map(|booking| booking.overdue = true).count() > 0
     }
 
+    /// A lane is at ease while it needs less than half of its time, and so do all promises together.
+    pub(crate) fn review_lanes(&mut self, now: Time, capacity: &Capacity) {
+        let is_at_ease = |booking: &Booking| {
+            let left = booking.due()?.since(now);
+            let half = left.as_secs_f64() / 2.0;
+            let needed = booking.remaining?.quantile(0.99) / booking.fit.rate(capacity.speed);
+            let spare = self.unsubscribed(now, capacity, left).0 / capacity.cores / capacity.speed;
+            Some(needed < half && spare > half)
+        };
+        let lanes = self.iter().filter(|(_, booking)| booking.lane.is_some());
+        let verdicts: Vec<_> = lanes.map(|(id, it)| (id, is_at_ease(it) == Some(true))).collect();
+        for (attempt, verdict) in verdicts {
+            if let Some(lane) = self.get_mut(attempt).and_then(|booking| booking.lane.as_mut()) {
+                lane.is_at_ease = verdict;
+            }
+        }
+    }
+
     fn is_protecting(&self) -> bool {
         self.bookings.values().any(Booking::is_protected)
     }
 
+    /// As they run at present. A lane that is at ease takes its place again before that costs it anything.
     fn by_urgency(&self) -> Vec<(AttemptId, &Booking)> {
-        self.in_order(self.is_protecting())
+        let protecting = self.is_protecting();
+        self.in_order(|it| if it.is_at_ease() { Urgency::Filling } else { it.urgency(protecting) })
     }
 
-    fn in_order(&self, protecting: bool) -> Vec<(AttemptId, &Booking)> {
+    fn in_order(&self, urgency: impl Fn(&Booking) -> Urgency) -> Vec<(AttemptId, &Booking)> {
         let mut order: Vec<_> = self.iter().collect();
-        order.sort_by_cached_key(|(_, booking)| (booking.urgency(protecting), booking.arrival));
+        order.sort_by_cached_key(|(_, booking)| (urgency(booking), booking.arrival));
         // Every user's first filler comes before anyone's second.
-        let fillers = order.partition_point(|(_, booking)| booking.terms != Terms::Filler);
+        let fillers = order.partition_point(|(_, booking)| urgency(booking) != Urgency::Filling);
         let mut ahead = BTreeMap::new();
         order[fillers..].sort_by_cached_key(|(_, booking)| {
             let cores: &mut Cores = ahead.entry(&booking.user).or_default();

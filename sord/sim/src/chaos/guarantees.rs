@@ -1,6 +1,6 @@
 //! What must be true after any storm, judged by the disks and by the processes that really ran.
 
-use std::{collections::BTreeSet, fmt};
+use std::{collections::BTreeSet, fmt, time::Duration};
 
 use serde::Serialize;
 use sord_protocol::{Ending, Event, Job, JobId, JobState, Reply};
@@ -62,6 +62,11 @@ fn at_most_once(storm: &Storm) -> Option<String> {
     storm.submissions.iter().enumerate().find_map(|(command, (_, request))| {
         let starts: Vec<_> = storm.world.starts.iter().filter(|it| it.command == command).collect();
         let first = starts.first()?;
+        if !first.tasks.is_empty()
+            && !matches!(storm.world.replies.get(request), Some(Reply::Refused(_)))
+        {
+            return repeated_task(&starts);
+        }
         let attempts: BTreeSet<_> = starts.iter().map(|start| start.attempt).collect();
         let allowed = match storm.world.replies.get(request) {
             Some(Reply::Refused(_)) => 0,
@@ -73,9 +78,35 @@ fn at_most_once(storm: &Storm) -> Option<String> {
     })
 }
 
+/// A batch that is tried again may have had more tasks at first, and those then have tries of their own.
+fn repeated_task(batches: &[&Start]) -> Option<String> {
+    let mut begun = BTreeSet::new();
+    let mut runs =
+        batches.iter().flat_map(|start| start.tasks.iter().map(move |task| (start, task)));
+    let (start, task) = runs.find(|(start, task)| {
+        !begun.insert((**task, (start.retries > 0).then_some(start.attempt)))
+    })?;
+    Some(format!("task {task} of {} started again", start.billed_as.job))
+}
+
+/// Every task that is said to have succeeded began, and none of an array that ran its course is left.
+fn true_returns(storm: &Storm, job: &Job) -> Option<String> {
+    let (array, tasks) = (job.array.as_ref()?, job.spec.task.array()?);
+    let batches = storm.world.starts.iter().filter(|start| start.billed_as.job == job.id);
+    let mut invented = array.returns.succeeded.clone();
+    invented -= &batches.flat_map(|start| start.tasks.iter().copied()).collect();
+    let left = array.unfinished(tasks);
+    let has_run_its_course = job.outcome().is_some() && job.state() != JobState::Cancelled;
+    (!invented.is_empty() || (has_run_its_course && !left.is_empty()))
+        .then(|| format!("array {} never ran tasks `{invented}` and `{left}`", job.id))
+}
+
 fn one_result(storm: &Storm) -> Option<String> {
     let jobs = storm.acknowledged().filter_map(|(_, job)| job);
-    jobs.filter(|job| job.state() == JobState::Succeeded).find_map(|job| {
+    jobs.filter(|job| job.state() == JobState::Succeeded || job.array.is_some()).find_map(|job| {
+        if job.array.is_some() {
+            return true_returns(storm, job);
+        }
         let last = job.setbacks.len() as u32 + 1;
         let is_its_source = |start: &&Start| {
             (start.attempt.job, start.attempt.number) == (job.id, last)
@@ -105,14 +136,22 @@ fn billed_once(storm: &Storm) -> Option<String> {
     storm.world.starts.iter().find_map(|start| {
         let bills = storm.world.hosts[start.host].disk.ledger.iter().filter_map(|event| {
             let Event::Completed { subject, usage, .. } = event else { return None };
-            (subject.attempt == start.attempt).then_some(usage.cpu)
+            (subject.attempt == start.billed_as).then_some(usage.cpu)
         });
         let bills: Vec<_> = bills.collect();
         let outcome = start.end.as_ref().map(|(_, outcome)| outcome);
         let has_vanished = start.was_cut_off
             || outcome.is_some_and(|outcome| matches!(outcome.ending, Ending::Vanished(_)));
         let used = outcome.map(|outcome| outcome.usage.cpu);
-        let is_true = matches!(bills[..], [bill] if has_vanished || Some(bill) == used);
+        let is_its_own = |bill: &Duration| has_vanished || Some(*bill) == used;
+        // The tries at one batch have one name, so each must have a bill, and no more are paid than ran.
+        let namesakes = storm
+            .world
+            .starts
+            .iter()
+            .filter(|it| (it.billed_as, it.host) == (start.billed_as, start.host));
+        let paid = bills.iter().filter(|bill| start.tasks.is_empty() || !bill.is_zero()).count();
+        let is_true = bills.iter().any(is_its_own) && paid <= namesakes.count();
         (!is_true).then(|| format!("{} used {used:?}, and was billed {bills:?}", start.attempt))
     })
 }
@@ -129,7 +168,9 @@ fn counted_once(storm: &Storm) -> Option<String> {
         states.collect()
     };
     storm.acknowledged().filter_map(|(_, job)| job).find_map(|job| {
-        let expected = Vec::from_iter(job.placement().map(|_| job.state()));
+        let was_placed =
+            job.array.as_ref().map_or(job.placement().is_some(), |it| it.last.is_some());
+        let expected = Vec::from_iter(was_placed.then(|| job.state()));
         let counted = counted(job.id);
         (counted != expected).then(|| format!("job {} was counted as {counted:?}", job.id))
     })

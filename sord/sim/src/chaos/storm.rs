@@ -5,7 +5,7 @@ use std::time::Duration;
 use rand::{RngExt, SeedableRng, rngs::Xoshiro256PlusPlus, seq::IteratorRandom};
 use sord_profiles::{Bytes, Confidence, Cores, Estimate};
 use sord_protocol::{
-    Digest, Job, JobId, JobSpec, Needs, Reply, Request, RequestId, Task, Tuning, User,
+    Digest, Job, JobId, JobSpec, Needs, Repeat, Reply, Request, RequestId, Task, Tuning, User,
 };
 
 use crate::world::{Setup, World};
@@ -74,9 +74,12 @@ impl Storm {
 
     fn submit(&mut self) {
         let (host, rng) = (self.any_host(), &mut self.rng);
-        let runtime = Duration::from_secs(rng.random_range(1..8));
+        let runtime = Duration::from_millis(rng.random_range(1..80) * 100);
         let has_inputs: bool = rng.random();
+        let tasks = if rng.random_ratio(1, 6) { rng.random_range(1..12) } else { 0 };
+        let repeat = if tasks > 0 { Repeat::Array((1..=tasks).collect()) } else { Repeat::Once };
         let needs = Needs {
+            tasks,
             cores: Cores::about([0.5, 0.5, 1.0, 2.0][rng.random_range(0..4)]),
             memory: rng.random::<bool>().then(|| Setup::MEMORY.scaled(rng.random_range(0.2..0.9))),
             gpus: rng.random_ratio(1, 4).into(),
@@ -88,7 +91,7 @@ impl Storm {
             name: None,
             user: User(["ada", "bob"][rng.random_range(0..2)].into()),
             needs,
-            task: Task { inputs: has_inputs.then_some(Digest([0; 32])), ..Task::default() },
+            task: Task { inputs: has_inputs.then_some(Digest([0; 32])), repeat, ..Task::default() },
             signature: None,
             baseline: None,
             confidence: Confidence::DEFAULT,

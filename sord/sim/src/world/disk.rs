@@ -75,7 +75,17 @@ impl Disk {
     fn apply(&mut self, write: Write) {
         match write {
             Write::Job(id, job) => {
-                let earlier = self.jobs.get(&id).map(Job::state).filter(|state| state.is_final());
+                // A batch is erased in the end, and an array that is resumed starts a new attempt.
+                let is_same = |earlier: &&Job| match &job {
+                    Some(job) => job.array.is_none() || job.attempts() == earlier.attempts(),
+                    None => earlier.batch_of().is_none(),
+                };
+                let earlier = self
+                    .jobs
+                    .get(&id)
+                    .filter(is_same)
+                    .map(Job::state)
+                    .filter(|state| state.is_final());
                 let state = job.as_ref().map(|job| job.state());
                 self.reopened.extend((earlier.is_some() && earlier != state).then_some(id));
                 put(&mut self.jobs, id, job.map(|job| *job));

@@ -13,7 +13,7 @@ use sord_protocol::{
 };
 use sord_trust::{Application, Certificate, NodeId, PoolId, Role, SecretKey, Signatory, Trust};
 
-use super::{disk::Disk, network::Transport, processes::Folder, processor::Processor};
+use super::{batches, disk::Disk, network::Transport, processes::Folder, processor::Processor};
 
 /// What kind of machine a host is.
 #[derive(Debug, Clone)]
@@ -108,6 +108,7 @@ pub struct Host {
     pub(super) certificate: Certificate,
     pub(super) profile: Arc<ComputerProfile>,
     pub(super) folders: BTreeMap<AttemptId, Folder>,
+    pub(super) batches: BTreeMap<AttemptId, batches::Progress>,
     pub(super) processor: Processor,
     /// When its processes are next looked at.
     pub(super) next_look: Option<Time>,
@@ -182,6 +183,7 @@ impl Host {
             certificate,
             profile: Arc::new(ComputerProfile { facts, inventory: Inventory::default() }),
             folders: BTreeMap::new(),
+            batches: BTreeMap::new(),
             processor,
             next_look: None,
             agent: None,

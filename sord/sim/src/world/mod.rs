@@ -5,6 +5,7 @@
 //! connected, and no step costs more in a larger world, apart from the heaps.
 
 mod agenda;
+mod batches;
 mod disk;
 mod faults;
 mod host;
@@ -22,7 +23,8 @@ use std::{
 
 use rand::{RngExt, SeedableRng, rngs::Xoshiro256PlusPlus};
 use sord_protocol::{
-    Input, JobSpec, Node, Outbox, Output, Reply, Request, RequestId, Seq, Time, Tuning, Write,
+    Input, JobSpec, Node, Outbox, Output, Reply, Request, RequestId, Seq, TaskSet, Time, Tuning,
+    Write,
 };
 use sord_trust::NodeId;
 
@@ -68,6 +70,9 @@ pub struct World {
     requests: u64,
     /// The true run time of each command, which no node can see.
     runtimes: Vec<Duration>,
+    /// The tasks of any array that take another time than its usual one, and those that exit with 1.
+    pub task_times: BTreeMap<u32, Duration>,
+    pub failing_tasks: TaskSet,
     rng: Xoshiro256PlusPlus,
 }
 
@@ -96,6 +101,8 @@ impl World {
             steps_at_once: 0,
             requests: 0,
             runtimes: Vec::new(),
+            task_times: BTreeMap::new(),
+            failing_tasks: TaskSet::default(),
             rng: Xoshiro256PlusPlus::seed_from_u64(seed),
         }
     }
@@ -226,7 +233,10 @@ impl World {
             Output::Lookup(lookup, key) => self.look_up(host, lookup, &key),
             Output::List(key) => self.list(host, key),
             Output::Explore => self.explore(host),
-            Output::Changed(_) | Output::Delivered(_) => {}
+            Output::Merge { array, .. } => {
+                self.input_after(self.hosts[host].disk.delay, host, Input::Merged(array, Ok(())))
+            }
+            Output::Changed(_) | Output::Delivered(_) | Output::Merged(_) => {}
         }
     }
 

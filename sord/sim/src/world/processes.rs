@@ -8,7 +8,7 @@ use std::time::Duration;
 
 use sord_profiles::{Bytes, Text, Volatile};
 use sord_protocol::{
-    AttemptId, Ending, Input, JobId, JobSpec, Outcome, Pace, Process, Report, Time, User,
+    AttemptId, Batch, Ending, Input, JobId, JobSpec, Outcome, Pace, Process, Report, Time, User,
 };
 use sord_trust::NodeId;
 
@@ -29,6 +29,7 @@ pub(super) enum Step {
     Staged { attempt: AttemptId, run: u32, source: Option<usize> },
     Stopped(AttemptId, Ending),
     FallsDue(AttemptId),
+    SliceOver(AttemptId),
     Look,
 }
 
@@ -36,6 +37,10 @@ pub(super) enum Step {
 #[derive(Debug, Clone, PartialEq)]
 pub struct Start {
     pub attempt: AttemptId,
+    /// As the accounts know it, which differs for a batch.
+    pub billed_as: AttemptId,
+    /// Those of an array's that it began.
+    pub tasks: Vec<u32>,
     pub host: usize,
     pub user: User,
     /// Its job's place among all that were handed in.
@@ -70,6 +75,7 @@ impl World {
             Process::Adopt { .. } => self.follow(host, attempt),
             Process::Pace(pace) => {
                 self.hosts[host].processor.set_pace(self.now, attempt, pace);
+                self.hosts[host].batches.entry(attempt).and_modify(|batch| batch.pace = pace);
                 self.watch_processes(host);
             }
             // Simulated processes have no behaviour to be flagged for.
@@ -95,6 +101,7 @@ impl World {
                 self.input(host, Input::Report(attempt, Report::Staged));
             }
             Step::Stopped(attempt, ending) => self.end(host, attempt, ending),
+            Step::SliceOver(attempt) => self.close_batch(host, attempt),
             Step::FallsDue(attempt) if self.hosts[host].folders.contains_key(&attempt) => {
                 self.report_samples(host, true);
             }
@@ -165,6 +172,8 @@ impl World {
         assert!(matches!(folder, Some(Folder::Staged)), "{attempt} was not freshly staged");
         self.starts.push(Start {
             attempt,
+            billed_as: spec.task.batch().map_or(attempt, Batch::as_attempt),
+            tasks: Vec::new(),
             host,
             user: spec.user.clone(),
             command,
@@ -175,7 +184,11 @@ impl World {
             end: None,
             was_cut_off: false,
         });
-        self.hosts[host].processor.start(self.now, attempt, (spec.needs.cores, runtime), pace);
+        let task = (spec.needs.cores, runtime);
+        match spec.task.batch() {
+            Some(batch) => self.begin_batch(host, attempt, batch, (task, pace)),
+            None => self.hosts[host].processor.start(self.now, attempt, task, pace),
+        }
         self.watch_processes(host);
         self.follow(host, attempt);
     }
@@ -201,7 +214,9 @@ impl World {
     pub(super) fn end(&mut self, host: usize, attempt: AttemptId, ending: Ending) {
         let Some(usage) = self.hosts[host].processor.stop(self.now, attempt) else { return };
         self.watch_processes(host);
-        let outcome = Box::new(Outcome { usage, ..ending.into() });
+        let Some(outcome) = self.after_process(host, attempt, (ending, usage)).map(Box::new) else {
+            return;
+        };
         let start = self.starts.iter_mut().rfind(|it| (it.attempt, it.host) == (attempt, host));
         start.into_iter().for_each(|start| start.end = Some((self.now, Outcome::clone(&outcome))));
         self.hosts[host].folders.insert(attempt, Folder::Ended(outcome, self.now));
@@ -225,7 +240,9 @@ impl World {
                 if let Some(agent) = &mut self.hosts[host].agent {
                     agent.following.insert(attempt);
                 }
-                return;
+                let batch = self.hosts[host].batches.get(&attempt);
+                let Some(closure) = batch.and_then(|batch| batch.closure) else { return };
+                Report::Closed(closure)
             }
         };
         self.input_after(Duration::ZERO, host, Input::Report(attempt, report));

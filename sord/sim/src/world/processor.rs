@@ -155,7 +155,7 @@ impl Run {
     fn sample(&mut self, now: Time) -> Sample {
         self.sampled = (now, self.cpu);
         let held = std::mem::take(&mut self.held);
-        Sample { cpu: Human::seconds(self.cpu).0, memory: MEMORY, held }
+        Sample { cpu: Human::seconds(self.cpu).0, memory: MEMORY, held, watched: Duration::ZERO }
     }
 
     fn next_event(&self, now: Time) -> Option<Time> {

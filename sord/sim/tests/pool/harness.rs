@@ -7,8 +7,8 @@ use std::{
 
 use sord_profiles::{Bytes, Confidence, Cores, Estimate};
 use sord_protocol::{
-    Ask, Digest, Job, JobId, JobSpec, JobState, Needs, Presence, Refusal, Reply, Request,
-    RequestId, Tally, Task, Tuning, User,
+    Ask, Digest, Job, JobId, JobSpec, JobState, Needs, Presence, Refusal, Repeat, Reply, Request,
+    RequestId, Tally, Task, TaskSet, Tuning, User,
 };
 
 pub(crate) use sord_sim::world::Setup;
@@ -56,6 +56,27 @@ impl Submission {
     /// Whatever it declares.
     pub(crate) fn really_taking(self, seconds: u64) -> Self {
         Self { runtime: secs(seconds), ..self }
+    }
+
+    pub(crate) fn really_taking_exactly(self, runtime: Duration) -> Self {
+        Self { runtime, ..self }
+    }
+
+    /// As it declares.
+    pub(crate) fn taking(mut self, runtime: Duration) -> Self {
+        self.spec.needs.estimate = Some(Estimate::declared(runtime).into());
+        Self { runtime, ..self }
+    }
+
+    pub(crate) fn array(mut self, tasks: &str) -> Self {
+        let tasks: TaskSet = tasks.parse().unwrap();
+        (self.spec.needs.tasks, self.spec.task.repeat) = (tasks.len(), Repeat::Array(tasks));
+        self
+    }
+
+    pub(crate) fn on_any_odds(mut self) -> Self {
+        self.spec.confidence = Confidence::ANY;
+        self
     }
 
     pub(crate) fn of(mut self, user: &str) -> Self {

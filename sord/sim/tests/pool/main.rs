@@ -2,6 +2,7 @@
 #![cfg(test)]
 
 mod accounting;
+mod arrays;
 mod awarding;
 mod cancelling;
 mod chaos;

@@ -76,7 +76,7 @@ impl Alert {
         let (pid, process) = process.unzip();
         Self {
             id: alert.id(),
-            job: attempt.map(|attempt| attempt.job.to_string()),
+            job: alert.array.or(attempt.map(|attempt| attempt.job)).map(|job| job.to_string()),
             attempt: attempt.map(|attempt| attempt.number),
             user: alert.user.as_ref().map(ToString::to_string),
             pid,

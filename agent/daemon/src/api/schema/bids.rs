@@ -37,6 +37,10 @@ pub struct Bid {
     pub basis: String,
     /// How many earlier runs the estimate rests on.
     pub runs: u32,
+    /// How many of an array's tasks it would run. The finish and the confidence are then the whole
+    /// array's, and the same in every bid.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub tasks: Option<u32>,
 }
 
 #[derive(Debug, Clone, Serialize, Deserialize, ToSchema)]
@@ -92,6 +96,7 @@ impl Bid {
             promises_confidence: bid.promises_confidence.get(),
             basis: bid.basis.unwrap_or(Basis::Guess).to_string(),
             runs: bid.runs,
+            tasks: (bid.lanes > 0).then_some(bid.tasks),
         }
     }
 }

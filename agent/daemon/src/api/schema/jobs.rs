@@ -2,11 +2,11 @@ use std::collections::BTreeMap;
 
 use serde::{Deserialize, Serialize};
 use sord_profiles::{Basis, Bytes, Confidence, Cores, Requirement, Text};
-use sord_protocol::Digest;
+use sord_protocol::{Digest, TaskSet};
 use sord_runner::Manifest;
 use utoipa::ToSchema;
 
-use super::{Alert, EntrySchema, TextSchema, seconds};
+use super::{Alert, ArrayProgress, EntrySchema, TextSchema, seconds};
 use crate::clock::Clock;
 
 /// A job to submit, or to ask for bids on. Only a submission needs a command.
@@ -56,6 +56,10 @@ pub struct JobRequest {
     pub outputs: Vec<Text>,
     /// Whether standard input will be fed. Otherwise it is empty.
     pub stdin: bool,
+    /// Runs the command once for each of these numbers, such as `1-5000` or `0-90:10,95`, which it
+    /// gets as `SORD_TASK`. The deadline and confidence are for the whole, and all else for each task.
+    #[schema(value_type = Option<String>)]
+    pub array: Option<TaskSet>,
 }
 
 #[derive(Debug, Clone, Serialize, Deserialize, ToSchema)]
@@ -118,6 +122,9 @@ pub struct Job {
     pub transfer: Option<Transfer>,
     /// What the integrity monitor found, oldest first.
     pub alerts: Vec<Alert>,
+    /// Present for an array, whose exit code is that of its lowest task that failed.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub array: Option<ArrayProgress>,
 }
 
 /// In bytes. Files that the other side has already are not counted.
@@ -144,8 +151,7 @@ pub struct Fed {
 impl Job {
     pub(crate) fn new(job: &sord_protocol::Job, holdup: Option<&str>, clock: Clock) -> Self {
         let (placement, outcome) = (job.placement(), job.outcome());
-        let bid =
-            placement.map(|placed| placed.agreement.acceptance.bid).filter(|bid| bid.promised);
+
         let details: Vec<String> =
             job.detail(clock.now()).into_iter().chain(holdup.map(str::to_owned)).collect();
         Self {
@@ -166,7 +172,7 @@ impl Job {
             exit_code: job.exit_code(),
             attempts: job.attempts(),
             submitted_at: clock.to_unix(job.submitted),
-            started_at: placement.and_then(|placed| placed.started).map(|at| clock.to_unix(at)),
+            started_at: job.started().map(|at| clock.to_unix(at)),
             ended_at: job.conclusion().map(|conclusion| clock.to_unix(conclusion.at)),
             deadline_at: job.due.map(|due| clock.to_unix(due)),
             deadline_met: job.deadline_met(),
@@ -177,14 +183,10 @@ impl Job {
                 .as_ref()
                 .map_or(Basis::Guess, |known| known.basis)
                 .to_string(),
-            promise: bid.and_then(|bid| {
-                let finish =
-                    |pick: fn(sord_protocol::Finish) -> _| bid.finish.map(pick).map(seconds);
-                Some(Promise {
-                    confidence: bid.confidence?.get(),
-                    finish_p50: finish(|f| f.p50),
-                    finish_p90: finish(|f| f.p90),
-                })
+            promise: job.promise().map(|(confidence, finish)| Promise {
+                confidence: confidence.get(),
+                finish_p50: finish.map(|finish| seconds(finish.p50)),
+                finish_p90: finish.map(|finish| seconds(finish.p90)),
             }),
             cpu_seconds: outcome.map(|outcome| seconds(outcome.usage.cpu)),
             active_seconds: outcome.map(|outcome| seconds(outcome.usage.active)),
@@ -192,8 +194,9 @@ impl Job {
                 .map(|outcome| outcome.usage.peak_memory.0)
                 .filter(|peak| *peak > 0),
             log_sizes: outcome.map(|outcome| outcome.logs),
-            has_files: outcome.is_some_and(|outcome| outcome.outputs.is_some()),
+            has_files: outcome.is_some_and(|outcome| outcome.has_files()),
             transfer: None,
+            array: ArrayProgress::of(job),
             alerts: job.alerts.iter().map(|alert| Alert::new(alert, clock)).collect(),
         }
     }

@@ -7,6 +7,7 @@ mod bids;
 mod doctor;
 mod jobs;
 mod pool;
+mod tasks;
 
 use serde::{Deserialize, Serialize};
 pub use sord_accounting::Period;
@@ -26,6 +27,7 @@ pub use self::{
         ApiToken, Drain, InvitationRequest, Invited, Neighbour, NodeSummary, Profile,
         RevocationRequest, Revoked, Status, TokenRequest,
     },
+    tasks::{ArrayProgress, Task},
 };
 
 /// The body of every response that is not a success.

@@ -21,6 +21,8 @@ pub struct Status {
     pub links: Vec<Neighbour>,
     pub draining: bool,
     pub on_battery: bool,
+    /// Whether it hands its jobs to a member, being a client or on battery.
+    pub hands_over: bool,
     /// Jobs that are booked or running on it.
     pub jobs: u32,
     /// Why it cannot confine jobs, if it cannot.

@@ -165,7 +165,7 @@ impl Rig {
             return self.machine.stop(attempt(number));
         }
         let (cpu, held) = (Duration::from_secs_f64(job.cpu), job.allowed() < job.appetite);
-        let sample = Sample { cpu, memory: Bytes::ZERO, held };
+        let sample = Sample { cpu, held, ..Sample::default() };
         self.machine.observe(self.now, attempt(number), &Report::Sample(sample));
     }
 }

@@ -1,0 +1,251 @@
+//! An array's tasks: how each ended, its output and its files, and running them again.
+
+use std::{collections::BTreeMap, io, path::Path, sync::Arc};
+
+use axum::{Json, http::StatusCode};
+use serde::Deserialize;
+use sord_profiles::Text;
+use sord_protocol::{Array, AttemptId, Job, JobState, Reply, Request, TaskSet};
+use sord_runner::{Cache, Chapter, Entry, FileError, Journal, Kind, Manifest, Stream, TaskResult};
+use tokio::sync::Mutex;
+use utoipa::IntoParams;
+
+use super::{
+    caller::Caller,
+    failure::{Failure, InPath, InQuery, Result},
+    jobs::view,
+    schema::{self, Task},
+    streams::cleared,
+};
+use crate::{agent::Agent, handle::blocking};
+
+const MOST_LISTED: u32 = 10_000;
+
+#[derive(Deserialize, IntoParams)]
+#[into_params(parameter_in = Query)]
+pub(super) struct Choice {
+    /// Such as `7` or `1-100`. The default is all.
+    #[param(value_type = Option<String>)]
+    pub(super) tasks: Option<TaskSet>,
+}
+
+#[derive(Deserialize, IntoParams)]
+#[into_params(parameter_in = Query)]
+pub(super) struct Page {
+    /// Only those that failed or were lost.
+    #[serde(default)]
+    failed: bool,
+    /// Only those above this one.
+    after: Option<u32>,
+}
+
+/// Where one task's output is.
+pub(super) enum Output {
+    /// In the array's own log, from an offset and for a length.
+    Kept(u64, u64),
+    /// At the end of this batch's log, from an offset.
+    Live(AttemptId, u64),
+    NotYet,
+}
+
+/// List an array's tasks, lowest first
+///
+/// It gives at most 10,000. `after` gives the next ones.
+#[utoipa::path(get, path = "/v1/jobs/{id}/tasks", params(("id" = String, Path), Choice, Page),
+    responses((status = 200, body = Vec<Task>)))]
+pub(super) async fn list(
+    caller: Caller,
+    InPath(id): InPath<String>,
+    InQuery(choice): InQuery<Choice>,
+    InQuery(page): InQuery<Page>,
+) -> Result<Json<Vec<Task>>> {
+    let job = caller.job(&id).await?;
+    let (array, mut chosen) = choose(&job, choice.tasks)?;
+    if page.failed {
+        let mut failed = array.returns.failed.clone();
+        failed |= &array.lost;
+        chosen = chosen.among(&failed);
+    }
+    let chosen =
+        page.after.map_or(chosen.clone(), |last| chosen.take_after(last)).take_first(MOST_LISTED);
+    let unfinished =
+        if job.conclusion().is_some() { JobState::Cancelled } else { JobState::Queued };
+    let state = |task| match task {
+        _ if array.returns.succeeded.contains(task) => JobState::Succeeded,
+        _ if array.returns.failed.contains(task) => JobState::Failed,
+        _ if array.lost.contains(task) => JobState::Lost,
+        _ => unfinished,
+    };
+    let mut tasks: BTreeMap<_, _> =
+        chosen.iter().map(|task| (task, Task::new(task, state(task)))).collect();
+    for batch in batches(&caller.agent, &job).await {
+        let held = batch.spec.task.batch().into_iter().flat_map(|it| it.tasks.iter());
+        held.for_each(|task| _ = tasks.entry(task).and_modify(|it| it.place(&batch)));
+    }
+    let agent = caller.agent;
+    let describe = move || {
+        for (chapter, theirs) in latest_chapters(&agent, &job, chosen)? {
+            for (result, _) in chapter.results()?.filter(|(it, _)| theirs.contains(it.task)) {
+                tasks
+                    .entry(result.task)
+                    .and_modify(|task| task.end(&result, &chapter.heading.node));
+            }
+        }
+        Ok(Json(tasks.into_values().collect()))
+    };
+    blocking(describe).await
+}
+
+/// Run those tasks of an array again that did not succeed
+///
+/// The array must have ended. It keeps its id and its results, and has no deadline any more.
+#[utoipa::path(post, path = "/v1/jobs/{id}/rerun", params(("id" = String, Path)), responses((status = 200, body = schema::Job)))]
+pub(super) async fn rerun(caller: Caller, InPath(id): InPath<String>) -> Result<Json<schema::Job>> {
+    /// The array must not change between being read and being opened.
+    static ONE_AT_A_TIME: Mutex<()> = Mutex::const_new(());
+    let _turn = ONE_AT_A_TIME.lock().await;
+    let job = caller.job(&id).await?;
+    let (id, has_results) = (job.id, choose(&job, None)?.0.returns.journal > 0);
+    match job.state() {
+        JobState::Succeeded => return view(&caller.agent, id).await,
+        state if !state.is_final() => {
+            return Err(Failure::conflict(format_args!(
+                "the job is {state}; `sord wait {id}` waits for its end"
+            )));
+        }
+        _ if has_results && !caller.agent.results.is_kept(id) => return Err(cleared()),
+        _ => {}
+    }
+    let (agent, spec) = (caller.agent.clone(), job.spec.clone());
+    blocking(move || {
+        let cache = agent.pool.cache(&spec.user);
+        let inputs = spec.task.inputs.map(|list| cache.manifest(list)).transpose();
+        if !inputs.is_ok_and(|inputs| cache.absent(inputs.unwrap_or_default().digests()).is_empty())
+        {
+            return Err(Failure::new(
+                StatusCode::GONE,
+                "the job's inputs have been cleared; submit its failed tasks anew",
+            ));
+        }
+        Ok(agent.results.mark_wanted(id)?)
+    })
+    .await?;
+    match caller.agent.node.request(Request::Rerun(Box::new(job))).await {
+        Reply::Submitted(id) => view(&caller.agent, id).await,
+        Reply::Done => {
+            Err(Failure::new(StatusCode::SERVICE_UNAVAILABLE, "the job's end is still being saved"))
+        }
+        other => Err(other.into()),
+    }
+}
+
+pub(super) async fn output(
+    agent: &Arc<Agent>,
+    job: Job,
+    task: u32,
+    stream: Stream,
+) -> Result<Output> {
+    let (_, chosen) = choose(&job, Some([task].into_iter().collect()))?;
+    for batch in batches(agent, &job).await.iter().filter(|batch| batch.conclusion().is_none()) {
+        if let Some(placement) = batch.placement()
+            && let Some(closure) = placement.closure.filter(|closure| closure.running == task)
+        {
+            return Ok(Output::Live(placement.attempt(), closure.logs[stream as usize]));
+        }
+    }
+    let agent = agent.clone();
+    blocking(move || {
+        let Some((chapter, _)) = latest_chapters(&agent, &job, chosen)?.pop() else {
+            return Ok(Output::NotYet);
+        };
+        let found = chapter.results()?.find(|(result, _)| result.task == task);
+        let place = |(result, starts): (TaskResult, [u64; 2])| {
+            Output::Kept(starts[stream as usize], result.logs[stream as usize])
+        };
+        Ok(found.map_or(Output::NotYet, place))
+    })
+    .await
+}
+
+/// The chosen tasks' files, under the names that they gave them. If any two left different things
+/// under one name, each task's are in a folder `task-N`. It blocks.
+pub(super) fn files(
+    agent: &Agent,
+    job: &Job,
+    cache: &Cache,
+    tasks: Option<TaskSet>,
+) -> Result<Manifest> {
+    let mut left = Vec::new();
+    for (chapter, theirs) in latest_chapters(agent, job, choose(job, tasks)?.1)? {
+        let Some(list) = chapter.heading.files else { continue };
+        let manifest = cache.manifest(list)?;
+        let entries = manifest.entries().iter().filter_map(by_task);
+        left.extend(entries.filter(|(task, _)| theirs.contains(*task)));
+        if left.len() > Manifest::MOST_ENTRIES {
+            let why =
+                format_args!("{}; fetch some tasks' at a time, with --task", FileError::TooMany);
+            return Err(Failure::invalid(why));
+        }
+    }
+    left.sort_by(|(_, a), (_, b)| a.path.cmp(&b.path));
+    let mut together: Vec<Entry> = left.iter().map(|(_, entry)| entry.clone()).collect();
+    together.dedup_by(|a, b| a.path == b.path && is_alike(&a.kind, &b.kind));
+    let apart = |(task, Entry { path, kind }): (u32, Entry)| Entry {
+        path: Path::new(&format!("task-{task}")).join(path.as_path()).as_path().into(),
+        kind,
+    };
+    Ok(Manifest::try_from(together)
+        .or_else(|_| left.into_iter().map(apart).collect::<Vec<_>>().try_into())?)
+}
+
+fn by_task(entry: &Entry) -> Option<(u32, Entry)> {
+    let slash = entry.path.0.iter().position(|byte| *byte == b'/')?;
+    let task = str::from_utf8(&entry.path.0[..slash]).ok()?.parse().ok()?;
+    Some((task, Entry { path: Text(entry.path.0[slash + 1..].into()), kind: entry.kind.clone() }))
+}
+
+fn is_alike(one: &Kind, other: &Kind) -> bool {
+    (one.is_folder() && other.is_folder()) || one.has_content_of(other)
+}
+
+fn choose(job: &Job, tasks: Option<TaskSet>) -> Result<(&Array, TaskSet)> {
+    let not_one =
+        || Failure::conflict(format_args!("job {} is not an array, so it has no tasks", job.id));
+    let (array, all) = job.array.as_deref().zip(job.spec.task.array()).ok_or_else(not_one)?;
+    match tasks.map_or_else(|| all.clone(), |tasks| tasks.among(all)) {
+        chosen if chosen.is_empty() => Err(Failure::not_found(format_args!(
+            "the array has no such task; it has {:.200}",
+            all.to_string()
+        ))),
+        chosen => Ok((array, chosen)),
+    }
+}
+
+async fn batches(agent: &Agent, job: &Job) -> Vec<Job> {
+    let id = job.id;
+    agent.node.inspect(move |node| node.batches(id).cloned().collect()).await
+}
+
+/// The chapters that have the present results of these tasks, each with the tasks that it has them for.
+fn latest_chapters(agent: &Agent, job: &Job, tasks: TaskSet) -> Result<Vec<(Chapter, TaskSet)>> {
+    let Some(array) = job.array.as_ref().filter(|_| job.has_results_here()) else {
+        return Ok(Vec::new());
+    };
+    let mut left = tasks.clone();
+    left -= &array.unfinished(&tasks);
+    left -= &array.lost;
+    let journal =
+        match Journal::open(&agent.results.log(job.id, Stream::Journal), array.returns.journal) {
+            Err(error) if error.kind() == io::ErrorKind::NotFound => return Err(cleared()),
+            journal => journal?,
+        };
+    let is_relevant = |chapter: &Chapter| !chapter.heading.tasks.among(&left).is_empty();
+    let relevant = journal.filter(|chapter| chapter.as_ref().map_or(true, is_relevant));
+    let chapters = relevant.collect::<io::Result<Vec<_>>>()?;
+    let claim = |chapter: Chapter| {
+        let theirs = chapter.heading.tasks.among(&left);
+        left -= &theirs;
+        (!theirs.is_empty()).then_some((chapter, theirs))
+    };
+    Ok(chapters.into_iter().rev().filter_map(claim).collect())
+}

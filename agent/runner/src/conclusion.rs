@@ -1,0 +1,121 @@
+//! Finding what became of an attempt whose supervisor has hung up.
+
+use std::{
+    fs::{self, File},
+    io,
+    time::Duration,
+};
+
+use sord_host::clock;
+use sord_profiles::Finding;
+use sord_protocol::{AttemptId, Ending, JobSpec, Outcome, Report, Returns};
+
+use crate::{
+    Cache, Folder, Heading, Journal, Runner, Stream, TaskResult,
+    control::Record,
+    files::is_for_want_of_space,
+    frame,
+    harvest::{Harvest, harvest},
+};
+
+impl Runner {
+    /// What became of it, with its files put in the cache.
+    ///
+    /// While the disk has no room for that, the report is an `Err`: it says that the files are lost,
+    /// which they are not if this is called again in time.
+    pub fn conclude(
+        &self,
+        attempt: AttemptId,
+        spec: &JobSpec,
+        cache: &Cache,
+    ) -> Result<Report, Report> {
+        let folder = self.folder(attempt);
+        let Some((mut outcome, ago)) = recorded(&folder) else { return Ok(Report::NeverStarted) };
+        if matches!(outcome.ending, Ending::Vanished(_)) {
+            self.cgroups.clear();
+        }
+        outcome.logs =
+            Stream::BOTH.map(|stream| folder.log(stream).metadata().map_or(0, |log| log.len()));
+        // A job in a shared folder leaves its files there.
+        let harvested = spec.task.chdir.is_none().then(|| harvest(&folder, &spec.task, cache));
+        let mut lacks_room = matches!(&harvested, Some(Err(error)) if error.is_for_want_of_space());
+        let flaw = harvested.and_then(|harvested| match harvested {
+            Ok(Harvest { outputs, flaw }) => {
+                outcome.outputs = outputs;
+                flaw
+            }
+            Err(error) => Some(format!("its files could not be kept: {:.200}", error.to_string())),
+        });
+        match &outcome.ending {
+            Ending::Vanished(_) | Ending::CannotStart(_) if spec.task.batch().is_some() => {}
+            _ if spec.task.batch().is_some() => match self.write_journal(&folder, &outcome, flaw) {
+                Ok(returns) => outcome.returns = Some(Box::new(returns)),
+                Err(error) => {
+                    lacks_room |= is_for_want_of_space(&error);
+                    outcome.ending =
+                        Ending::Vanished(format!("its results are unreadable: {error}"));
+                }
+            },
+            _ => outcome.ending = flawed(outcome.ending, flaw.as_ref()),
+        }
+        let report = Report::Ended { outcome: Box::new(outcome), ago };
+        if lacks_room { Err(report) } else { Ok(report) }
+    }
+
+    /// All that the integrity monitor found in it.
+    pub fn findings(&self, attempt: AttemptId) -> Vec<Finding> {
+        let record = File::open(self.folder(attempt).record()).and_then(frame::read::<Record>);
+        record.map(|record| record.findings).unwrap_or_default()
+    }
+
+    /// A `flaw` in a batch's files is one in all its tasks.
+    fn write_journal(
+        &self,
+        folder: &Folder,
+        outcome: &Outcome,
+        flaw: Option<String>,
+    ) -> io::Result<Returns> {
+        let mut results: Vec<TaskResult> = frame::read(File::open(folder.results())?)?;
+        let mut returns = Returns { has_files: outcome.outputs.is_some(), ..Returns::default() };
+        for result in &mut results {
+            result.ending = flawed(result.ending.clone(), flaw.as_ref());
+            returns.note(result.task, &result.ending);
+        }
+        let heading = Heading {
+            node: self.site.facts.node.clone(),
+            tasks: results.iter().map(|result| result.task).collect(),
+            logs: outcome.logs,
+            files: outcome.outputs,
+        };
+        returns.journal = Journal::create(&folder.log(Stream::Journal), &heading, &results)?;
+        Ok(returns)
+    }
+}
+
+/// How it ended and how long ago, unless it never began.
+fn recorded(folder: &Folder) -> Option<(Outcome, Duration)> {
+    let vanished = |why: &str| Some((Ending::Vanished(why.into()).into(), Duration::ZERO));
+    // Even with a record, the files that it wrote may not have reached the disk.
+    if !fs::read_to_string(folder.staged()).is_ok_and(|boot| boot == clock::boot_id()) {
+        return vanished("the machine restarted");
+    }
+    let bytes = match fs::read(folder.record()) {
+        Err(error) if error.kind() == io::ErrorKind::NotFound => return None,
+        Ok(bytes) if bytes.iter().all(|byte| *byte == 0) => return None,
+        read => read.unwrap_or_default(),
+    };
+    match frame::read::<Record>(&bytes[..]) {
+        Ok(Record { ending, usage, behaviour, at, .. }) => {
+            let ago = clock::since_boot().saturating_sub(at);
+            Some((Outcome { usage, behaviour, ..ending.into() }, ago))
+        }
+        Err(_) => vanished("its supervisor was killed"),
+    }
+}
+
+fn flawed(ending: Ending, flaw: Option<&String>) -> Ending {
+    match (ending, flaw) {
+        (Ending::Exited(0), Some(why)) => Ending::BadOutput(why.clone()),
+        (ending, _) => ending,
+    }
+}

@@ -1,0 +1,159 @@
+//! What became of each task of a batch or an array.
+//!
+//! A journal has a chapter for each batch: a frame with its [`Heading`], and one with its tasks'
+//! results. They hold lengths and no offsets, so an array's logs and journal are simply those of its
+//! batches, one after another.
+
+use std::{
+    fs::File,
+    io::{self, BufRead, BufReader, Read, Take, Write},
+    path::Path,
+    time::Duration,
+};
+
+use serde::{Deserialize, Serialize};
+use sord_profiles::NodeName;
+use sord_protocol::{Digest, Ending, TaskSet};
+
+use crate::frame;
+
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub struct Heading {
+    pub node: NodeName,
+    pub tasks: TaskSet,
+    /// The lengths of their standard output and standard error together.
+    pub logs: [u64; 2],
+    /// The manifest of their files, each in a folder that is named by its task's number.
+    pub files: Option<Digest>,
+}
+
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+#[serde(from = "Packed", into = "Packed")]
+pub struct TaskResult {
+    pub task: u32,
+    pub ending: Ending,
+    /// The lengths of its standard output and standard error.
+    pub logs: [u64; 2],
+    pub cpu: Duration,
+    pub active: Duration,
+}
+
+/// About a dozen bytes. An ending is left out if it is a success, and times are in microseconds.
+#[derive(Serialize, Deserialize)]
+struct Packed(u32, Option<Ending>, u64, u64, u64, u64);
+
+/// Reads a journal's chapters in order.
+#[derive(Debug)]
+pub struct Journal {
+    reader: Take<BufReader<File>>,
+    /// Where the next chapter's output starts.
+    logs: [u64; 2],
+}
+
+#[derive(Debug)]
+pub struct Chapter {
+    pub heading: Heading,
+    logs: [u64; 2],
+    results: Vec<u8>,
+}
+
+impl Journal {
+    /// Only the first `length` bytes count.
+    pub fn open(path: &Path, length: u64) -> io::Result<Self> {
+        let path = if length == 0 { Path::new("/dev/null") } else { path };
+        Ok(Self { reader: BufReader::new(File::open(path)?).take(length), logs: [0, 0] })
+    }
+
+    /// Writes one of a single chapter, and gives its length.
+    pub(crate) fn create(
+        path: &Path,
+        heading: &Heading,
+        results: &[TaskResult],
+    ) -> io::Result<u64> {
+        let (mut file, bytes) =
+            (File::create(path)?, [frame::encode(heading), frame::encode(&results)].concat());
+        file.write_all(&bytes)?;
+        file.sync_data()?;
+        Ok(bytes.len() as u64)
+    }
+
+    fn read(&mut self) -> io::Result<Option<Chapter>> {
+        if self.reader.fill_buf()?.is_empty() {
+            return Ok(None);
+        }
+        let heading: Heading = frame::read(&mut self.reader)?;
+        let (logs, results) = (self.logs, frame::read_bytes(&mut self.reader)?);
+        self.logs = [0, 1].map(|stream| logs[stream].saturating_add(heading.logs[stream]));
+        Ok(Some(Chapter { heading, logs, results }))
+    }
+}
+
+impl Iterator for Journal {
+    type Item = io::Result<Chapter>;
+
+    fn next(&mut self) -> Option<Self::Item> {
+        let damaged =
+            |error| io::Error::other(format!("the journal of its tasks is damaged: {error}"));
+        self.read().map_err(damaged).transpose()
+    }
+}
+
+impl Chapter {
+    /// Each with where its output starts in the two logs.
+    pub fn results(&self) -> io::Result<impl Iterator<Item = (TaskResult, [u64; 2])> + use<>> {
+        let mut next = self.logs;
+        let place = move |result: TaskResult| {
+            let starts = next;
+            next = [0, 1].map(|stream| starts[stream].saturating_add(result.logs[stream]));
+            (result, starts)
+        };
+        Ok(frame::from_cbor::<Vec<TaskResult>>(&self.results)?.into_iter().map(place))
+    }
+}
+
+impl From<TaskResult> for Packed {
+    fn from(TaskResult { task, ending, logs: [out, err], cpu, active }: TaskResult) -> Self {
+        let ending = Some(ending).filter(|ending| *ending != Ending::Exited(0));
+        Self(task, ending, out, err, cpu.as_micros() as u64, active.as_micros() as u64)
+    }
+}
+
+impl From<Packed> for TaskResult {
+    fn from(Packed(task, ending, out, err, cpu, active): Packed) -> Self {
+        let [cpu, active] = [cpu, active].map(Duration::from_micros);
+        Self { task, ending: ending.unwrap_or(Ending::Exited(0)), logs: [out, err], cpu, active }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn journals_that_are_joined_place_each_tasks_output_in_the_joined_logs() {
+        let folder = tempfile::tempdir().unwrap();
+        let path = folder.path().join("journal");
+        let result = |task: u32| TaskResult {
+            task,
+            ending: Ending::Exited(task as u8 % 2),
+            logs: [task.into(), 1],
+            cpu: Duration::ZERO,
+            active: Duration::from_millis(3),
+        };
+        let mut joined = Vec::new();
+        for tasks in [[5, 6], [1, 2]] {
+            let (node, logs) = ("a".parse().unwrap(), [(tasks[0] + tasks[1]).into(), 2]);
+            let heading = Heading { node, tasks: tasks.into_iter().collect(), logs, files: None };
+            Journal::create(&path, &heading, &tasks.map(result)).unwrap();
+            joined.extend(std::fs::read(&path).unwrap());
+        }
+        let length = joined.len() as u64;
+        std::fs::write(&path, [joined, b"left of an earlier try".into()].concat()).unwrap();
+
+        let chapters = Journal::open(&path, length).unwrap();
+        let read: Vec<_> = chapters.flat_map(|it| it.unwrap().results().unwrap()).collect();
+        let starts = [[0, 0], [5, 1], [11, 2], [12, 3]];
+        assert_eq!(read, [5, 6, 1, 2].map(result).into_iter().zip(starts).collect::<Vec<_>>());
+        assert!(Journal::open(&path, length + 9).unwrap().any(|chapter| chapter.is_err()));
+    }
+}
