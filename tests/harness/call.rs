@@ -55,6 +55,10 @@ impl Call {
         self
     }
 
+    pub(crate) fn into_command(self) -> Command {
+        self.command
+    }
+
     pub(crate) fn stdin(self, bytes: impl Into<Vec<u8>>) -> Self {
         Self { stdin: Some(bytes.into()), ..self }
     }

@@ -6,6 +6,7 @@ mod lan;
 mod node;
 
 use std::{
+    env,
     fs::{self, File},
     os::unix::fs::PermissionsExt,
     path::{Path, PathBuf},
@@ -117,7 +118,8 @@ impl Lab {
         let turn = File::create(Path::new(env!("CARGO_TARGET_TMPDIR")).join("turn")).unwrap();
         lock(&turn).unwrap();
         let folder = tempfile::Builder::new().prefix("sord-test-").tempdir().unwrap();
-        let lab = Self { folder, program: env!("CARGO_BIN_EXE_sord").into(), _turn: turn };
+        let program = env::var_os("SORD_UNDER_TEST").unwrap_or(env!("CARGO_BIN_EXE_sord").into());
+        let lab = Self { folder, program: program.into(), _turn: turn };
         fs::create_dir(lab.path("work")).unwrap();
         set_mode(&lab.path("work"), 0o777);
         set_mode(lab.folder.path(), 0o755);

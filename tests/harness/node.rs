@@ -58,6 +58,14 @@ impl Node {
         self
     }
 
+    /// A copy of the binary shares no memory with the other nodes'.
+    pub(crate) fn with_own_binary(mut self) -> Self {
+        let copy = self.state.with_extension("bin");
+        assert!(Command::new("cp").arg(&self.program).arg(&copy).status().unwrap().success());
+        self.program = copy;
+        self
+    }
+
     pub(crate) fn through(mut self, wrapper: &[&str]) -> Self {
         self.wrapper = wrapper.iter().map(ToString::to_string).collect();
         self

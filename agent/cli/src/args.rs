@@ -39,6 +39,7 @@ pub(crate) struct Cli {
 }
 
 #[derive(Debug, Subcommand)]
+#[command(defer = true)]
 pub(crate) enum Command {
     /// Start a throwaway pool on this machine, and run real jobs on it
     Demo {

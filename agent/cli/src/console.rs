@@ -1,8 +1,11 @@
 //! Results go to standard output, for people or as JSON. All else goes to standard error.
 
 use std::{
+    env,
     fmt::Display,
+    fs,
     io::{self, IsTerminal, Write},
+    sync::LazyLock,
 };
 
 use anyhow::Result;
@@ -73,7 +76,14 @@ pub(crate) fn tally(total: u32, done: u32) -> ProgressBar {
 }
 
 pub(crate) fn now() -> ZonedDateTime {
-    Timestamp::now().to_zoned_datetime(TimeZone::system())
+    static ZONE: LazyLock<TimeZone> = LazyLock::new(|| own_zone().unwrap_or_else(TimeZone::system));
+    Timestamp::now().to_zoned_datetime(ZONE.clone())
+}
+
+/// Finding the zone's name as well would list the whole database, which takes longer than a bid.
+fn own_zone() -> Option<TimeZone> {
+    let rules = env::var_os("TZ").is_none().then(|| fs::read("/etc/localtime"))?;
+    TimeZone::tzif("Local", &rules.ok()?).ok()
 }
 
 /// A moment, given in seconds since 1970, with its date unless that is today's.

@@ -10,7 +10,7 @@ use std::{
 
 use sord_profiles::{Action, Finding, Rules};
 use sord_protocol::{AttemptId, Ending, Input, JobSpec, Pace, Process, Report, Suspect};
-use sord_runner::{Event, FileError, Instruction, Launched, Staged, frame};
+use sord_runner::{Copies, Event, FileError, Instruction, Launched, Staged, frame};
 use sord_trust::NodeId;
 use tokio::{
     io::AsyncWriteExt,
@@ -122,9 +122,10 @@ impl Attempt {
         let discarded = async {
             while self.orders.recv().await.is_some_and(|order| order != Process::Discard) {}
         };
+        let mut copies = Some(Copies::default());
         let fetch = async {
             let Some(inputs) = spec.task.inputs else { return Ok(()) };
-            transfer::fetch_inputs(&agent, keeper, id, &spec.user, inputs).await
+            transfer::fetch_inputs(&agent, keeper, id, (&spec.user, inputs), &mut copies).await
         };
         let fetched = tokio::select! {
             fetched = fetch => fetched,
@@ -132,7 +133,8 @@ impl Attempt {
         };
         let staged = match fetched {
             Ok(()) => {
-                blocking(move || agent.runner.stage(id, &spec, &agent.pool.cache(&spec.user))).await
+                let (cache, copies) = (agent.pool.cache(&spec.user), copies.unwrap_or_default());
+                blocking(move || agent.runner.stage(id, &spec, (&cache, copies))).await
             }
             Err(error) => Err(error),
         };

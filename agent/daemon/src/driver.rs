@@ -24,6 +24,9 @@ use crate::{
 /// The tasks that carry heartbeats share the loop's thread, and get it back at least this often.
 const LONGEST_TURN: Duration = Duration::from_millis(5);
 
+/// A disk that hangs keeps the agent from stopping for no longer than this.
+const LAST_WRITES: Duration = Duration::from_secs(1);
+
 pub(crate) struct Driver {
     agent: Arc<Agent>,
     node: Node,
@@ -70,7 +73,7 @@ impl Driver {
             }
             tokio::select! {
                 event = self.network.next() => self.on_network(event)?,
-                written = self.scribe.written() => self.input(written),
+                written = self.scribe.written(&self.agent) => self.input(written),
                 Some(command) = commands.recv() => self.on_command(command),
                 () = tokio::time::sleep(pause) => {}
                 _ = &mut stop => break,
@@ -78,7 +81,8 @@ impl Driver {
         }
         self.input(Input::Leave);
         self.dispatch();
-        self.network.close().await;
+        let saving = tokio::time::timeout(LAST_WRITES, self.scribe.finish(&self.agent));
+        let _ = tokio::join!(self.network.close(), saving);
         Ok(())
     }
 
@@ -153,7 +157,8 @@ impl Driver {
                 Output::Fetch { job, from, user, inputs } => self.errand(|agent| async move {
                     let attempt = AttemptId { job, number: 0 };
                     let fetched =
-                        transfer::fetch_inputs(&agent, from, attempt, &user, inputs).await;
+                        transfer::fetch_inputs(&agent, from, attempt, (&user, inputs), &mut None)
+                            .await;
                     Input::Fetched { job, from, whole: fetched.is_ok() }
                 }),
                 Output::Merge { array, from, batches } => self.errand(|agent| async move {

@@ -24,7 +24,7 @@ mod supervisor;
 
 pub use control::{Event, Instruction, short_path};
 pub use files::{
-    Cache, Entry, FileError, Kind, Manifest, bundle, finish_folder, hash_file, lay_out,
+    Cache, Copies, Entry, FileError, Kind, Manifest, bundle, finish_folder, hash_file, lay_out,
 };
 pub use folder::{Folder, LOG_CAP, Stream};
 pub use journal::{Chapter, Heading, Journal, TaskResult};

@@ -20,7 +20,7 @@ use sord_profiles::{Bytes, Cores, Enforcement, Facts, PROGRAM_FOLDERS, Text};
 use sord_protocol::{AttemptId, Batch, Ending, JobSpec, Pace};
 
 use crate::{
-    Cache, FileError, Folder,
+    Cache, Copies, FileError, Folder,
     cgroups::Delegation,
     confine::{self, Confinement, Identity, Namespaces, Program},
     control::{BatchTerms, Launch, Record, Setup},
@@ -163,7 +163,7 @@ impl Runner {
         &self,
         attempt: AttemptId,
         spec: &JobSpec,
-        cache: &Cache,
+        (cache, copies): (&Cache, Copies),
     ) -> Result<Staged, FileError> {
         let (folder, identity) = (self.folder(attempt), self.identity(spec));
         folder.discard().at(&folder.0)?;
@@ -181,7 +181,7 @@ impl Runner {
             let Some(inputs) = spec.task.inputs else { return Ok(()) };
             let owner =
                 if let Identity::Switch(account) = &identity { Some(account) } else { None };
-            lay_out_inputs(&cache.manifest(inputs)?, &folder.work(), cache, owner)?;
+            lay_out_inputs(&cache.manifest(inputs)?, &folder.work(), (cache, copies), owner)?;
             fs::write(folder.staged(), clock::boot_id()).at(&folder.0)
         };
         lay_out().inspect_err(|_| staged.dismiss())?;

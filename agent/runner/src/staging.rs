@@ -9,12 +9,16 @@ use std::{
 
 use sord_host::Account;
 
-use crate::{Cache, FileError, Kind, Manifest, files::At, finish_folder, lay_out};
+use crate::{
+    Cache, Copies, FileError, Kind, Manifest,
+    files::{At, lay_out_copy},
+    finish_folder, lay_out,
+};
 
 pub(crate) fn lay_out_inputs(
     inputs: &Manifest,
     work: &Path,
-    cache: &Cache,
+    (cache, mut copies): (&Cache, Copies),
     owner: Option<&Account>,
 ) -> Result<(), FileError> {
     let hand_over = |path: &Path| owner.map_or(Ok(()), |owner| give(path, owner)).at(path);
@@ -25,12 +29,16 @@ pub(crate) fn lay_out_inputs(
     }
     for entry in inputs.entries() {
         let path = work.join(entry.path.as_path());
-        lay_out(&entry.kind, &path, |mut file| {
+        let from_cache = |mut file: &File| {
             let Kind::File { digest, .. } = entry.kind else { return Ok(()) };
             let mut source =
                 File::open(cache.path(digest)).map_err(|_| FileError::Missing(digest))?;
             io::copy(&mut source, &mut file).map(drop).at(entry.path.as_path())
-        })?;
+        };
+        match entry.kind.digest().and_then(|digest| copies.0.remove(&digest)) {
+            Some(copy) => lay_out_copy(&entry.kind, &path, copy)?,
+            None => lay_out(&entry.kind, &path, from_cache)?,
+        }
         hand_over(&path)?;
     }
     let mut innermost_first = inputs.entries().iter().rev();

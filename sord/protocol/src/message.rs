@@ -43,6 +43,8 @@ pub enum Gossip {
     Leave,
     /// Sent on a change, and as the heartbeat.
     State(State),
+    /// The heartbeat of a node whose state is as it was.
+    Beat,
     Card(Arc<Card>),
     /// Where the sender can now be reached.
     Addresses(Vec<Address>),
@@ -254,6 +256,7 @@ impl Message {
             Self::Overlay(Gossip::Unlink { .. }) => "Unlink",
             Self::Overlay(Gossip::Leave) => "Leave",
             Self::Overlay(Gossip::State { .. }) => "State",
+            Self::Overlay(Gossip::Beat) => "Beat",
             Self::Overlay(Gossip::Card { .. }) => "Card",
             Self::Overlay(Gossip::Addresses { .. }) => "Addresses",
             Self::Overlay(Gossip::Ping { .. }) => "Ping",

@@ -123,6 +123,15 @@ fn beside(in_use: Cores) -> String {
 }
 
 impl Write {
+    /// Whether no user and no job is kept waiting until it is durable.
+    pub fn can_linger(&self) -> bool {
+        match self {
+            Self::Contract(_, contract) => contract.as_ref().is_none_or(|it| !it.is_launched()),
+            Self::Event(_) | Self::Memo(..) | Self::Uptime(_) | Self::Peer(..) => true,
+            Self::Job(..) | Self::Draining(_) | Self::Alert(_) => false,
+        }
+    }
+
     pub fn event(&self) -> Option<&Event> {
         match self {
             Self::Event(event) => Some(event),

@@ -3,7 +3,7 @@
 mod socket;
 
 use std::{
-    io::{self, BufRead, BufReader, Read},
+    io::{self, Read},
     path::PathBuf,
     thread,
     time::{Duration, Instant},
@@ -11,7 +11,6 @@ use std::{
 
 use serde::{Serialize, de::DeserializeOwned};
 use sord_daemon::{StateFolder, schema::Problem};
-use sord_runner::bundle::BUFFER;
 use ureq::{
     AsSendBody,
     http::{Method, Request},
@@ -59,7 +58,7 @@ impl Client {
     }
 
     /// A POST with no body. Its length is stated, so nothing is left to write once the agent answers.
-    pub(crate) fn trigger(&self, path: &str) -> Result<impl BufRead + 'static> {
+    pub(crate) fn trigger(&self, path: &str) -> Result<impl Read + 'static> {
         self.open(Method::POST, path, "")
     }
 
@@ -78,13 +77,13 @@ impl Client {
         method: Method,
         path: &str,
         body: impl AsSendBody,
-    ) -> Result<impl BufRead + 'static> {
+    ) -> Result<impl Read + 'static> {
         let request = Request::builder().method(method).uri(format!("http://sord/v1/{path}"));
         let response = (request.body(body).map_err(ureq::Error::from))
             .and_then(|request| self.http.run(request))
             .map_err(|error| self.explain(error.into_io()))?;
         let status = response.status();
-        let body = BufReader::with_capacity(BUFFER, response.into_body().into_reader());
+        let body = response.into_body().into_reader();
         match status.is_success() {
             true => Ok(body),
             false => Err(CallError::Refused { status: status.as_u16(), problem: document(body)? }),

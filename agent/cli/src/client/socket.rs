@@ -8,7 +8,6 @@ use std::{
 };
 
 use rustix::event::{PollFd, PollFlags, Timespec, poll};
-use sord_runner::bundle::BUFFER;
 use ureq::{
     Agent, Error,
     config::Config,
@@ -18,6 +17,9 @@ use ureq::{
         transport::{Buffers, ConnectionDetails, Connector, LazyBuffers, NextTimeout, Transport},
     },
 };
+
+/// Two of them fit in the memory that a process starts with.
+const BUFFER: usize = 48 << 10;
 
 /// An HTTP client that sends every request to `socket`, whatever its host.
 pub(super) fn client(socket: PathBuf) -> Agent {

@@ -2,7 +2,7 @@
 
 use std::{
     fs::File,
-    io::{self, BufRead, Write},
+    io::{self, BufRead, BufReader, Write},
     os::fd::AsFd,
     thread,
     time::Duration,
@@ -161,7 +161,8 @@ impl<'a> Log<'a> {
         let task = self.task.map(|task| format!("&task={task}")).unwrap_or_default();
         let query = format!("follow={follow}&attempt={attempt}&offset={offset}{task}");
         let path = format!("jobs/{id}/logs/{}?{query}", self.stream.name());
-        let mut body = self.client.open(Method::GET, &path, ())?;
+        let mut body =
+            BufReader::with_capacity(32 << 10, self.client.open(Method::GET, &path, ())?);
         loop {
             let bytes = body.fill_buf().map_err(CallError::Broken)?;
             let length = bytes.len();

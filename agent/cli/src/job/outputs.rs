@@ -3,7 +3,7 @@
 use std::{
     collections::{BTreeMap, BTreeSet},
     fs::{self, File},
-    io::{self, BufRead, BufReader},
+    io::{self, BufRead, BufReader, Write},
     os::unix::fs::MetadataExt,
     path::Path,
 };
@@ -209,10 +209,11 @@ fn is_damage(error: &io::Error) -> bool {
     matches!(error.get_ref().and_then(|cause| cause.downcast_ref()), Some(FileError::Mismatch(_)))
 }
 
-fn receive(stream: &mut impl BufRead, entry: &Entry, file: &File) -> Result<(), FileError> {
+fn receive(stream: &mut impl BufRead, entry: &Entry, mut file: &File) -> Result<(), FileError> {
     match bundle::next(stream)? {
         Some(header) if Some(header.0) == entry.kind.digest() => {
-            bundle::copy(stream, header, file, entry.path.as_path())
+            let failed = |error| FileError::Disk { path: entry.path.clone(), error };
+            bundle::copy(stream, header, |piece| file.write_all(piece).map_err(failed))
         }
         _ => Err(FileError::Transfer(io::ErrorKind::UnexpectedEof.into())),
     }

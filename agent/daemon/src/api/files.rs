@@ -60,7 +60,7 @@ pub(super) async fn upload_bundle(caller: Caller, body: Body) -> Result<StatusCo
     let (cache, mut reader) = (caller.agent.pool.cache(&caller.user), reader(body));
     blocking(move || {
         // The rest is read and dropped, or the caller would see a broken pipe and not the reason.
-        cache.receive(&mut reader).inspect_err(|_| _ = io::copy(&mut reader, &mut io::sink()))
+        cache.receive(&mut reader, None).inspect_err(|_| _ = io::copy(&mut reader, &mut io::sink()))
     })
     .await?;
     Ok(StatusCode::NO_CONTENT)

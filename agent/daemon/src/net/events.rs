@@ -1,9 +1,12 @@
 //! From what the swarm and the gate report to the network's own state and events.
 
+use std::time::{Duration, Instant};
+
 use libp2p::{
     PeerId,
     core::ConnectedPoint,
     gossipsub, kad, mdns,
+    multiaddr::Protocol,
     swarm::{ConnectionId, SwarmEvent},
 };
 use sord_protocol::{Contact, Input};
@@ -17,6 +20,9 @@ use super::{
     gate::Twin,
     swarm::{self, BehaviourEvent},
 };
+
+/// Connections that are made within this time of each other come of the same try.
+const ONE_KNOCK: Duration = Duration::from_secs(3);
 
 impl Network {
     pub(super) fn on_swarm(&mut self, event: SwarmEvent<BehaviourEvent>) {
@@ -128,8 +134,16 @@ impl Network {
             self.lose(node);
         }
         let peer = self.peers.entry(node).or_insert(Peer::new(id, pass.run));
-        peer.connections
-            .insert(if endpoint.is_relayed() { 0 } else { peer.connections.len() }, connection);
+        let is_quic = endpoint.get_remote_address().iter().any(|part| part == Protocol::QuicV1);
+        // A knock tries both transports, and TCP is only for where QUIC fails.
+        let is_spare = !is_quic && peer.had_quic.is_some_and(|at| at.elapsed() < ONE_KNOCK);
+        match endpoint.is_relayed() || is_spare {
+            true => peer.connections.insert(0, connection),
+            false => peer.connections.push(connection),
+        }
+        if is_quic && !endpoint.is_relayed() {
+            peer.had_quic = Some(Instant::now());
+        }
         if !endpoint.is_relayed() {
             let is_member = pass.standing.role != Role::Client;
             peer.socket = pass.routes.first().map(|route| route.socket).filter(|_| is_member);

@@ -17,7 +17,7 @@ use std::{
     io, mem,
     net::{IpAddr, SocketAddr},
     sync::Arc,
-    time::Duration,
+    time::{Duration, Instant},
 };
 
 use futures::StreamExt;
@@ -80,6 +80,8 @@ struct Peer {
     socket: Option<SocketAddr>,
     /// The address of this machine's that it is reached by.
     side: Option<IpAddr>,
+    /// When its latest QUIC connection was made.
+    had_quic: Option<Instant>,
     was_dialled: bool,
     /// Whether it has been told that this node is one.
     knows_junction: bool,
@@ -93,6 +95,7 @@ impl Peer {
             connections: Vec::new(),
             socket: None,
             side: None,
+            had_quic: None,
             was_dialled: false,
             knows_junction: false,
         }

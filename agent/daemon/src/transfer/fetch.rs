@@ -7,7 +7,7 @@ use std::{
 };
 
 use sord_protocol::{AttemptId, Digest, Job, JobId, Outcome, User};
-use sord_runner::{Cache, FileError, Journal, Manifest, Stream, bundle};
+use sord_runner::{Cache, Copies, FileError, Journal, Manifest, Stream, bundle};
 use sord_trust::NodeId;
 use tokio::{
     fs::File,
@@ -25,12 +25,13 @@ use crate::{
 const DIGESTS_PER_REQUEST: usize = 50_000;
 const RECONNECT: Duration = Duration::from_millis(500);
 
+/// With `copies`, large files that have to be fetched are also copied for the job as they come.
 pub(crate) async fn fetch_inputs(
     agent: &Agent,
     keeper: NodeId,
     attempt: AttemptId,
-    user: &User,
-    manifest: Digest,
+    (user, manifest): (&User, Digest),
+    copies: &mut Option<Copies>,
 ) -> Result<(), FileError> {
     let source = Source {
         agent,
@@ -38,7 +39,7 @@ pub(crate) async fn fetch_inputs(
         node: keeper,
         request: &|_, digests| Opening::Inputs { attempt, digests },
     };
-    source.fetch_manifest(&agent.pool.cache(user), manifest).await
+    source.fetch_manifest(&agent.pool.cache(user), manifest, copies).await
 }
 
 /// Brings an attempt's logs and files to this node's disk.
@@ -98,7 +99,7 @@ async fn collect_files(
     };
     let request = &|list, digests| Opening::Outputs { attempt, list, digests };
     for (_, list) in blocking(hold).await? {
-        match (Source { agent, job, node, request }).fetch_manifest(&cache, list).await {
+        match (Source { agent, job, node, request }).fetch_manifest(&cache, list, &mut None).await {
             // No further try would mend it. `fetch` names the file, and brings the others.
             Err(error @ FileError::Mismatch(_)) => {
                 tracing::error!(%job, %error, "a result is damaged")
@@ -249,13 +250,18 @@ struct Source<'a> {
 }
 
 impl Source<'_> {
-    async fn fetch_manifest(&self, cache: &Cache, list: Digest) -> Result<(), FileError> {
-        self.fetch_missing(cache, (list, &Manifest::default()), vec![list]).await?;
+    async fn fetch_manifest(
+        &self,
+        cache: &Cache,
+        list: Digest,
+        copies: &mut Option<Copies>,
+    ) -> Result<(), FileError> {
+        self.fetch_missing(cache, (list, &Manifest::default()), vec![list], &mut None).await?;
         let reader = cache.clone();
         let manifest = blocking(move || reader.manifest(list)).await?;
         let mut verdict = Ok(());
         for digests in Vec::from_iter(manifest.digests()).chunks(DIGESTS_PER_REQUEST) {
-            match self.fetch_missing(cache, (list, &manifest), digests.to_vec()).await {
+            match self.fetch_missing(cache, (list, &manifest), digests.to_vec(), copies).await {
                 mismatch @ Err(FileError::Mismatch(_)) => verdict = mismatch,
                 fetched => fetched?,
             }
@@ -268,6 +274,7 @@ impl Source<'_> {
         cache: &Cache,
         (list, manifest): (Digest, &Manifest),
         digests: Vec<Digest>,
+        copies: &mut Option<Copies>,
     ) -> Result<(), FileError> {
         let (asked, cache) = (cache.clone(), cache.clone());
         let missing = blocking(move || asked.missing(digests)).await;
@@ -280,13 +287,14 @@ impl Source<'_> {
             bundle::BUFFER,
             SyncIoBridge::new(InspectReader::new(opened.map_err(FileError::Transfer)?, gauge)),
         );
-        blocking(move || {
-            cache.receive(&mut reader)?;
-            match cache.absent(missing).is_empty() {
-                true => Ok(()),
-                false => Err(FileError::Transfer(io::ErrorKind::UnexpectedEof.into())),
-            }
-        })
-        .await
+        let (mut made, received) = (copies.take(), cache.clone());
+        let verdict;
+        (verdict, *copies) =
+            blocking(move || (received.receive(&mut reader, made.as_mut()), made)).await;
+        verdict?;
+        match blocking(move || cache.absent(missing)).await.is_empty() {
+            true => Ok(()),
+            false => Err(FileError::Transfer(io::ErrorKind::UnexpectedEof.into())),
+        }
     }
 }

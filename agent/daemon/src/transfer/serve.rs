@@ -110,9 +110,7 @@ pub(crate) async fn write_bundle(
 ) -> io::Result<()> {
     let mut sink = io::BufWriter::with_capacity(bundle::BUFFER, SyncIoBridge::new(sink));
     blocking(move || {
-        for part in cache.parts(digests) {
-            io::copy(&mut part.map_err(io::Error::other)?, &mut sink)?;
-        }
+        cache.send(&digests, &mut sink)?;
         sink.flush()?;
         sink.get_mut().shutdown()
     })

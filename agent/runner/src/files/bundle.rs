@@ -2,23 +2,26 @@
 
 use std::{
     fs::File,
-    io::{self, BufRead, Read, Write},
+    io::{self, BufRead, Read},
     path::Path,
 };
 
 use sord_protocol::Digest;
 
-use super::{At, FileError};
+use super::{At, FileError, bulk::Piece};
 
 /// Large enough that hashing runs at full speed, and small enough to stay in the processor's cache.
 pub const BUFFER: usize = 256 << 10;
 
-/// One file, ready to be read as its part of a bundle.
+/// One of a user's files, ready to be read as its part of a bundle.
 pub fn part(digest: Digest, path: &Path) -> Result<impl Read + use<>, FileError> {
     let file = File::open(path).at(path)?;
     let size = file.metadata().at(path)?.len();
-    let header = [&digest.0[..], &size.to_be_bytes()].concat();
-    Ok(io::Cursor::new(header).chain(file.take(size)))
+    Ok(io::Cursor::new(header(digest, size)).chain(file.take(size)))
+}
+
+pub(super) fn header(digest: Digest, size: u64) -> Vec<u8> {
+    [&digest.0[..], &size.to_be_bytes()].concat()
 }
 
 /// The digest and size of the next file, whose content [`copy`] then takes.
@@ -34,24 +37,19 @@ pub fn next(reader: &mut impl BufRead) -> Result<Option<(Digest, u64)>, FileErro
     Ok(Some((Digest(digest), u64::from_be_bytes(size))))
 }
 
-/// Copies a file's content to `file`, which is at `path`, and checks it against its digest.
+/// Gives a file's content to `write` in pieces, and checks it against its digest.
 pub fn copy(
-    reader: &mut impl BufRead,
+    reader: &mut impl Read,
     (digest, mut left): (Digest, u64),
-    mut file: &File,
-    path: &Path,
+    mut write: impl FnMut(&[u8]) -> Result<(), FileError>,
 ) -> Result<(), FileError> {
-    let mut hasher = blake3::Hasher::new();
+    let (mut hasher, mut buffer) = (blake3::Hasher::new(), Piece::for_file(left));
     while left > 0 {
-        let buffer = reader.fill_buf().map_err(FileError::Transfer)?;
-        if buffer.is_empty() {
-            return Err(FileError::Transfer(io::ErrorKind::UnexpectedEof.into()));
-        }
-        let length = left.min(buffer.len() as u64) as usize;
-        hasher.update(&buffer[..length]);
-        file.write_all(&buffer[..length]).at(path)?;
-        reader.consume(length);
-        left -= length as u64;
+        let piece = buffer.up_to(left);
+        reader.read_exact(piece).map_err(FileError::Transfer)?;
+        hasher.update(piece);
+        write(piece)?;
+        left -= piece.len() as u64;
     }
     if Digest::from(hasher.finalize()) == digest {
         Ok(())

@@ -1,6 +1,7 @@
 use std::{
+    collections::BTreeMap,
     fs::{self, File},
-    io::{self, BufRead, Read},
+    io::{self, BufRead, Read, Write},
     os::unix::fs::{DirBuilderExt, PermissionsExt},
     path::{Path, PathBuf},
 };
@@ -9,7 +10,7 @@ use rustix::fs::{AtFlags, CWD, Timespec, Timestamps, UTIME_NOW};
 use sord_protocol::{Digest, User};
 use tempfile::{NamedTempFile, TempPath};
 
-use super::{At, FileError, Manifest, bundle};
+use super::{At, FileError, Manifest, bulk, bundle};
 use crate::frame;
 
 /// One user's files, each named by its hash. No user can learn what another has sent.
@@ -17,6 +18,11 @@ use crate::frame;
 /// A file has its name only once all of it is on disk, and its time is when it was last wanted.
 #[derive(Debug, Clone)]
 pub struct Cache(PathBuf);
+
+/// Second copies of large files, made as they arrived, so that a job can have them without their
+/// being read again. Those that are not taken are deleted.
+#[derive(Debug, Default)]
+pub struct Copies(pub(crate) BTreeMap<Digest, TempPath>);
 
 impl Cache {
     pub fn of(caches: &Path, user: &User) -> Self {
@@ -31,7 +37,7 @@ impl Cache {
     pub fn missing(&self, digests: impl IntoIterator<Item = Digest>) -> Vec<Digest> {
         self.absent(digests.into_iter().inspect(|digest| {
             let path = self.path(*digest);
-            if hash_file(&path).is_ok_and(|found| found != *digest) {
+            if hash_cached(&path).is_ok_and(|found| found != *digest) {
                 let _ = fs::remove_file(path);
             }
         }))
@@ -42,25 +48,34 @@ impl Cache {
         digests.into_iter().filter(|digest| touch(&self.path(*digest)).is_err()).collect()
     }
 
-    /// The files as a [`bundle`], each opened only when its turn comes. One that is gone is sent
-    /// empty, so that the receiver finds it damaged, and does not take it for a broken connection.
-    pub fn parts(
-        &self,
-        digests: Vec<Digest>,
-    ) -> impl Iterator<Item = Result<impl Read + use<>, FileError>> {
-        let part = |digest| {
-            let path = self.path(digest);
-            let is_there = path.try_exists().at(&path)?;
-            bundle::part(digest, if is_there { &path } else { Path::new("/dev/null") })
-        };
-        digests.into_iter().map(part)
+    /// Writes the files as a [`bundle`]. One that is gone is sent empty, so that the receiver finds it
+    /// damaged, and does not take it for a broken connection.
+    pub fn send(&self, digests: &[Digest], sink: &mut impl Write) -> io::Result<()> {
+        for &digest in digests {
+            match File::open(self.path(digest)) {
+                Err(error) if error.kind() == io::ErrorKind::NotFound => {
+                    sink.write_all(&bundle::header(digest, 0))?
+                }
+                opened => {
+                    let file = bulk::Reader::new(opened?)?;
+                    sink.write_all(&bundle::header(digest, file.left()))?;
+                    pour(file, sink)?;
+                }
+            }
+        }
+        Ok(())
     }
 
     /// Takes in a [`bundle`]. A file that does not match its hash costs none of the others.
-    pub fn receive(&self, reader: &mut impl BufRead) -> Result<(), FileError> {
+    pub fn receive(
+        &self,
+        reader: &mut impl BufRead,
+        mut copies: Option<&mut Copies>,
+    ) -> Result<(), FileError> {
         let (mut received, mut verdict) = (Vec::new(), Ok(()));
+        self.create()?;
         while let Some(header) = bundle::next(reader)? {
-            match self.spool(reader, header) {
+            match self.spool(reader, header, copies.as_deref_mut()) {
                 Err(mismatch @ FileError::Mismatch(_)) => verdict = Err(mismatch),
                 spooled => received.push((header.0, spooled?)),
             }
@@ -71,11 +86,12 @@ impl Cache {
     /// Takes in one file.
     pub fn receive_one(
         &self,
-        reader: &mut impl BufRead,
+        reader: &mut impl Read,
         digest: Digest,
         size: u64,
     ) -> Result<(), FileError> {
-        self.commit(vec![(digest, self.spool(reader, (digest, size))?)])
+        self.create()?;
+        self.commit(vec![(digest, self.spool(reader, (digest, size), None)?)])
     }
 
     pub fn save(&self, manifest: &Manifest) -> Result<Digest, FileError> {
@@ -121,12 +137,22 @@ impl Cache {
 
     fn spool(
         &self,
-        reader: &mut impl BufRead,
-        header: (Digest, u64),
+        reader: &mut impl Read,
+        (digest, size): (Digest, u64),
+        copies: Option<&mut Copies>,
     ) -> Result<TempPath, FileError> {
-        self.create()?;
-        let file = NamedTempFile::new_in(&self.0).at(&self.0)?;
-        bundle::copy(reader, header, file.as_file(), &self.0)?;
+        let (draft, is_large) =
+            (|| NamedTempFile::new_in(&self.0).at(&self.0), size >= bulk::LARGE);
+        let file = draft()?;
+        bulk::bypass_memory(file.as_file(), size);
+        let mut copy = (is_large && copies.is_some()).then(draft).transpose()?;
+        bundle::copy(reader, (digest, size), |piece| {
+            bulk::write(file.as_file(), piece, is_large).at(&self.0)?;
+            copy.iter_mut().try_for_each(|copy| copy.write_all(piece)).at(&self.0)
+        })?;
+        if let Some((copies, copy)) = copies.zip(copy) {
+            copies.0.insert(digest, copy.into_temp_path());
+        }
         Ok(file.into_temp_path())
     }
 
@@ -162,6 +188,21 @@ pub fn hash_file(path: &Path) -> Result<Digest, FileError> {
     let mut hasher = blake3::Hasher::new();
     hasher.update_reader(File::open(path).at(path)?).at(path)?;
     Ok(hasher.finalize().into())
+}
+
+fn hash_cached(path: &Path) -> io::Result<Digest> {
+    let mut hasher = blake3::Hasher::new();
+    pour(bulk::Reader::new(File::open(path)?)?, &mut hasher)?;
+    Ok(hasher.finalize().into())
+}
+
+fn pour(mut source: impl BufRead, sink: &mut impl Write) -> io::Result<()> {
+    loop {
+        let piece = source.fill_buf()?;
+        let length @ 1.. = piece.len() else { return Ok(()) };
+        sink.write_all(piece)?;
+        source.consume(length);
+    }
 }
 
 /// Lets the owner read what a job left unreadable.
@@ -206,8 +247,26 @@ mod tests {
         assert_eq!((alice.missing([digest]), bob.missing([digest])), (vec![], vec![digest]));
 
         let mut stream = Vec::new();
-        alice.parts(vec![digest]).next().unwrap().unwrap().read_to_end(&mut stream).unwrap();
-        bob.receive(&mut stream.as_slice()).unwrap();
+        alice.send(&[digest], &mut stream).unwrap();
+        bob.receive(&mut stream.as_slice(), None).unwrap();
         assert_eq!(fs::read(bob.path(digest)).unwrap(), b"hello");
+    }
+
+    #[test]
+    fn a_large_file_of_any_length_is_kept_sent_and_copied_whole() {
+        let folder = tempfile::tempdir().unwrap();
+        let [alice, bob] =
+            ["alice", "bob"].map(|name| Cache::of(folder.path(), &User(name.into())));
+        let mut content = vec![0; bulk::LARGE as usize + 5000];
+        blake3::Hasher::new().finalize_xof().fill(&mut content);
+        let digest = Digest::from(blake3::hash(&content));
+        alice.receive_one(&mut &content[..], digest, content.len() as u64).unwrap();
+
+        let (mut stream, mut copies) = (Vec::new(), Copies::default());
+        alice.send(&[digest], &mut stream).unwrap();
+        bob.receive(&mut &stream[..], Some(&mut copies)).unwrap();
+        assert!(
+            bob.missing([digest]).is_empty() && fs::read(&copies.0[&digest]).unwrap() == content
+        );
     }
 }

@@ -1,5 +1,6 @@
 //! Files by content: lists of them, the cache that holds them, and the streams that move them.
 
+mod bulk;
 pub mod bundle;
 mod cache;
 mod manifest;
@@ -12,10 +13,10 @@ use sord_protocol::Digest;
 
 pub(crate) use self::{
     cache::make_readable,
-    tree::{LONGEST_PATH, is_too_long, walk},
+    tree::{LONGEST_PATH, is_too_long, lay_out_copy, walk},
 };
 pub use self::{
-    cache::{Cache, hash_file},
+    cache::{Cache, Copies, hash_file},
     manifest::{Entry, Kind, Manifest},
     tree::{finish_folder, lay_out},
 };

@@ -8,6 +8,7 @@ use std::{
 };
 
 use rustix::fs::{Timespec, Timestamps};
+use tempfile::TempPath;
 
 use super::{At, FileError, Kind, Manifest, cache::make_readable};
 
@@ -28,6 +29,13 @@ pub fn lay_out(
             stamp(&file, *mode, *modified).at(path)
         }
     }
+}
+
+/// Makes a file that has the right content into the entry at `path`.
+pub(crate) fn lay_out_copy(kind: &Kind, path: &Path, copy: TempPath) -> Result<(), FileError> {
+    let Kind::File { mode, modified, .. } = *kind else { return Ok(()) };
+    File::open(&copy).and_then(|file| stamp(&file, mode, modified)).at(path)?;
+    copy.persist_noclobber(path).map_err(|failure| failure.error).at(path)
 }
 
 /// Gives a folder its mode and time. That must wait until all that it holds is laid out.

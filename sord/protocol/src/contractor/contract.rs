@@ -47,6 +47,10 @@ impl Contract {
         }
     }
 
+    pub(crate) fn is_launched(&self) -> bool {
+        matches!(self.stage, Stage::Launched { .. })
+    }
+
     pub fn is_halted(&self) -> bool {
         self.halted && self.outcome().is_none()
     }

@@ -146,7 +146,7 @@ impl Contractor {
             ToContractor::Recall(ticket) => {
                 let entry =
                     self.entries.get(&ticket.attempt).filter(|_| self.holds(keeper, ticket));
-                if entry.is_some_and(|entry| !entry.is_launched()) {
+                if entry.is_some_and(|entry| !entry.contract.is_launched()) {
                     self.stop(cx, provider, ticket.attempt, Ending::Cancelled);
                 }
             }
@@ -369,12 +369,8 @@ impl Entry {
         cx.store(Write::Contract(attempt, Some(Box::new(self.contract.clone()))))
     }
 
-    fn is_launched(&self) -> bool {
-        matches!(self.contract.stage, Stage::Launched { .. })
-    }
-
     fn has_processes(&self) -> bool {
-        self.is_launched() && self.launching.is_none()
+        self.contract.is_launched() && self.launching.is_none()
     }
 
     fn next_wake(&self, reminder: Duration) -> Time {

@@ -24,7 +24,9 @@ impl Contractor {
         let Some(entry) = self.entries.get_mut(&attempt) else { return };
         let expected = match report {
             Report::Staged | Report::StagingInterrupted => entry.contract.stage == Stage::Staging,
-            Report::NeverStarted | Report::Sample(_) | Report::Closed(_) => entry.is_launched(),
+            Report::NeverStarted | Report::Sample(_) | Report::Closed(_) => {
+                entry.contract.is_launched()
+            }
             Report::Ended { .. } => !matches!(entry.contract.stage, Stage::Ended { .. }),
         };
         if !expected {

@@ -36,6 +36,14 @@ pub struct State {
 }
 
 impl State {
+    /// Whether a neighbour that was `told` has no use at all for it.
+    pub(super) fn is_much_as(&self, told: &Self) -> bool {
+        let (now, then) = (self.volatile.free_disk.0, told.volatile.free_disk.0);
+        (self.load, self.links) == (told.load, told.links)
+            && now.abs_diff(then) <= then / 16
+            && !self.is_news_since(told)
+    }
+
     /// Whether a neighbour might choose differently for knowing. The rest waits for the heartbeat.
     pub(super) fn is_news_since(&self, told: &Self) -> bool {
         let moved = |now: Bytes, then: Bytes| now.0.abs_diff(then.0) > now.max(then).0 / 4;

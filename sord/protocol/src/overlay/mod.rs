@@ -31,7 +31,9 @@ pub(crate) const NEAR: usize = 4;
 const WANTED: usize = NEAR + 3;
 /// In a pool of up to this many, a node soon knows all the others.
 const SMALL_POOL: usize = 32;
-const HEARTBEAT: Duration = Duration::from_secs(5);
+const HEARTBEAT: Duration = Duration::from_secs(6);
+/// A state that stays as it is goes with one heartbeat in so many, in case it was lost.
+const BEATS_FOR_A_STATE: u32 = 16;
 /// Changes that come faster than this are sent as one.
 const GOSSIP_PAUSE: Duration = Duration::from_millis(200);
 
@@ -43,6 +45,8 @@ pub(crate) struct Overlay {
     state: State,
     /// What the neighbours were last told, and when.
     told: (State, Time),
+    /// The heartbeats since that last changed.
+    beats: u32,
     neighbours: BTreeMap<NodeId, Neighbour>,
     /// Links that were asked for, and not yet answered.
     linking: BTreeMap<NodeId, Asked>,
@@ -75,6 +79,7 @@ impl Overlay {
             directory,
             next_call: now + tuning.stretched(HEARTBEAT),
             next_rotation: now + HEARTBEAT,
+            beats: 0,
             explored: false,
         }
     }
@@ -128,14 +133,16 @@ impl Overlay {
                 self.directory.hear_of(cx, Contact { id: from, addresses })
             }
             // It takes this node for a neighbour, so one of them has restarted or buried the other.
-            (Gossip::State(_) | Gossip::Ping(_), None) if !self.linking.contains_key(&from) => {
+            (Gossip::State(_) | Gossip::Beat | Gossip::Ping(_), None)
+                if !self.linking.contains_key(&from) =>
+            {
                 // Asking for a link and then turning it down would bring another ping, for ever.
                 match self.has_room(role) {
                     true => self.ask_for_link(cx, from),
                     false => self.unlink(cx, from),
                 }
             }
-            (_, None) => {}
+            (Gossip::Beat, Some(_)) | (_, None) => {}
         }
         shows_room
     }
@@ -234,8 +241,10 @@ impl Overlay {
 
     fn gossip(&mut self, cx: &mut Context<'_>) {
         let heartbeat = cx.now >= self.told.1 + self.tuning.stretched(HEARTBEAT);
-        self.told = (self.state(), cx.now);
-        self.tell_all(cx, &Gossip::State(self.told.0));
+        self.beats = if self.state().is_much_as(&self.told.0) { self.beats + 1 } else { 0 };
+        let is_in_full = self.beats == 0 || self.beats % BEATS_FOR_A_STATE == 1;
+        self.told = (if is_in_full { self.state() } else { self.told.0 }, cx.now);
+        self.tell_all(cx, &if is_in_full { Gossip::State(self.told.0) } else { Gossip::Beat });
         // One round trip is measured again at each heartbeat, in the same packet.
         let turn = cx.rng.random_range(0..self.neighbours.len().max(WANTED));
         if let Some((&id, neighbour)) = self.neighbours.iter().nth(turn).filter(|_| heartbeat) {

@@ -1,0 +1,58 @@
+//! sord against Slurm, Serf, node_exporter, `xargs` and `scp`: `cargo bench --bench peers [-- PART...]`.
+//!
+//! It needs root, and the Debian packages that `docs/performance.md` names. Everything runs in
+//! namespaces of its own, and ends with it.
+
+#![cfg(test)]
+
+#[path = "../../harness/mod.rs"]
+#[expect(dead_code, unused_imports, reason = "the tests use the rest of it")]
+mod harness;
+
+mod bids;
+mod idle;
+mod jobs;
+mod measure;
+mod rivals;
+mod staging;
+
+use std::{env, os::unix::process::CommandExt, process::Command, thread, time::Duration};
+
+const PARTS: [(&str, fn()); 8] = [
+    ("bids", bids::whole_commands),
+    ("api", bids::through_the_api),
+    ("run", jobs::latency),
+    ("array", jobs::throughput),
+    ("staging", staging::run_both),
+    ("idle", idle::run),
+    ("restart", bids::after_a_restart),
+    ("cpu", jobs::overhead),
+];
+
+fn main() {
+    if std::process::id() != 1 {
+        let mut unshare = Command::new("unshare");
+        unshare.args([
+            "--net",
+            "--mount",
+            "--uts",
+            "--pid",
+            "--fork",
+            "--mount-proc",
+            "--kill-child",
+        ]);
+        let error = unshare.arg(env::current_exe().unwrap()).args(env::args().skip(1)).exec();
+        panic!("cannot run unshare: {error}");
+    }
+    rivals::prepare_host();
+    let chosen: Vec<String> = env::args().skip(1).filter(|word| !word.starts_with('-')).collect();
+    assert!(chosen.iter().all(|word| PARTS.iter().any(|(name, _)| name == word)), "{chosen:?}");
+    measure::print_header();
+    for (_, part) in
+        PARTS.iter().filter(|(name, _)| chosen.is_empty() || chosen.iter().any(|it| it == name))
+    {
+        part();
+    }
+    // The last supervisors remove their cgroups as they go.
+    thread::sleep(Duration::from_millis(200));
+}
