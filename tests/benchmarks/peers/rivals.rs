@@ -7,10 +7,13 @@ use std::{
     path::{Path, PathBuf},
     process::{Child, Command, Stdio},
     thread,
-    time::Instant,
+    time::{Duration, Instant},
 };
 
-use crate::harness::{Lab, eventually};
+use crate::{
+    bids::SETTLING,
+    harness::{Lab, eventually},
+};
 
 pub(crate) struct Server(Child);
 
@@ -134,19 +137,21 @@ impl Serf {
             let members = command("serf members -rpc-addr=127.0.0.1:17001 -status=alive").output();
             members.unwrap().stdout.lines().count() == usize::from(agents)
         });
+        thread::sleep(SETTLING);
         serf
     }
 
     /// Seconds from a query's start to the first answer of another agent.
     pub(crate) fn first_remote_answer(&self) -> f64 {
         let start = Instant::now();
-        let mut query = command("serf query -rpc-addr=127.0.0.1:17001 -timeout=1s ping");
+        let mut query = command("serf query -rpc-addr=127.0.0.1:17001 ping");
         let mut query = query.stdout(Stdio::piped()).spawn().unwrap();
         let mut lines = BufReader::new(query.stdout.take().unwrap()).lines().map(Result::unwrap);
         lines.find(|line| line.starts_with("Response from") && !line.contains("'n1'")).unwrap();
         let seconds = start.elapsed().as_secs_f64();
-        lines.for_each(drop);
-        query.wait().unwrap();
+        query.kill().and_then(|()| query.wait()).unwrap();
+        // The query is still going round.
+        thread::sleep(Duration::from_millis(700));
         seconds
     }
 }
