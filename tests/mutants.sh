@@ -40,5 +40,7 @@ mutant NoDoubleBooking plan/allot.rs 'claim.eligible_gpus & !self.gpus' 'claim.e
 # A folder is deleted before what its attempt used is in the ledger.
 mutant TrueAccounts contractor/mod.rs 'self.forgetting.insert(' \
     'cx.emit(Output::Process(attempt, Process::Discard)); self.forgetting.insert('
+# A batch whose node has failed is dealt again, though its tasks may have run.
+mutant AtMostOnce keeper/array/gathering.rs 'batch.filter(|_| !self.is_in_doubt())' 'batch'
 # Nobody asks after a lost job.
 mutant NothingHeld keeper/mod.rs 'self.recall(cx);' 'self.next_recall = None;'

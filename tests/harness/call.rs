@@ -20,7 +20,7 @@ const PATIENCE: Duration = Duration::from_secs(120);
 
 #[must_use]
 pub(crate) struct Call {
-    pub(super) command: Command,
+    pub(crate) command: Command,
     stdin: Option<Vec<u8>>,
 }
 
@@ -53,10 +53,6 @@ impl Call {
     pub(crate) fn by(mut self, user: u32) -> Self {
         self.command.uid(user).gid(user);
         self
-    }
-
-    pub(crate) fn into_command(self) -> Command {
-        self.command
     }
 
     pub(crate) fn stdin(self, bytes: impl Into<Vec<u8>>) -> Self {

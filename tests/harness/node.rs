@@ -18,7 +18,7 @@ pub(crate) struct Node {
     name: String,
     pub(crate) state: PathBuf,
     work: PathBuf,
-    program: PathBuf,
+    pub(crate) program: PathBuf,
     owner: Option<u32>,
     /// A process whose network namespace the agent is to be in.
     host: Option<u32>,
@@ -55,14 +55,6 @@ impl Node {
     /// There its agent has default addresses, and so uses multicast.
     pub(crate) fn on_host(mut self, host: u32) -> Self {
         self.host = Some(host);
-        self
-    }
-
-    /// A copy of the binary shares no memory with the other nodes'.
-    pub(crate) fn with_own_binary(mut self) -> Self {
-        let copy = self.state.with_extension("bin");
-        assert!(Command::new("cp").arg(&self.program).arg(&copy).status().unwrap().success());
-        self.program = copy;
         self
     }
 

@@ -41,7 +41,8 @@ impl FlagFile {
         let mut grammar = Grammar { cli: cli.clone(), name };
         grammar.cli.build();
         let (mut file, text) = (Self::default(), with_plain_spaces(text));
-        for (key, value) in DeTable::parse(&text)?.get_ref() {
+        let table = DeTable::parse(&text).map_err(|error| explain(error, &text))?;
+        for (key, value) in table.get_ref() {
             let line = || text[..key.span().start].matches('\n').count() + 1;
             let (name, value) = (key.get_ref(), value.get_ref());
             file.add(&grammar, name, value)
@@ -116,6 +117,20 @@ fn with_plain_spaces(text: &str) -> String {
     Source::new(&plain).lex().map(piece).collect()
 }
 
+/// Names what an editor has done to a file, where that is why it cannot be read.
+fn explain(error: toml::de::Error, text: &str) -> anyhow::Error {
+    let at = error.span().map_or(0, |span| span.start);
+    let line = text.as_bytes()[..at].iter().filter(|byte| **byte == b'\n').count();
+    match text.split('\n').nth(line).unwrap_or_default().trim_end() {
+        text if text.contains('\r') => {
+            anyhow!("its lines end in a bare CR; save it with LF or CRLF")
+        }
+        text if text.contains(['“', '”', '‘', '’']) => anyhow!(error)
+            .context(format!("line {}: write straight quotes for the curly ones", line + 1)),
+        _ => error.into(),
+    }
+}
+
 fn name_of(arg: &Arg) -> &str {
     arg.get_long().unwrap_or(arg.get_id().as_str())
 }
@@ -184,6 +199,8 @@ mod tests {
             ("command = 'make all'", "write it as a list"),
             ("memory = ['1G', '2G']", "a list stands where one value should"),
             ("name = fit", "line 1"),
+            ("cores = 1\nname = “fit”", "line 2: write straight quotes"),
+            ("cores = 1\rname = 'fit'\r", "bare CR"),
         ] {
             let error = job(text).unwrap_err();
             assert!(error.contains(message), "{error}");

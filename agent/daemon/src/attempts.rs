@@ -24,6 +24,9 @@ use tokio::{
 
 use crate::{agent::Agent, handle::blocking, net::framing, sensing::JobMeter, transfer};
 
+/// A job has the processors for this long before the next supervisor is made ready.
+const HEAD_START: Duration = Duration::from_millis(10);
+
 #[derive(Default)]
 pub(crate) struct Attempts {
     tasks: HashMap<AttemptId, (mpsc::Sender<Process>, JoinHandle<()>)>,
@@ -236,7 +239,6 @@ impl Attempt {
             if spec.task.repeat.is_once() {
                 tracing::info!(attempt = %id, user = %spec.user, "a job runs");
             }
-            stand_by(agent);
             while sent.is_ok()
                 && let Some(next) = next_instruction(&mut self.orders, &mut rules).await
             {
@@ -262,10 +264,18 @@ impl Attempt {
                 agent.node.input(input).await;
             }
         };
-        tokio::select! {
+        let relieve = async {
+            tokio::time::sleep(HEAD_START).await;
+            stand_by(agent);
+            std::future::pending().await
+        };
+        let end = tokio::select! {
             end = instruct => end,
             end = listen => end,
-        }
+            end = relieve => end,
+        };
+        stand_by(agent);
+        end
     }
 
     fn meter(&self) -> MutexGuard<'_, JobMeter> {

@@ -95,6 +95,7 @@ impl Driver {
             Command::Input(input) => self.input(input),
             Command::Inspect(read) => read(&self.node),
             Command::Open(node, opener) => self.open(node, opener),
+            Command::OpenForBulk(node, opener) => self.network.open_for_bulk(node, opener),
             Command::Knock(address) => self.network.knock(address),
             Command::TakeJunction(node) => self.network.take_junction(node),
             Command::Request(request, reply) => {

@@ -2,6 +2,7 @@
 
 use std::{io, net::SocketAddr, sync::Arc, time::Duration};
 
+use sord_profiles::Bytes;
 use sord_protocol::{Contact, Input, Node, Reply, Request};
 use sord_trust::NodeId;
 use tokio::sync::{Mutex, mpsc, oneshot};
@@ -14,6 +15,7 @@ pub(crate) enum Command {
     Inspect(Box<dyn FnOnce(&Node) + Send>),
     /// With any addresses beyond those that the node knows.
     Open(Contact, Opener),
+    OpenForBulk(NodeId, Opener),
     Knock(SocketAddr),
     TakeJunction(NodeId),
 }
@@ -53,6 +55,26 @@ impl Handle {
     /// A stream to a node, which may be this one.
     pub(crate) async fn open(&self, node: NodeId, opening: &Opening) -> io::Result<Channel> {
         self.open_at(Contact { id: node, addresses: Vec::new() }, opening).await
+    }
+
+    /// A stream that is to bring so many bytes.
+    pub(crate) async fn open_for(
+        &self,
+        size: Bytes,
+        node: NodeId,
+        opening: &Opening,
+    ) -> io::Result<Channel> {
+        const BULK: Bytes = Bytes::mib(16);
+        /// A firewall may drop TCP without a word.
+        const PATIENCE: Duration = Duration::from_secs(1);
+        if size >= BULK {
+            let (opener, opened) = oneshot::channel();
+            self.send(Command::OpenForBulk(node, opener)).await;
+            if let Ok(Ok(mut stream)) = tokio::time::timeout(PATIENCE, opened).await {
+                return framing::send(&mut stream, opening).await.map(|()| stream);
+            }
+        }
+        self.open(node, opening).await
     }
 
     pub(crate) async fn open_at(&self, node: Contact, opening: &Opening) -> io::Result<Channel> {

@@ -30,7 +30,7 @@ pub(crate) fn whole_commands() {
     for size in [16, 64] {
         let lab = Lab::alone();
         let nodes = pool(&lab, size);
-        let mut bid = nodes[usize::from(size / 2)].sord(BID).into_command();
+        let mut bid = nodes[usize::from(size / 2)].sord(BID).command;
         thread::sleep(SETTLING);
         let before = bytes_sent();
         (0..200).for_each(|_| _ = time(&mut bid));
@@ -109,9 +109,8 @@ fn time_bids(work: &str, api: &Api, request: &serde_json::Value) {
 pub(crate) fn after_a_restart() {
     let lab = Lab::alone();
     let mut nodes = pool(&lab, 16);
-    let mut bid = nodes[0]
-        .sord(&format!("{BID} --require node={}", nodes[5].status("node_id")))
-        .into_command();
+    let mut bid =
+        nodes[0].sord(&format!("{BID} --require node={}", nodes[5].status("node_id"))).command;
     for (signal, name) in [(Signal::TERM, "stopped"), (Signal::KILL, "killed")] {
         let mut restart = || {
             thread::sleep(Duration::from_secs(1));

@@ -8,7 +8,7 @@ use crate::{
     bids::pool,
     harness::{Lab, eventually},
     measure::{Target, bytes_sent, row},
-    rivals::{Serf, Server, command},
+    rivals::{self, Serf, Server, command},
 };
 
 const SIZE: u16 = 16;
@@ -62,7 +62,9 @@ pub(crate) fn run() {
 fn of_sord() -> Cost {
     let lab = Lab::alone();
     let mut nodes = pool(&lab, SIZE - 1);
-    let last = lab.node("last").with_own_binary().joined(&nodes[0].sord("invite").text());
+    let mut last = lab.node("last").joined(&nodes[0].sord("invite").text());
+    rivals::run(command("cp").arg(&last.program).arg(lab.path("copy")));
+    last.program = lab.path("copy");
     let last = last.started("--http 127.0.0.1:0");
     nodes[0].sord("run --require node=last -- true").exits(0);
     assert!(scrape(&last.status("http")));

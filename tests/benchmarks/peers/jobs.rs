@@ -11,7 +11,7 @@ use crate::{
 pub(crate) fn latency() {
     let lab = Lab::alone();
     let ((a, _b), slurm) = (lab.pair(""), Slurm::start(&lab));
-    let (mut run, mut srun) = (a.sord("run -- true").into_command(), slurm.command("srun true"));
+    let (mut run, mut srun) = (a.sord("run -- true").command, slurm.command("srun true"));
     for (name, pause, turns) in [("from idle", 300, (30, 1)), ("back to back", 0, (6, 30))] {
         let after_a_pause = |command: &mut _| {
             thread::sleep(Duration::from_millis(pause));
@@ -33,7 +33,7 @@ pub(crate) fn throughput() {
     let lab = Lab::alone();
     let (a, _b) = lab.pair("--cores 2");
     lab.write("numbers", (1..=5000).map(|number| format!("{number}\n")).collect::<String>());
-    let mut array = a.sord("run --array 1-5000 -- true").into_command();
+    let mut array = a.sord("run --array 1-5000 -- true").command;
     let mut xargs = command("xargs -P2 -n1 -a");
     xargs.arg(lab.work("numbers")).arg("/bin/true");
     let [ours, theirs] = in_turn((5, 1), [&mut || time(&mut array), &mut || time(&mut xargs)]);
@@ -44,7 +44,7 @@ pub(crate) fn overhead() {
     const LOOP: &str = "BEGIN { for (i = 0; i < 1e8; i++) sum += i }";
     let lab = Lab::alone();
     let (a, _b) = lab.pair("");
-    let (mut job, mut bare) = (a.sord("run -- awk").arg(LOOP).into_command(), command("awk"));
+    let (mut job, mut bare) = (a.sord("run -- awk").arg(LOOP).command, command("awk"));
     bare.arg(LOOP);
     let [ours, theirs] = in_turn((9, 1), [&mut || time(&mut job), &mut || time(&mut bare)]);
     row("a CPU-bound job", "s", ours, ("the same, bare", theirs), Target::AtMost(1.01));

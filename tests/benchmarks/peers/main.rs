@@ -15,10 +15,11 @@ mod jobs;
 mod measure;
 mod rivals;
 mod staging;
+mod wide;
 
 use std::{env, os::unix::process::CommandExt, process::Command, thread, time::Duration};
 
-const PARTS: [(&str, fn()); 8] = [
+const PARTS: [(&str, fn()); 9] = [
     ("bids", bids::whole_commands),
     ("api", bids::through_the_api),
     ("run", jobs::latency),
@@ -27,6 +28,7 @@ const PARTS: [(&str, fn()); 8] = [
     ("idle", idle::run),
     ("restart", bids::after_a_restart),
     ("cpu", jobs::overhead),
+    ("wide", wide::run),
 ];
 
 fn main() {

@@ -18,7 +18,7 @@ fn compare(name: &str, files: usize, size: usize) {
     let ((a, _b), ssh) = (lab.pair(""), Ssh::start(&lab));
     let (inputs, copy) = (lab.work("inputs"), lab.path("copy"));
     let (mut stage, mut scp) =
-        (a.sord("run --input inputs -- true").into_command(), ssh.copy(&inputs, &copy));
+        (a.sord("run --input inputs -- true").command, ssh.copy(&inputs, &copy));
     let mut round = 0;
     let mut ours = || {
         round += 1;

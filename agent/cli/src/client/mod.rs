@@ -46,7 +46,16 @@ impl Client {
     pub(crate) const RESTART: Duration = Duration::from_secs(300);
 
     pub(crate) fn new(state: PathBuf) -> Self {
-        Self { http: socket::client(StateFolder::socket(&state)), state }
+        Self::with_buffers(state, 8 << 10)
+    }
+
+    /// One for files and logs. Large buffers would slow a short command down.
+    pub(crate) fn for_bulk(&self) -> Self {
+        Self::with_buffers(self.state.clone(), sord_runner::bundle::BUFFER)
+    }
+
+    fn with_buffers(state: PathBuf, size: usize) -> Self {
+        Self { http: socket::client(StateFolder::socket(&state), size), state }
     }
 
     pub(crate) fn get<T: DeserializeOwned>(&self, path: &str) -> Result<T> {

@@ -1,7 +1,7 @@
 //! HTTP over the agent's Unix socket.
 
 use std::{
-    io::{Read, Write},
+    io::{BufWriter, Read, Write},
     net::SocketAddr,
     os::unix::net::UnixStream,
     path::PathBuf,
@@ -18,20 +18,18 @@ use ureq::{
     },
 };
 
-/// Two of them fit in the memory that a process starts with.
-const BUFFER: usize = 48 << 10;
-
-/// An HTTP client that sends every request to `socket`, whatever its host.
-pub(super) fn client(socket: PathBuf) -> Agent {
+/// An HTTP client that sends every request to `socket`, whatever its host, through buffers of this size.
+pub(super) fn client(socket: PathBuf, buffer: usize) -> Agent {
     let config = Config::builder().http_status_as_error(false).proxy(None).build();
-    Agent::with_parts(config, Socket(socket), NoLookup)
+    Agent::with_parts(config, Socket(socket, buffer), NoLookup)
 }
 
 #[derive(Debug)]
-struct Socket(PathBuf);
+struct Socket(PathBuf, usize);
 
+/// A request's head and body are sent together, so that the agent wakes once.
 #[derive(Debug)]
-struct Connection(UnixStream, LazyBuffers);
+struct Connection(BufWriter<UnixStream>, LazyBuffers);
 
 #[derive(Debug)]
 struct NoLookup;
@@ -41,7 +39,7 @@ impl Connector for Socket {
 
     fn connect(&self, _: &ConnectionDetails, _: Option<()>) -> Result<Option<Connection>, Error> {
         let stream = sord_runner::short_path(&self.0, |path| UnixStream::connect(path))?;
-        Ok(Some(Connection(stream, LazyBuffers::new(BUFFER, BUFFER))))
+        Ok(Some(Connection(BufWriter::new(stream), LazyBuffers::new(self.1, self.1))))
     }
 }
 
@@ -55,14 +53,16 @@ impl Transport for Connection {
     }
 
     fn await_input(&mut self, _: NextTimeout) -> Result<bool, Error> {
-        let amount = self.0.read(self.1.input_append_buf())?;
+        self.0.flush()?;
+        let amount = self.0.get_ref().read(self.1.input_append_buf())?;
         self.1.input_appended(amount);
         Ok(amount > 0)
     }
 
     /// Between requests, the only thing to read is that the agent has hung up.
     fn is_open(&mut self) -> bool {
-        poll(&mut [PollFd::new(&self.0, PollFlags::IN)], Some(&Timespec::default())) == Ok(0)
+        poll(&mut [PollFd::new(self.0.get_ref(), PollFlags::IN)], Some(&Timespec::default()))
+            == Ok(0)
     }
 }
 

@@ -35,7 +35,8 @@ impl Draft {
         let shares: Vec<PathBuf> =
             status.into_iter().flat_map(|it| it.shares).map(PathBuf::from).collect();
         let is_shared = |path: &Path| {
-            path.canonicalize().is_ok_and(|real| shares.iter().any(|share| real.starts_with(share)))
+            let is_inside = |real: PathBuf| shares.iter().any(|share| real.starts_with(share));
+            !shares.is_empty() && path.canonicalize().is_ok_and(is_inside)
         };
         let chdir =
             flags.chdir.map(path::absolute).transpose()?.or(is_shared(&here).then(|| here.clone()));

@@ -117,7 +117,7 @@ impl Inputs {
                 progress("sending", missing.iter().map(|(_, source)| source.size()).sum());
             let parts = missing.iter().map(|(digest, source)| bundle::part(**digest, &source.path));
             let mut body = sending.wrap_read(Joined { parts, current: None });
-            client.open(Method::POST, "files", SendBody::from_reader(&mut body))?;
+            client.for_bulk().open(Method::POST, "files", SendBody::from_reader(&mut body))?;
         }
         Ok(manifest)
     }

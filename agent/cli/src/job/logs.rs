@@ -99,7 +99,7 @@ impl Write for Above<'_> {
 }
 
 struct Log<'a> {
-    client: &'a Client,
+    client: Client,
     id: &'a str,
     stream: Stream,
     attempt: u32,
@@ -109,7 +109,8 @@ struct Log<'a> {
 }
 
 impl<'a> Log<'a> {
-    fn new(client: &'a Client, job: &'a Job, stream: Stream, sink: &'a mut dyn Write) -> Self {
+    fn new(client: &Client, job: &'a Job, stream: Stream, sink: &'a mut dyn Write) -> Self {
+        let client = client.for_bulk();
         Self {
             client,
             id: &job.id,
@@ -125,7 +126,7 @@ impl<'a> Log<'a> {
         loop {
             let before = self.offset;
             persist(Client::RESTART, || self.read(true))?.map_err(output_error)?;
-            let job = persist(Client::RESTART, || look_up(self.client, self.id))?;
+            let job = persist(Client::RESTART, || look_up(&self.client, self.id))?;
             let size = job.log_sizes.map_or(0, |sizes| sizes[self.stream as usize]);
             if job.attempts > self.attempt && job.array.is_none() {
                 (self.attempt, self.offset) = (job.attempts, 0);
@@ -146,7 +147,7 @@ impl<'a> Log<'a> {
     fn follow_task(&mut self, task: u32) -> Result<()> {
         const PAUSE: Duration = Duration::from_millis(250);
         loop {
-            let found = persist(Client::RESTART, || tasks::one(self.client, self.id, task))?;
+            let found = persist(Client::RESTART, || tasks::one(&self.client, self.id, task))?;
             persist(Client::RESTART, || self.read(false))?.map_err(output_error)?;
             match found.as_ref().map(|task| &*task.state) {
                 Some("queued" | "running" | "paused" | "unreachable") => thread::sleep(PAUSE),
@@ -162,7 +163,7 @@ impl<'a> Log<'a> {
         let query = format!("follow={follow}&attempt={attempt}&offset={offset}{task}");
         let path = format!("jobs/{id}/logs/{}?{query}", self.stream.name());
         let mut body =
-            BufReader::with_capacity(32 << 10, self.client.open(Method::GET, &path, ())?);
+            BufReader::with_capacity(64 << 10, self.client.open(Method::GET, &path, ())?);
         loop {
             let bytes = body.fill_buf().map_err(CallError::Broken)?;
             let length = bytes.len();

@@ -128,7 +128,7 @@ fn download(
 
     let digests: Vec<Digest> = wanted.iter().filter_map(|entry| entry.kind.digest()).collect();
     let path = format!("jobs/{}/bundle?{chosen}", job.id);
-    let body = client.open(Method::POST, &path, serde_json::to_vec(&digests)?)?;
+    let body = client.for_bulk().open(Method::POST, &path, serde_json::to_vec(&digests)?)?;
     let bar = progress("fetching", wanted.iter().map(|entry| entry.kind.size().0).sum());
     let mut body = BufReader::with_capacity(bundle::BUFFER, bar.wrap_read(body));
     let mut damaged = BTreeSet::new();

@@ -1,12 +1,9 @@
 //! From what the swarm and the gate report to the network's own state and events.
 
-use std::time::{Duration, Instant};
-
 use libp2p::{
     PeerId,
     core::ConnectedPoint,
     gossipsub, kad, mdns,
-    multiaddr::Protocol,
     swarm::{ConnectionId, SwarmEvent},
 };
 use sord_protocol::{Contact, Input};
@@ -15,14 +12,11 @@ use sord_trust::{NodeId, Role};
 use tokio_util::compat::FuturesAsyncReadCompatExt;
 
 use super::{
-    Event, Network, Peer, Route,
+    Event, Network, Peer, Route, Way,
     address::{node_id, side_of, worth_telling},
     gate::Twin,
     swarm::{self, BehaviourEvent},
 };
-
-/// Connections that are made within this time of each other come of the same try.
-const ONE_KNOCK: Duration = Duration::from_secs(3);
 
 impl Network {
     pub(super) fn on_swarm(&mut self, event: SwarmEvent<BehaviourEvent>) {
@@ -33,7 +27,8 @@ impl Network {
             SwarmEvent::ConnectionClosed { peer_id, connection_id, .. } => {
                 self.closed(peer_id, connection_id)
             }
-            SwarmEvent::OutgoingConnectionError { peer_id, error, .. } => {
+            SwarmEvent::OutgoingConnectionError { peer_id, connection_id, error } => {
+                self.awaiting_bulk.remove(&connection_id);
                 tracing::debug!(%error, "a dial failed");
                 peer_id.and_then(node_id).inspect(|node| self.unreachable(*node));
             }
@@ -130,20 +125,11 @@ impl Network {
                 let twin = Twin { run: stale.run, was_turned_away: false };
                 self.gate.state().twins.insert(node, twin);
             }
-            stale.connections.iter().for_each(|old| _ = self.swarm.close_connection(*old));
+            stale.connections.iter().for_each(|(_, old)| _ = self.swarm.close_connection(*old));
             self.lose(node);
         }
         let peer = self.peers.entry(node).or_insert(Peer::new(id, pass.run));
-        let is_quic = endpoint.get_remote_address().iter().any(|part| part == Protocol::QuicV1);
-        // A knock tries both transports, and TCP is only for where QUIC fails.
-        let is_spare = !is_quic && peer.had_quic.is_some_and(|at| at.elapsed() < ONE_KNOCK);
-        match endpoint.is_relayed() || is_spare {
-            true => peer.connections.insert(0, connection),
-            false => peer.connections.push(connection),
-        }
-        if is_quic && !endpoint.is_relayed() {
-            peer.had_quic = Some(Instant::now());
-        }
+        peer.connections.push((Way::of(endpoint), connection));
         if !endpoint.is_relayed() {
             let is_member = pass.standing.role != Role::Client;
             peer.socket = pass.routes.first().map(|route| route.socket).filter(|_| is_member);
@@ -151,6 +137,7 @@ impl Network {
             peer.was_dialled |= endpoint.is_dialer();
         }
 
+        self.serve_bulk(id, connection);
         let behaviour = self.swarm.behaviour_mut();
         for opener in self.dialling.remove(&node).unwrap_or_default() {
             behaviour.streams.open(id, connection, opener);
@@ -172,7 +159,7 @@ impl Network {
         else {
             return;
         };
-        peer.connections.retain(|open| *open != connection);
+        peer.connections.retain(|(_, open)| *open != connection);
         if peer.connections.is_empty() {
             self.gate.state().passes.remove(&id);
             self.lose(node);

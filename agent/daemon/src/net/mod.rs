@@ -1,6 +1,7 @@
 //! The network: authenticated connections to the pool's nodes, and ways of finding them.
 
 mod address;
+mod bulk;
 mod events;
 pub(crate) mod framing;
 mod gate;
@@ -17,12 +18,16 @@ use std::{
     io, mem,
     net::{IpAddr, SocketAddr},
     sync::Arc,
-    time::{Duration, Instant},
+    time::Duration,
 };
 
 use futures::StreamExt;
 use libp2p::{
-    PeerId, Swarm, TransportError, kad, relay,
+    PeerId, Swarm, TransportError,
+    core::ConnectedPoint,
+    kad,
+    multiaddr::Protocol,
+    relay,
     swarm::{
         ConnectionId,
         dial_opts::{DialOpts, PeerCondition},
@@ -62,6 +67,7 @@ pub(crate) struct Network {
     peers: HashMap<NodeId, Peer>,
     /// Streams that wait for a connection.
     dialling: HashMap<NodeId, Vec<Opener>>,
+    awaiting_bulk: HashMap<ConnectionId, Opener>,
     links: HashMap<NodeId, Link>,
     relays: Relays,
     index: Index,
@@ -74,20 +80,42 @@ pub(crate) struct Network {
 struct Peer {
     id: PeerId,
     run: u64,
-    /// The best comes last: the newest, of those that need no relay.
-    connections: Vec<ConnectionId>,
+    /// Oldest first.
+    connections: Vec<(Way, ConnectionId)>,
     /// Where it is, if it is a member and connected without a relay.
     socket: Option<SocketAddr>,
     /// The address of this machine's that it is reached by.
     side: Option<IpAddr>,
-    /// When its latest QUIC connection was made.
-    had_quic: Option<Instant>,
+
     was_dialled: bool,
     /// Whether it has been told that this node is one.
     knows_junction: bool,
 }
 
+/// From worst to best.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+enum Way {
+    Relayed,
+    Tcp,
+    Quic,
+}
+
+impl Way {
+    fn of(endpoint: &ConnectedPoint) -> Self {
+        match endpoint.get_remote_address().iter().any(|part| part == Protocol::QuicV1) {
+            _ if endpoint.is_relayed() => Self::Relayed,
+            true => Self::Quic,
+            false => Self::Tcp,
+        }
+    }
+}
+
 impl Peer {
+    /// The newest of the best kind.
+    fn best_connection(&self) -> Option<ConnectionId> {
+        self.connections.iter().max_by_key(|(way, _)| *way).map(|(_, connection)| *connection)
+    }
+
     fn new(id: PeerId, run: u64) -> Self {
         Self {
             id,
@@ -95,7 +123,7 @@ impl Peer {
             connections: Vec::new(),
             socket: None,
             side: None,
-            had_quic: None,
+
             was_dialled: false,
             knows_junction: false,
         }
@@ -124,6 +152,7 @@ impl Network {
             gate,
             peers: HashMap::new(),
             dialling: HashMap::new(),
+            awaiting_bulk: HashMap::new(),
             links: HashMap::new(),
             index: Index::default(),
             relays: Relays::default(),
@@ -175,7 +204,7 @@ impl Network {
         addresses: impl FnOnce() -> Vec<Address>,
     ) {
         if let Some((peer, connection)) =
-            self.peers.get(&to).and_then(|p| Some((p.id, *p.connections.last()?)))
+            self.peers.get(&to).and_then(|p| Some((p.id, p.best_connection()?)))
         {
             return self.swarm.behaviour_mut().streams.open(peer, connection, opener);
         }

@@ -9,7 +9,7 @@ use std::{
 
 use libp2p::{
     StreamProtocol, Swarm, Transport, connection_limits,
-    core::{ConnectedPoint, muxing::StreamMuxerBox, upgrade::Version},
+    core::{ConnectedPoint, muxing::StreamMuxerBox, transport::PortUse, upgrade::Version},
     gossipsub,
     identity::Keypair,
     kad, mdns, noise, quic, relay,
@@ -17,6 +17,7 @@ use libp2p::{
     tcp, yamux,
 };
 use sord_trust::SecretKey;
+use tokio::time::sleep;
 
 use super::{gate::Gate, streams::Streams};
 
@@ -53,9 +54,14 @@ pub(super) fn build(
     let streams = circuits
         .or_transport(tcp)
         .and_then(|stream, endpoint: ConnectedPoint| async move {
-            let handicap = if endpoint.is_relayed() { RELAY_HANDICAP } else { TCP_HANDICAP };
-            if endpoint.is_dialer() {
-                tokio::time::sleep(handicap).await;
+            match endpoint {
+                ConnectedPoint::Dialer { .. } if endpoint.is_relayed() => {
+                    sleep(RELAY_HANDICAP).await
+                }
+                ConnectedPoint::Dialer { port_use: PortUse::Reuse, .. } => {
+                    sleep(TCP_HANDICAP).await
+                }
+                _ => {}
             }
             io::Result::Ok(stream)
         })

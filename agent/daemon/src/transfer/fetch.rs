@@ -6,6 +6,7 @@ use std::{
     time::Duration,
 };
 
+use sord_profiles::Bytes;
 use sord_protocol::{AttemptId, Digest, Job, JobId, Outcome, User};
 use sord_runner::{Cache, Copies, FileError, Journal, Manifest, Stream, bundle};
 use sord_trust::NodeId;
@@ -58,10 +59,8 @@ pub(crate) async fn collect(
     for (stream, length) in
         Stream::ALL.into_iter().zip(outcome.lengths()).filter(|(_, length)| *length > 0)
     {
-        let log = agent
-            .node
-            .open(node, &Opening::Log { attempt, stream, offset: 0, follow: false })
-            .await?;
+        let request = Opening::Log { attempt, stream, offset: 0, follow: false };
+        let log = agent.node.open_for(Bytes(length), node, &request).await?;
         let mut log = BufReader::with_capacity(bundle::BUFFER, SyncIoBridge::new(log.take(length)));
         let path = agent.results.log(job, stream);
         let save = move || {
@@ -281,8 +280,9 @@ impl Source<'_> {
         if missing.is_empty() {
             return Ok(());
         }
-        let gauge = self.agent.gauges.open(self.job, manifest, &missing);
-        let opened = self.agent.node.open(self.node, &(self.request)(list, missing.clone())).await;
+        let (size, request) = (manifest.size_of(&missing), (self.request)(list, missing.clone()));
+        let gauge = self.agent.gauges.open(self.job, size);
+        let opened = self.agent.node.open_for(size, self.node, &request).await;
         let mut reader = BufReader::with_capacity(
             bundle::BUFFER,
             SyncIoBridge::new(InspectReader::new(opened.map_err(FileError::Transfer)?, gauge)),

@@ -1,15 +1,15 @@
 //! How far each job's files have come, for progress bars.
 
 use std::{
-    collections::{BTreeSet, HashMap},
+    collections::HashMap,
     sync::{
         Arc, Mutex, MutexGuard, PoisonError, Weak,
         atomic::{AtomicU64, Ordering::Relaxed},
     },
 };
 
-use sord_protocol::{Digest, JobId};
-use sord_runner::{Kind, Manifest};
+use sord_profiles::Bytes;
+use sord_protocol::JobId;
 
 use crate::schema::Transfer;
 
@@ -17,19 +17,13 @@ use crate::schema::Transfer;
 pub(crate) struct Gauges(Mutex<HashMap<JobId, (Weak<AtomicU64>, u64)>>);
 
 impl Gauges {
-    /// A counter of the bytes of the `wanted` files. The job shows a transfer until it is dropped.
+    /// A counter of a transfer's bytes. The job shows the transfer until it is dropped.
     pub(super) fn open(
         &self,
         job: JobId,
-        manifest: &Manifest,
-        wanted: &[Digest],
+        Bytes(total): Bytes,
     ) -> impl Fn(&[u8]) + Send + Unpin + use<> {
-        let mut wanted = BTreeSet::from_iter(wanted);
-        let sizes = manifest.entries().iter().map(|entry| match &entry.kind {
-            Kind::File { digest, size, .. } if wanted.remove(digest) => *size,
-            _ => 0,
-        });
-        let (total, done) = (sizes.fold(0, u64::saturating_add), Arc::<AtomicU64>::default());
+        let done = Arc::<AtomicU64>::default();
         let mut gauges = self.lock();
         gauges.retain(|_, (done, _)| done.strong_count() > 0);
         gauges.insert(job, (Arc::downgrade(&done), total));

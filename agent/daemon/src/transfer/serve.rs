@@ -156,7 +156,7 @@ async fn files(
     if let Some(unlisted) = digests.iter().find(|d| **d != list && !listed.contains(d)) {
         return Err(io::Error::other(FileError::Missing(*unlisted)));
     }
-    let gauge = agent.gauges.open(attempt.job, &manifest, &digests);
+    let gauge = agent.gauges.open(attempt.job, manifest.size_of(&digests));
     write_bundle(cache, digests, InspectWriter::new(channel, gauge)).await
 }
 

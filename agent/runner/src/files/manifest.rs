@@ -147,6 +147,16 @@ impl Manifest {
         self.0.iter().filter_map(|entry| entry.kind.digest()).collect()
     }
 
+    /// Each file counts once, under however many names.
+    pub fn size_of(&self, files: &[Digest]) -> Bytes {
+        let mut wanted = BTreeSet::from_iter(files);
+        let kinds = self.0.iter().map(|entry| &entry.kind);
+        kinds
+            .filter(|kind| kind.digest().is_some_and(|it| wanted.remove(&it)))
+            .map(Kind::size)
+            .sum()
+    }
+
     pub fn size(&self) -> Bytes {
         self.0.iter().map(|entry| entry.kind.size()).sum()
     }

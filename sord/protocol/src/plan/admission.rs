@@ -53,7 +53,7 @@ impl Plan {
         let trial = self.fit(now, capacity, &mut newcomer)?;
         let due = newcomer.due().filter(|_| newcomer.remaining.is_some());
         let odds = due.map(|due| chance(trial.newcomer, now, due));
-        let gain = due.map(|due| worth(trial.newcomer, now, due) - trial.harm);
+        let gain = due.map(|due| worth(planned(trial.newcomer, now, due)) - trial.harm);
         let cores_wanted = (self.cores() + newcomer.cores).get();
         let finish = |forecast: Forecast| Finish {
             p50: Human::seconds(forecast.quantile(0.5)).0,
@@ -173,15 +173,15 @@ impl Plan {
         for (index, booking) in order.iter().enumerate() {
             let Some(due) = booking.due().filter(|_| !booking.overdue) else { continue };
             let is_touched = index >= place && after[index] != before[index];
-            if is_touched {
-                let worth = |forecasts: &[_]| worth(forecasts[index], now, due);
-                trial.harm += (worth(&before) - worth(&after)).max(0.0);
-            }
+            let planned = |forecasts: &[_]| planned(forecasts[index], now, due);
+            let (with, without) = (planned(&after), is_touched.then(|| planned(&before)));
+            trial.harm += without.map_or(0.0, |without| (worth(without) - worth(with)).max(0.0));
             let Some((_, agreed)) = booking.promise() else { continue };
-            let odds = chance(after[index], now, due);
+            let odds = booking.calibration.apply(with);
             trial.all_hold *= odds;
             // A promise that is already below its agreement may only be left no worse.
-            if is_touched && odds < agreed.get() && odds < chance(before[index], now, due) - 1e-6 {
+            let is_worse = |without| odds < booking.calibration.apply(without) - 1e-6;
+            if odds < agreed.get() && without.is_some_and(is_worse) {
                 trial.harmed = Some((due, odds));
             }
         }
@@ -242,6 +242,10 @@ fn explain(trial: &Trial, now: Time, odds: Confidence, wanted: Confidence) -> De
 
 fn chance(forecast: Option<Forecast>, now: Time, due: Time) -> f64 {
     forecast.map_or(0.0, |forecast| forecast.within(due.since(now).as_secs_f64()))
+}
+
+fn planned(forecast: Option<Forecast>, now: Time, due: Time) -> f64 {
+    forecast.map_or(0.0, |forecast| forecast.planned(due.since(now).as_secs_f64()))
 }
 
 /// Rounded down to the three digits that mean something.

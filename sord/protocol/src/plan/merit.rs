@@ -5,9 +5,6 @@
 
 use serde::{Deserialize, Serialize};
 
-use super::forecast::Forecast;
-use crate::Time;
-
 /// Odds below this are mostly the error of an estimate, and count for little.
 const LONG_ODDS: f64 = 0.01;
 /// Twice as many jobs as cores weigh like odds of five in six. It stands for all that no forecast
@@ -33,7 +30,6 @@ impl Merit {
 
 /// By the odds as planned, since a keeper's correction can flatten the very differences by which
 /// nodes are chosen.
-pub(super) fn worth(forecast: Option<Forecast>, now: Time, due: Time) -> f64 {
-    let odds = forecast.map_or(0.0, |forecast| forecast.planned(due.since(now).as_secs_f64()));
+pub(super) fn worth(odds: f64) -> f64 {
     ((odds + LONG_ODDS) / (1.0 + LONG_ODDS)).ln()
 }

@@ -5,9 +5,8 @@
 use std::{collections::VecDeque, sync::LazyLock, time::Duration};
 
 use sord_fuzz::{Arrival, extremes, pool, seeds};
-use sord_profiles::Usage;
 use sord_protocol::{
-    Config, Ending, Input, Message, Node, Outbox, Outcome, Output, Process, Report, Stored, Time,
+    Config, Ending, Input, Message, Node, Outbox, Output, Process, Report, Stored, Time,
     Tuning,
 };
 
@@ -100,7 +99,5 @@ fn answer(output: Output) -> Option<Input> {
 }
 
 fn ended(ending: Ending) -> Report {
-    let usage = Usage::default();
-    let outcome = Outcome { ending, usage, behaviour: None, outputs: None, logs: [0; 2] };
-    Report::Ended { outcome: Box::new(outcome), ago: Duration::ZERO }
+    Report::Ended { outcome: Box::new(ending.into()), ago: Duration::ZERO }
 }
