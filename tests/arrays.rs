@@ -1,11 +1,11 @@
 //! Arrays, on real agents.
 
-use std::collections::BTreeSet;
+use std::{collections::BTreeSet, fs};
 
 use rustix::process::Signal;
 use serde_json::json;
 
-use crate::harness::{Lab, Node, eventually, processes_with, set_mode};
+use crate::harness::{Lab, Node, eventually, parse, processes_with, set_mode};
 
 fn numbers(output: &str) -> Vec<u32> {
     let mut numbers: Vec<u32> = output.lines().map(|line| line.parse().unwrap()).collect();
@@ -58,9 +58,31 @@ fn resuming_runs_only_the_tasks_that_failed() {
     a.sord("wait").arg(&id).exits(0);
     assert_eq!(numbers(&lab.read("ran")), [10, 20, 30, 40, 50]);
     assert_eq!(a.sord("logs --task 20").arg(&id).text(), "try");
+    assert_eq!(a.sord("logs").arg(&id).text().lines().count(), 50);
     a.sord("resume").arg(&id).says(0, "every task");
     let plain = a.sord("submit -- false").text();
     a.sord("resume").arg(plain).says(1, "not an array");
+}
+
+#[test]
+fn a_resumed_tasks_file_replaces_the_one_that_it_left_when_it_failed() {
+    let lab = Lab::new();
+    fs::create_dir(lab.path("shared")).unwrap();
+    let (a, _b) = lab.pair(&format!("--share {}", lab.path("shared").display()));
+    let script = format!(
+        "ls {0} > f$SORD_TASK; echo $SORD_TASK >> f$SORD_TASK; test -e {0}/mended",
+        lab.path("shared").display()
+    );
+    let id = parse(&a.sord("run --json --array 1-2").script(&script).says(1, ""))["id"]
+        .as_str()
+        .unwrap()
+        .to_owned();
+    lab.write("f2", "the user's notes");
+    fs::write(lab.path("shared/mended"), "").unwrap();
+    a.sord("resume").arg(&id).exits(0);
+    a.sord("wait").arg(&id).exits(0);
+    a.sord("fetch").arg(&id).says(1, "did not write `f2`");
+    assert_eq!([lab.read("f1"), lab.read("f2")], ["mended\n1\n", "the user's notes"]);
 }
 
 #[test]
@@ -68,7 +90,7 @@ fn each_task_finds_the_inputs_as_they_were_sent_and_none_loses_a_file() {
     let lab = Lab::new();
     let (a, _b) = lab.pair("");
     lab.write("data/in", "x");
-    let script = "test $(find . | wc -l) = 3 && mkdir -p out/a && cat data/in > out/a/$SORD_TASK && touch same";
+    let script = "test $(find . | wc -l) = 3 && mkdir -p out/a && cat data/in > out/a/$SORD_TASK && touch same && mkdir /dev/shm/mine && chmod 500 .";
     a.sord("run --array 1-20 --input data").script(script).exits(0);
     assert!(
         (1..=20).all(|task| lab.read(&format!("out/a/{task}")) == "x") && lab.work("same").exists()
@@ -87,6 +109,8 @@ fn each_task_finds_the_inputs_as_they_were_sent_and_none_loses_a_file() {
     );
     a.sord("fetch --task 2").arg(&id).arg("second").exits(0);
     assert_eq!(lab.read("second/result"), "2\n");
+    a.sord("run --array 1-4 --output result").script("echo new $SORD_TASK > result").exits(0);
+    assert_eq!(lab.read("task-4/result"), "new 4\n");
     a.sord("run --array 1-2 --output absent -- true").says(1, "did not make its output `absent`");
 }
 

@@ -68,7 +68,7 @@ pub(crate) fn progress(what: impl Into<String>, total: u64) -> ProgressBar {
 
 /// Likewise for so many tasks, of which some are `done` already.
 pub(crate) fn tally(total: u32, done: u32) -> ProgressBar {
-    let style = ProgressStyle::with_template("{wide_bar} {msg}, {eta} left");
+    let style = ProgressStyle::with_template("{wide_bar} {msg}");
     ProgressBar::new(total.into())
         .with_style(style.expect("the template is valid"))
         .with_position(done.into())

@@ -17,6 +17,7 @@ use crate::{
 
 const WHILE_BUSY: Duration = Duration::from_secs(1);
 const WHILE_IDLE: Duration = Duration::from_secs(2);
+const ROUNDS_BETWEEN_TRIMS: u32 = 8;
 /// Provisional marks are retaken when it is quiet, first after about this long.
 const FIRST_RETAKE: Duration = Duration::from_secs(30);
 
@@ -74,7 +75,7 @@ impl Senses {
         let mut backoff = FIRST_RETAKE.mul_f64(1.0 + f64::from(random::<1>()[0]) / 256.0);
         let mut retake_at = Instant::now() + backoff;
         let mut idle = true;
-        loop {
+        for round in (0..ROUNDS_BETWEEN_TRIMS).cycle() {
             tokio::time::sleep(if idle { WHILE_IDLE } else { WHILE_BUSY }).await;
             let jobs;
             (jobs, idle) = {
@@ -85,6 +86,9 @@ impl Senses {
             let (volatile, retaken);
             (self, (volatile, retaken)) = blocking(move || {
                 let sensed = self.sense(jobs, may_retake);
+                if round == 0 {
+                    sord_host::give_back_free_memory();
+                }
                 (self, sensed)
             })
             .await;

@@ -44,6 +44,14 @@ impl Draft {
 
         let relative = |path: &Path| Text::from(path.strip_prefix(&here).unwrap_or(path));
         let outputs: Vec<Text> = flags.output.iter().map(|path| relative(path)).collect();
+        if let Some(output) =
+            flags.output.iter().find(|it| it.to_string_lossy().contains("SORD_TASK"))
+        {
+            bail!(Misuse(format!(
+                "--output {}: every task has the same outputs; name a folder, or leave --output out to get all new files",
+                output.display()
+            )));
+        }
         let mut inputs = Inputs::default();
         if chdir.is_none() {
             inputs = Inputs::find(&here, &command, &flags.input)?;

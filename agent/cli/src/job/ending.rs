@@ -69,7 +69,9 @@ pub(super) fn watch(
         job = persist(Client::RESTART, || client.get(&path))?;
 
         if let Some(array) = &job.array {
-            tasks.set_message(tasks::summary(array));
+            let left = (array.done() > 0)
+                .then(|| format!(", {} left", span(tasks.eta().as_secs_f64().ceil())));
+            tasks.set_message(tasks::summary(&job, array) + &left.unwrap_or_default());
             tasks.set_position(array.done().into());
         }
         bar = job.transfer.map(|transfer| {

@@ -2,7 +2,7 @@
 
 use std::{
     fs::File,
-    io::{self, BufRead, BufReader, Write},
+    io::{self, BufRead, BufReader, IsTerminal, Write},
     os::fd::AsFd,
     thread,
     time::Duration,
@@ -30,6 +30,12 @@ pub(crate) fn print(
     console: Console,
 ) -> Result<Exit> {
     let job = look_up(client, id)?;
+    if let Some(steward) = job.steward.as_ref().filter(|_| job.array.is_some() && !job.has_ended())
+    {
+        console.warn(format_args!(
+            "{steward} keeps this array, and its output comes when it has ended"
+        ));
+    }
     let copy = |stream, sink: &mut dyn Write| {
         let mut log = Log { task, ..Log::new(client, &job, stream, sink) };
         match (follow, task) {
@@ -86,11 +92,18 @@ struct Above<'a>(&'a ProgressBar, File);
 
 impl Write for Above<'_> {
     fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
-        if self.0.is_hidden() {
-            self.1.write(bytes)
-        } else {
-            self.0.suspend(|| self.1.write(bytes))
+        let Self(bar, file) = self;
+        if bar.is_hidden() || !file.is_terminal() {
+            return file.write(bytes);
         }
+        bar.suspend(|| {
+            file.write_all(bytes)?;
+            // The bar would be drawn over a line that is left open.
+            if bytes.last().is_some_and(|last| *last != b'\n') {
+                file.write_all(b"\n")?;
+            }
+            Ok(bytes.len())
+        })
     }
 
     fn flush(&mut self) -> io::Result<()> {

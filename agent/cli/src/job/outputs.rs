@@ -2,9 +2,10 @@
 
 use std::{
     collections::{BTreeMap, BTreeSet},
+    ffi::OsStr,
     fs::{self, File},
     io::{self, BufRead, BufReader, Write},
-    os::unix::fs::MetadataExt,
+    os::unix::{ffi::OsStrExt, fs::MetadataExt},
     path::Path,
 };
 
@@ -44,6 +45,8 @@ struct Destination<'a> {
     folder: &'a Path,
     job: &'a Job,
     sent: BTreeMap<&'a Path, &'a Kind>,
+    /// What an array's tasks left before they were run again.
+    superseded: BTreeSet<Digest>,
 }
 
 enum Verdict {
@@ -76,8 +79,12 @@ pub(super) fn bring_back(
 ) -> Result<Brought> {
     let elsewhere = format!("`sord fetch {} DIR` puts the job's files elsewhere", job.id);
     let brought = match job.has_files || tasks.is_some() {
-        true => download(client, (job, tasks), folder)
-            .with_context(|| format!("{elsewhere}; here it failed"))?,
+        true => {
+            download(client, (job, tasks), folder).map_err(|error| match error.downcast_ref() {
+                Some(CallError::Refused { .. }) => error,
+                _ => error.context(format!("{elsewhere}; here it failed")),
+            })?
+        }
         false => Brought::default(),
     };
     for KeptBack { path, reason } in &brought.kept_back {
@@ -111,7 +118,11 @@ fn download(
         sent => sent?,
     };
     fs::create_dir_all(folder).with_context(|| folder.display().to_string())?;
-    let destination = Destination { folder, job, sent: sent.by_path() };
+    let superseded = match job.array.is_some() && job.attempts > 1 {
+        true => client.get(&format!("jobs/{}/superseded", job.id))?,
+        false => BTreeSet::new(),
+    };
+    let destination = Destination { folder, job, sent: sent.by_path(), superseded };
 
     let (mut brought, mut wanted) = (Brought::default(), Vec::new());
     for entry in left.entries() {
@@ -170,6 +181,11 @@ impl Destination<'_> {
             _ if present.is_folder() => Verdict::Same,
             Some(sent) if present.has_content_of(sent) => Verdict::Write,
             _ if present.has_content_of(&entry.kind) => Verdict::Same,
+            _ if present.digest().is_some_and(|it| self.superseded.contains(&it))
+                && changed_at > self.job.submitted_at =>
+            {
+                Verdict::Write
+            }
             Some(_) if metadata.is_symlink() => Verdict::KeepBack("a link has its name"),
             Some(_) => Verdict::KeepBack("the local file is no longer the one that was sent"),
             None if !self.is_named(path) => Verdict::KeepBack(
@@ -184,7 +200,11 @@ impl Destination<'_> {
 
     fn is_named(&self, path: &Path) -> bool {
         let mut named = self.job.outputs.iter().filter_map(|output| inside(output.as_path()));
-        named.any(|name| path.starts_with(name))
+        let mut parts = path.iter();
+        let is_tasks =
+            |first: &OsStr| self.job.array.is_some() && first.as_bytes().starts_with(b"task-");
+        let own = if parts.next().is_some_and(is_tasks) { parts.as_path() } else { path };
+        named.any(|name| path.starts_with(&name) || own.starts_with(&name))
     }
 
     /// A file gets its name only when it is whole.

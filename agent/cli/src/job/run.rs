@@ -58,18 +58,16 @@ pub(crate) fn run(client: &Client, flags: JobFlags, console: Console) -> Result<
     Ok(if job.exit_code == Some(0) && !all_here { Exit::FAILED } else { Exit::of(&job) })
 }
 
-/// The first signal cancels the job, and the second stops waiting for that.
+/// The first signal cancels the job, and the second stops waiting for its end.
 fn cancel_on(mut signals: Signals, client: Client, id: String, console: Console) {
     thread::spawn(move || {
         let mut signals = signals.forever();
         signals.next();
         console.note(format_args!("cancelling job {id}"));
-        thread::spawn(move || {
-            if let Err(error) = ending::request_cancel(&client, &id) {
-                console.warn(format_args!("job {id} could not be cancelled, and goes on: {error}"));
-                process::exit(Exit::FAILED.0.into());
-            }
-        });
+        if let Err(error) = ending::request_cancel(&client, &id) {
+            console.warn(format_args!("job {id} could not be cancelled, and goes on: {error}"));
+            process::exit(Exit::FAILED.0.into());
+        }
         signals.next();
         process::exit(Exit::NO_RESULT.0.into());
     });

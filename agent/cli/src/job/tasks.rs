@@ -67,8 +67,9 @@ pub(super) fn query(tasks: Option<&TaskSet>) -> String {
 }
 
 /// Such as `4990 of 5000 succeeded, 2 failed, 8 running`.
-pub(super) fn summary(array: &ArrayProgress) -> String {
-    let others = [(array.failed, "failed"), (array.lost, "lost"), (array.running, "running")];
+pub(super) fn summary(job: &Job, array: &ArrayProgress) -> String {
+    let failed = if job.state == "cancelled" { "failed or were stopped" } else { "failed" };
+    let others = [(array.failed, failed), (array.lost, "lost"), (array.running, "running")];
     let others = others
         .iter()
         .filter(|(count, _)| *count > 0)

@@ -70,7 +70,7 @@ fn describe(job: &Job) -> Table {
     table.field("state", job.state.clone());
     table.field(
         "tasks",
-        job.array.as_ref().map(|it| format!("{:.60}: {}", it.tasks, tasks::summary(it))),
+        job.array.as_ref().map(|it| format!("{:.60}: {}", it.tasks, tasks::summary(job, it))),
     );
     table.field("why", job.detail.clone());
     table.field("exit code", job.exit_code.map(|code| code.to_string()));

@@ -110,6 +110,7 @@ fn routes() -> OpenApiRouter<Api> {
         .routes(routes!(jobs::cancel))
         .routes(routes!(tasks::list))
         .routes(routes!(tasks::rerun))
+        .routes(routes!(tasks::superseded))
         .routes(routes!(jobs::apps))
         .routes(routes!(alerts::list))
         .routes(routes!(alerts::confirm))

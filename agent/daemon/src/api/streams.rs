@@ -67,25 +67,37 @@ pub(super) async fn logs(
     let attempt =
         AttemptId { job: job.id, number: reading.attempt.unwrap_or(job.attempts().max(1)) };
     let (agent, log, from) = (caller.agent, (job.id, stream), (reading.offset, reading.follow));
-    let Some(task) = reading.task else {
+    let has_reruns = job.array.as_ref().is_some_and(|array| array.reruns > 0);
+    if reading.task.is_none() && (reading.follow || !has_reruns) {
         return Ok(bytes_from(|sink| async move {
             match job.array {
                 Some(_) => transfer::relay_array_log(&agent, log, from, sink).await,
                 None => transfer::relay_log(&agent, attempt, stream, from, sink).await,
             }
         }));
-    };
-    let output = tasks::output(&agent, job, task, stream).await?;
-    let skipping = move |start: u64| start.saturating_add(reading.offset);
+    }
+    let (output, mut skipped) =
+        (tasks::output(&agent, job, reading.task, stream).await?, reading.offset);
     Ok(bytes_from(|mut sink| async move {
         match output {
-            Output::Kept(start, length) => {
-                transfer::copy_kept(&agent, log, skipping(start)..start + length, &mut sink).await
-            }
             Output::Live(batch, start) => {
-                transfer::relay_log(&agent, batch, stream, (skipping(start), false), sink).await
+                transfer::relay_log(
+                    &agent,
+                    batch,
+                    stream,
+                    (start.saturating_add(skipped), false),
+                    sink,
+                )
+                .await
             }
-            Output::NotYet => Ok(()),
+            Output::Kept(parts) => {
+                for part in parts {
+                    let start = part.start.saturating_add(skipped).min(part.end);
+                    skipped -= start - part.start;
+                    transfer::copy_kept(&agent, log, start..part.end, &mut sink).await?;
+                }
+                Ok(())
+            }
         }
     }))
 }

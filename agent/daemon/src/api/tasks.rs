@@ -1,12 +1,18 @@
 //! An array's tasks: how each ended, its output and its files, and running them again.
 
-use std::{collections::BTreeMap, io, path::Path, sync::Arc};
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    io,
+    ops::Range,
+    path::Path,
+    sync::Arc,
+};
 
 use axum::{Json, http::StatusCode};
 use serde::Deserialize;
 use sord_profiles::Text;
-use sord_protocol::{Array, AttemptId, Job, JobState, Reply, Request, TaskSet};
-use sord_runner::{Cache, Chapter, Entry, FileError, Journal, Kind, Manifest, Stream, TaskResult};
+use sord_protocol::{Array, AttemptId, Digest, Job, JobState, Reply, Request, TaskSet};
+use sord_runner::{Cache, Chapter, Entry, FileError, Journal, Kind, Manifest, Stream};
 use tokio::sync::Mutex;
 use utoipa::IntoParams;
 
@@ -39,13 +45,12 @@ pub(super) struct Page {
     after: Option<u32>,
 }
 
-/// Where one task's output is.
+/// Where some tasks' output is.
 pub(super) enum Output {
-    /// In the array's own log, from an offset and for a length.
-    Kept(u64, u64),
+    /// In these parts of the array's own log.
+    Kept(Vec<Range<u64>>),
     /// At the end of this batch's log, from an offset.
     Live(AttemptId, u64),
-    NotYet,
 }
 
 /// List an array's tasks, lowest first
@@ -139,30 +144,65 @@ pub(super) async fn rerun(caller: Caller, InPath(id): InPath<String>) -> Result<
     }
 }
 
+/// List the files that an array's tasks left before they were run again
+///
+/// It gives their digests. A local file that has one of them is an earlier result, and no user's work.
+#[utoipa::path(get, path = "/v1/jobs/{id}/superseded", params(("id" = String, Path)), responses((status = 200, body = Vec<String>)))]
+pub(super) async fn superseded(
+    caller: Caller,
+    InPath(id): InPath<String>,
+) -> Result<Json<BTreeSet<Digest>>> {
+    let (job, agent) = (caller.job(&id).await?, caller.agent);
+    blocking(move || {
+        let headings = journal(&agent, &job, choose(&job, None)?.0)?.map(|it| Ok(it?.heading));
+        let (cache, mut later) = (agent.pool.cache(&job.spec.user), TaskSet::default());
+        let mut digests = BTreeSet::new();
+        for heading in headings.collect::<io::Result<Vec<_>>>()?.into_iter().rev() {
+            let replaced = heading.tasks.among(&later);
+            later |= &heading.tasks;
+            if let Some(list) = heading.files.filter(|_| !replaced.is_empty()) {
+                let manifest = cache.manifest(list)?;
+                let theirs = manifest
+                    .entries()
+                    .iter()
+                    .filter_map(by_task)
+                    .filter(|(task, _)| replaced.contains(*task));
+                digests.extend(theirs.filter_map(|(_, entry)| entry.kind.digest()));
+            }
+        }
+        Ok(Json(digests))
+    })
+    .await
+}
+
+/// That of one task, or of all that have ended. Only the latest run of each counts.
 pub(super) async fn output(
     agent: &Arc<Agent>,
     job: Job,
-    task: u32,
+    task: Option<u32>,
     stream: Stream,
 ) -> Result<Output> {
-    let (_, chosen) = choose(&job, Some([task].into_iter().collect()))?;
+    let (_, chosen) = choose(&job, task.map(|task| [task].into_iter().collect()))?;
     for batch in batches(agent, &job).await.iter().filter(|batch| batch.conclusion().is_none()) {
         if let Some(placement) = batch.placement()
-            && let Some(closure) = placement.closure.filter(|closure| closure.running == task)
+            && let Some(closure) = placement.closure.filter(|closure| Some(closure.running) == task)
         {
             return Ok(Output::Live(placement.attempt(), closure.logs[stream as usize]));
         }
     }
     let agent = agent.clone();
     blocking(move || {
-        let Some((chapter, _)) = latest_chapters(&agent, &job, chosen)?.pop() else {
-            return Ok(Output::NotYet);
-        };
-        let found = chapter.results()?.find(|(result, _)| result.task == task);
-        let place = |(result, starts): (TaskResult, [u64; 2])| {
-            Output::Kept(starts[stream as usize], result.logs[stream as usize])
-        };
-        Ok(found.map_or(Output::NotYet, place))
+        let mut parts: Vec<Range<u64>> = Vec::new();
+        for (chapter, theirs) in latest_chapters(&agent, &job, chosen)?.into_iter().rev() {
+            for (result, starts) in chapter.results()?.filter(|(it, _)| theirs.contains(it.task)) {
+                let (start, length) = (starts[stream as usize], result.logs[stream as usize]);
+                match parts.last_mut().filter(|last| last.end == start) {
+                    Some(last) => last.end += length,
+                    None => parts.push(start..start + length),
+                }
+            }
+        }
+        Ok(Output::Kept(parts))
     })
     .await
 }
@@ -226,7 +266,15 @@ async fn batches(agent: &Agent, job: &Job) -> Vec<Job> {
     agent.node.inspect(move |node| node.batches(id).cloned().collect()).await
 }
 
-/// The chapters that have the present results of these tasks, each with the tasks that it has them for.
+fn journal(agent: &Agent, job: &Job, array: &Array) -> Result<Journal> {
+    match Journal::open(&agent.results.log(job.id, Stream::Journal), array.returns.journal) {
+        Err(error) if error.kind() == io::ErrorKind::NotFound => Err(cleared()),
+        journal => Ok(journal?),
+    }
+}
+
+/// The chapters that have the present results of these tasks, each with the tasks that it has them
+/// for. The latest comes first.
 fn latest_chapters(agent: &Agent, job: &Job, tasks: TaskSet) -> Result<Vec<(Chapter, TaskSet)>> {
     let Some(array) = job.array.as_ref().filter(|_| job.has_results_here()) else {
         return Ok(Vec::new());
@@ -234,13 +282,9 @@ fn latest_chapters(agent: &Agent, job: &Job, tasks: TaskSet) -> Result<Vec<(Chap
     let mut left = tasks.clone();
     left -= &array.unfinished(&tasks);
     left -= &array.lost;
-    let journal =
-        match Journal::open(&agent.results.log(job.id, Stream::Journal), array.returns.journal) {
-            Err(error) if error.kind() == io::ErrorKind::NotFound => return Err(cleared()),
-            journal => journal?,
-        };
     let is_relevant = |chapter: &Chapter| !chapter.heading.tasks.among(&left).is_empty();
-    let relevant = journal.filter(|chapter| chapter.as_ref().map_or(true, is_relevant));
+    let relevant =
+        journal(agent, job, array)?.filter(|chapter| chapter.as_ref().map_or(true, is_relevant));
     let chapters = relevant.collect::<io::Result<Vec<_>>>()?;
     let claim = |chapter: Chapter| {
         let theirs = chapter.heading.tasks.among(&left);

@@ -238,11 +238,11 @@ impl Network {
         }
     }
 
-    /// Dials an address at which some member may be.
+    /// Dials an address at which some member may be, unless that one is connected.
     pub(crate) fn knock(&mut self, address: SocketAddr) {
-        for transport in
-            Route::from(address).transports().filter(|_| !self.listening.contains(&address))
-        {
+        let is_known = self.listening.contains(&address)
+            || self.peers.values().any(|peer| peer.socket == Some(address));
+        for transport in Route::from(address).transports().filter(|_| !is_known) {
             if let Err(error) = self.swarm.dial(transport) {
                 tracing::debug!(%error, %address, "cannot dial");
             }

@@ -2,7 +2,7 @@
 
 use std::{
     ffi::OsStr,
-    fs::File,
+    fs::{self, File},
     io::{self, BufReader},
     os::unix::{net::UnixStream, process::CommandExt},
     path::{Path, PathBuf},
@@ -52,6 +52,9 @@ pub(super) fn serve(supervisor: &UnixStream, mut io: OwnIo) -> io::Result<()> {
         let ending = command.as_mut().map_err(|error| io::Error::other(error.to_string()));
         let ending = ending.and_then(|command| program.run(command, task));
         let ending = ending.unwrap_or_else(|error| Ending::CannotStart(error.to_string()));
+        if task.is_some() && sys::is_in_own_namespace() {
+            free_shared_memory();
+        }
         // A child's reading and writing are added to its parent's when it is waited for.
         let moved = if task.is_none() { io.read() - before } else { Bytes::ZERO };
         frame::write(
@@ -110,6 +113,13 @@ impl Program {
             (Some(code), _) => Ending::Exited(code as u8),
             (None, signal) => Ending::Signalled(signal.unwrap_or_default() as u8),
         })
+    }
+}
+
+/// What a task left there would count against the next one's memory.
+fn free_shared_memory() {
+    for left in fs::read_dir("/dev/shm").into_iter().flatten().flatten() {
+        let _ = fs::remove_file(left.path()).or_else(|_| fs::remove_dir_all(left.path()));
     }
 }
 

@@ -88,9 +88,14 @@ pub(crate) fn reset_signals() {
     }
 }
 
+/// Whether the caller is the first process of a job that has namespaces.
+pub(crate) fn is_in_own_namespace() -> bool {
+    std::process::id() == 1
+}
+
 /// Kills every other process in the caller's PID namespace, if the caller is its first process.
 pub(crate) fn kill_namespace() {
-    if std::process::id() == 1 {
+    if is_in_own_namespace() {
         // SAFETY: `kill` touches no memory.
         unsafe { libc::kill(-1, libc::SIGKILL) };
     }

@@ -56,6 +56,7 @@ impl<'a> Leavings<'a> {
 
     fn sweep(&mut self, task: u32) -> Result<Option<String>, FileError> {
         let (work, aside) = (self.folder.work(), self.folder.done().join(task.to_string()));
+        fs::set_permissions(&work, fs::Permissions::from_mode(0o700)).at(&work)?;
         let found = walk(&work)?;
         let wanted = Wanted::among(self.named, &found);
         let is_staged =

@@ -53,6 +53,10 @@ pub(crate) struct Overlay {
     directory: Directory,
     next_call: Time,
     next_rotation: Time,
+    /// From that to the one after.
+    rotation: Duration,
+    /// When the loss of a neighbour will be long enough ago to give up a link.
+    calm_from: Time,
     /// Whether it has had peers from the index since it started, or last lost a neighbour.
     explored: bool,
 }
@@ -80,6 +84,8 @@ impl Overlay {
             next_call: now + tuning.stretched(HEARTBEAT),
             next_rotation: now + HEARTBEAT,
             beats: 0,
+            calm_from: now,
+            rotation: repair::ROTATION[0],
             explored: false,
         }
     }
@@ -98,6 +104,7 @@ impl Overlay {
                 state.load.room > Cores::ZERO
             }
             Gossip::Card(_) => true,
+            Gossip::Beat => self.neighbour(from).is_some_and(|it| it.state.load.room > Cores::ZERO),
             _ => false,
         };
         match (gossip, self.neighbours.get_mut(&from)) {
@@ -277,7 +284,9 @@ impl Overlay {
     fn bury(&mut self, cx: &mut Context<'_>, id: NodeId) {
         self.neighbours.remove(&id);
         self.directory.miss(cx, id);
-        self.explored = false;
+        self.calm_from = cx.now + self.tuning.stretched(repair::ROTATION[0]);
+        (self.explored, self.rotation) = (false, repair::ROTATION[0]);
+        self.next_rotation = self.next_rotation.min(cx.now + self.tuning.stretched(HEARTBEAT));
     }
 
     fn ping(&mut self, cx: &mut Context<'_>, id: NodeId) {

@@ -6,7 +6,7 @@ use std::time::Duration;
 use rand::seq::IndexedRandom;
 use sord_trust::{NodeId, Role};
 
-use super::{NEAR, Overlay, WANTED};
+use super::{NEAR, Overlay, SMALL_POOL, WANTED};
 use crate::{Output, Time, message::Gossip, outbox::Context};
 
 /// Links to members. The gap above the wanted number lets a newcomer in without a reshuffle.
@@ -18,7 +18,11 @@ const WANTED_BY_A_CLIENT: usize = 3;
 const LINK_OVERDUE: Duration = Duration::from_secs(1);
 const LINK_TIMEOUT: Duration = Duration::from_secs(5);
 const CALL_ON_THE_ABSENT: Duration = Duration::from_secs(5);
-const ROTATION: Duration = Duration::from_secs(60);
+/// A new link costs as much as a minute of heartbeats, so the time between two tries at one doubles
+/// from the first of these to the second. It starts again when a neighbour is lost.
+pub(super) const ROTATION: [Duration; 2] = [Duration::from_secs(60), Duration::from_secs(960)];
+/// A link has this long to turn out near.
+const PROBATION: Duration = Duration::from_secs(12);
 /// A node that has turned a link down is left alone for this long.
 const REST: Duration = Duration::from_secs(15);
 
@@ -43,9 +47,15 @@ impl Overlay {
         if now >= self.next_call {
             self.next_call = now + self.tuning.stretched(CALL_ON_THE_ABSENT);
             self.ask_for_links(cx, 1, |absent| absent);
+            self.prune(cx);
         }
         if now >= self.next_rotation {
-            self.next_rotation = now + self.tuning.stretched(ROTATION);
+            // In a small pool, the links that a node wants reach a good part of it already.
+            if (WANTED..=SMALL_POOL).contains(&self.directory.len()) {
+                self.rotation = ROTATION[1];
+            }
+            self.next_rotation = now + self.tuning.stretched(self.rotation);
+            self.rotation = (2 * self.rotation).min(ROTATION[1]);
             self.rotate(cx);
         }
     }
@@ -102,16 +112,23 @@ impl Overlay {
         self.directory.rest(id, now + REST);
     }
 
-    /// Drops the oldest far links that both ends can spare, and tries a new one. If that turns out
-    /// to be near, it stays.
-    fn rotate(&mut self, cx: &mut Context<'_>) {
-        let mut far = self.by_distance().into_iter().skip(NEAR).collect::<Vec<_>>();
-        far.retain(|(_, neighbour)| neighbour.state.links as usize > WANTED);
-        far.sort_by_key(|(_, neighbour)| neighbour.linked);
-        let spare = self.members().count().saturating_sub(self.wanted()).min(2);
-        for id in far.into_iter().take(spare).map(|(id, _)| id).collect::<Vec<_>>() {
+    /// Drops the oldest far link, if both ends can spare it.
+    fn prune(&mut self, cx: &mut Context<'_>) {
+        // While nodes are failing, neither end knows how many links it really has.
+        let is_calm = cx.now >= self.calm_from && self.members().all(|(_, it)| it.is_alive());
+        if !is_calm || self.members().count() <= self.wanted() {
+            return;
+        }
+        let proven = cx.now.before(self.tuning.stretched(PROBATION));
+        let far = self.by_distance().into_iter().skip(NEAR);
+        let spare = far.filter(|(_, it)| it.state.links as usize > WANTED && it.linked <= proven);
+        if let Some((id, _)) = spare.min_by_key(|(_, neighbour)| neighbour.linked) {
             self.unlink(cx, id);
         }
+    }
+
+    /// Tries a new link. If that turns out to be near, it stays.
+    fn rotate(&mut self, cx: &mut Context<'_>) {
         self.ask_for_links(cx, 1, |absent| !absent);
         // Hearsay names only nodes that are a few links away, which alone would make the pool a
         // chain of cliques.

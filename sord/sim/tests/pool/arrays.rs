@@ -111,6 +111,14 @@ fn a_deadline_is_promised_for_the_whole_or_refused_with_one_that_could_be() {
 }
 
 #[test]
+fn a_pool_whose_owners_leave_it_only_scraps_promises_no_array() {
+    let mut pool = Pool::of([Setup::keeper(), Setup::cores(1)]);
+    (0..20).for_each(|_| pool.sense(1, |state| state.outside_load = Cores::ONE));
+    let refused = pool.submit_in_vain(0, job(1).array("1-100").within(120));
+    assert!(refused.earliest() > Some(secs(1000)), "{refused:?}");
+}
+
+#[test]
 fn what_an_array_was_promised_is_not_sold_again_between_its_batches() {
     let mut pool = Pool::of([Setup::keeper(), Setup::cores(1)]);
     let id = pool.submit(0, job(1).taking(millis(100)).array("1-1000").within(150));

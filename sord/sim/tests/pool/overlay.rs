@@ -50,10 +50,12 @@ fn an_idle_node_sends_no_more_in_a_larger_pool() {
 
 #[test]
 fn the_survivors_mend_the_pool_when_half_of_it_dies_with_the_founder() {
-    let mut pool = Pool::of_size(40);
-    (0..40).step_by(2).for_each(|host| pool.crash(host));
-    pool.run_for(secs(30));
-    assert_whole(&mut pool);
+    for seed in 1..=5 {
+        let mut pool = Pool::seeded(seed, vec![Setup::cores(1); 40]);
+        (0..40).step_by(2).for_each(|host| pool.crash(host));
+        pool.run_for(secs(30));
+        assert_whole(&mut pool);
+    }
 }
 
 #[test]

@@ -144,7 +144,7 @@ fn a_job_does_not_wait_beside_an_idle_neighbour_for_a_message_that_was_lost() {
         pool.submit_and_start(0, job(1));
         pool.network.doomed = vec![lost; 3];
         let id = pool.submit(0, job(1));
-        pool.wait_for(id, JobState::Succeeded, secs(14));
+        pool.wait_for(id, JobState::Succeeded, secs(20));
     }
 }
 

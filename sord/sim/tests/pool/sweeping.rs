@@ -37,7 +37,8 @@ fn a_node_that_died_beforehand_costs_one_wait_and_no_second_sweep() {
 fn a_sweep_waits_for_the_far_side_of_a_slow_pool() {
     let mut pool = Pool::of([vec![Setup::cores(1); HOSTS], vec![Setup::cores(2)]].concat());
     pool.network.latency = millis(200);
-    pool.run_for(secs(60));
+    // One round trip is measured at each heartbeat.
+    pool.run_for(secs(180));
     let asked_at = pool.now();
     let tally = pool.bids(0, job(1).on_cores(2));
     assert_eq!(tally.answers.len(), HOSTS + 1);

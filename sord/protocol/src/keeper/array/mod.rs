@@ -128,8 +128,9 @@ impl Array {
         let failure = first_failure.as_ref().filter(|_| !is_cancelled).map(|(task, ending)| {
             format!("{} of {total} tasks failed, and task {task} {ending}", failed.len())
         });
-        let lost = (!self.lost.is_empty())
-            .then(|| format!("{} of {total} tasks were lost with their nodes", self.lost.len()));
+        let lost = (!self.lost.is_empty()).then(|| {
+            format!("{} of {total} tasks were lost, and may or may not have run", self.lost.len())
+        });
         let silent = (self.unreachable > 0)
             .then(|| "some of its tasks are on nodes that have fallen silent".into());
         let parts = [halt.map(|why| format!("it {why}")), failure, lost, silent];

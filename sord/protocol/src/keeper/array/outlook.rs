@@ -55,11 +55,12 @@ impl<'a> Outlook<'a> {
     pub(in crate::keeper) fn apply(&self, tally: &mut Tally) {
         let (finish, confidence) = (self.finish(), self.confidence());
         let wanted = self.ask.confidence;
-        let refusal = finish.zip(confidence).filter(|(_, odds)| *odds < wanted).map(|(it, odds)| {
-            let (tasks, median) = (self.ask.needs.tasks, Human(it.p50));
-            let detail = format!(
-                "the pool would finish {tasks} tasks in about {median}: {odds} sure, needs {wanted}"
-            );
+        let refusal = confidence.filter(|odds| *odds < wanted).map(|odds| {
+let tasks = self.ask.needs.tasks;
+let detail = match finish.map(|finish| Human(finish.p50)) {
+  Some(median) => format!("the pool would finish {tasks} tasks in about {median}: {odds} sure, needs {wanted}"),
+  None => "no node has any time free before the deadline".into(),
+};
             let earliest = self.seconds(wanted.get()).map(|it| Human::seconds(it * 1.02).0);
             Decline { earliest, ..Decline::new(Reason::Deadline, detail) }
         });
@@ -82,17 +83,13 @@ impl<'a> Outlook<'a> {
         }
     }
 
-    fn estimate(&self) -> Option<&Estimate> {
-        self.ask.needs.founded().filter(|_| !self.nodes.is_empty())
-    }
-
     fn finish(&self) -> Option<Finish> {
         let [p50, p90] = [self.seconds(0.5)?, self.seconds(0.9)?].map(|it| Human::seconds(it).0);
         Some(Finish { p50, p90 })
     }
 
     fn confidence(&self) -> Option<Confidence> {
-        let (estimate, seconds) = (self.estimate()?, self.ask.deadline?.as_secs_f64());
+        let (estimate, seconds) = (self.ask.needs.founded()?, self.ask.deadline?.as_secs_f64());
         let planned = bisect(0.0, 1.0, |odds| !self.is_done(estimate, odds, seconds));
         let odds = estimate.calibration.apply(planned).min(SUREST);
         Some(Confidence::of((odds * 1000.0).floor() / 1000.0))
@@ -100,7 +97,7 @@ impl<'a> Outlook<'a> {
 
     /// The time within which all tasks end, with these odds.
     fn seconds(&self, odds: f64) -> Option<f64> {
-        let estimate = self.estimate()?;
+        let estimate = self.ask.needs.founded().filter(|_| !self.nodes.is_empty())?;
         let planned = estimate.calibration.invert(odds.min(SUREST));
         Some(bisect(-7.0, 21.0, |log| self.is_done(estimate, planned, log.exp())).exp())
     }
@@ -132,7 +129,9 @@ impl Lanes {
         };
         let free = ask.deadline.map_or(1.0, |deadline| {
             let wanted = deadline.as_secs_f64() * speed * f64::from(count) * ask.needs.cores.get();
-            (1.0 - CAUTION * (1.0 - bid.unsubscribed.0 / wanted)).min(1.0)
+            let free = (bid.unsubscribed.0 / wanted).min(1.0);
+            // Where little is free, that may be the owner's doing, and no promise's.
+            (1.0 - CAUTION * (1.0 - free)).max(free / 2.0)
         });
         (free > 0.0).then_some(Self { answer, count, rate: rate * (1.0 - OVERHEAD.1), delay, free })
     }
