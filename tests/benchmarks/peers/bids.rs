@@ -47,7 +47,7 @@ pub(crate) fn whole_commands() {
 
         let serf = Serf::start(&lab, size);
         let mut several = || quantile((0..15).map(|_| time(&mut bid)).collect(), 0.5);
-        let [ours, theirs] = in_turn((11, 1), [&mut several, &mut || serf.first_remote_answer()]);
+        let [ours, theirs] = in_turn((21, 1), [&mut several, &mut || serf.first_remote_answer()]);
         row(
             &work,
             "ms",

@@ -7,7 +7,7 @@ use std::{
     path::{Path, PathBuf},
     process::{Child, Command, Stdio},
     thread,
-    time::{Duration, Instant},
+    time::{Duration, Instant, SystemTime},
 };
 
 use crate::{
@@ -150,8 +150,9 @@ impl Serf {
         lines.find(|line| line.starts_with("Response from") && !line.contains("'n1'")).unwrap();
         let seconds = start.elapsed().as_secs_f64();
         query.kill().and_then(|()| query.wait()).unwrap();
-        // The query is still going round.
-        thread::sleep(Duration::from_millis(700));
+        // The query is still going round. An even pause would keep step with Serf's rounds of gossip.
+        let scatter = SystemTime::UNIX_EPOCH.elapsed().unwrap().as_micros() % 400;
+        thread::sleep(Duration::from_millis(600 + scatter as u64));
         seconds
     }
 }

@@ -1,6 +1,6 @@
 //! Files on their way in and out. The agent never opens a user's path: content comes in a body.
 
-use std::io::{self, BufRead, BufReader};
+use std::io;
 
 use axum::{
     Json,
@@ -11,7 +11,8 @@ use axum::{
 use futures::TryStreamExt;
 use sord_protocol::Digest;
 use sord_runner::{Cache, FileError, Manifest, bundle};
-use tokio_util::io::{StreamReader, SyncIoBridge};
+use tokio::io::AsyncRead;
+use tokio_util::io::StreamReader;
 
 use super::{
     caller::Caller,
@@ -20,7 +21,11 @@ use super::{
     streams::{bytes_from, cleared},
     tasks::{self, Choice},
 };
-use crate::{fairness::Lane, handle::blocking, transfer::write_bundle};
+use crate::{
+    fairness::Lane,
+    handle::blocking,
+    transfer::{read_off_loop, write_bundle},
+};
 
 /// Find which files need uploading
 ///
@@ -47,8 +52,8 @@ pub(super) async fn upload(
         headers.get(header::CONTENT_LENGTH).and_then(|size| size.to_str().ok()?.parse().ok());
     let size = size
         .ok_or_else(|| Failure::new(StatusCode::LENGTH_REQUIRED, "this needs a Content-Length"))?;
-    let (cache, mut reader) = (caller.agent.pool.cache(&caller.user), reader(body));
-    blocking(move || cache.receive_one(&mut reader, digest, size)).await?;
+    let cache = caller.agent.pool.cache(&caller.user);
+    read_off_loop(reader(body), move |file| cache.receive_one(file, digest, size)).await?;
     Ok(StatusCode::NO_CONTENT)
 }
 
@@ -57,10 +62,10 @@ pub(super) async fn upload(
 /// In a bundle, each file is its 32-byte digest, its size as 8 big-endian bytes, and its content.
 #[utoipa::path(post, path = "/v1/files", request_body(content_type = "application/octet-stream"), responses((status = 204)))]
 pub(super) async fn upload_bundle(caller: Caller, body: Body) -> Result<StatusCode> {
-    let (cache, mut reader) = (caller.agent.pool.cache(&caller.user), reader(body));
-    blocking(move || {
+    let cache = caller.agent.pool.cache(&caller.user);
+    read_off_loop(reader(body), move |files| {
         // The rest is read and dropped, or the caller would see a broken pipe and not the reason.
-        cache.receive(&mut reader, None).inspect_err(|_| _ = io::copy(&mut reader, &mut io::sink()))
+        cache.receive(files, None).inspect_err(|_| _ = io::copy(files, &mut io::sink()))
     })
     .await?;
     Ok(StatusCode::NO_CONTENT)
@@ -174,7 +179,6 @@ async fn outputs(
     }
 }
 
-fn reader(body: Body) -> impl BufRead + Send + 'static {
-    let stream = StreamReader::new(body.into_data_stream().map_err(io::Error::other));
-    BufReader::with_capacity(bundle::BUFFER, SyncIoBridge::new(stream))
+fn reader(body: Body) -> impl AsyncRead + Unpin {
+    StreamReader::new(body.into_data_stream().map_err(io::Error::other))
 }

@@ -108,8 +108,8 @@ pub(super) fn build(
 fn quic_config(keypair: &Keypair) -> quic::Config {
     let mut config = quic::Config::new(keypair);
     config.handshake_timeout = Duration::from_secs(4);
-    // Just over the heartbeat, so that a link to a neighbour needs no pings of its own.
-    config.keep_alive_interval = Duration::from_secs(7);
+    // Well over the heartbeat, so that a link to a neighbour needs no pings of its own.
+    config.keep_alive_interval = Duration::from_secs(12);
     // An agent that stalls for ten seconds keeps its connections.
     config.max_idle_timeout = 18_000;
     // What a slow reader can make this node hold. It fills a gigabit link of 15 ms.

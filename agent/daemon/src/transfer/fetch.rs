@@ -1,7 +1,7 @@
 //! Asking an attempt's other node for its files and logs, and sending it standard input.
 
 use std::{
-    io::{self, BufReader, SeekFrom},
+    io::{self, SeekFrom},
     ops::Range,
     time::Duration,
 };
@@ -14,8 +14,9 @@ use tokio::{
     fs::File,
     io::{AsyncBufReadExt, AsyncReadExt, AsyncSeekExt, AsyncWrite, AsyncWriteExt},
 };
-use tokio_util::io::{InspectReader, SyncIoBridge};
+use tokio_util::io::InspectReader;
 
+use super::conveyor::{Arriving, read_off_loop};
 use crate::{
     agent::Agent,
     handle::blocking,
@@ -61,16 +62,15 @@ pub(crate) async fn collect(
     {
         let request = Opening::Log { attempt, stream, offset: 0, follow: false };
         let log = agent.node.open_for(Bytes(length), node, &request).await?;
-        let mut log = BufReader::with_capacity(bundle::BUFFER, SyncIoBridge::new(log.take(length)));
         let path = agent.results.log(job, stream);
-        let save = move || {
+        let save = move |log: &mut Arriving| {
             let mut file = std::fs::File::create(path)?;
-            match io::copy(&mut log, &mut file)? == length {
+            match bundle::pour(log, &mut file)? == length {
                 true => file.sync_data(),
                 false => Err(io::Error::other("the transfer of its output broke off")),
             }
         };
-        blocking(save).await?;
+        read_off_loop(log.take(length), save).await?;
     }
     if outcome.has_files() {
         collect_files(agent, (attempt, node), user, outcome).await?;
@@ -283,14 +283,11 @@ impl Source<'_> {
         let (size, request) = (manifest.size_of(&missing), (self.request)(list, missing.clone()));
         let gauge = self.agent.gauges.open(self.job, size);
         let opened = self.agent.node.open_for(size, self.node, &request).await;
-        let mut reader = BufReader::with_capacity(
-            bundle::BUFFER,
-            SyncIoBridge::new(InspectReader::new(opened.map_err(FileError::Transfer)?, gauge)),
-        );
+        let source = InspectReader::new(opened.map_err(FileError::Transfer)?, gauge);
         let (mut made, received) = (copies.take(), cache.clone());
+        let receive = move |files: &mut Arriving| (received.receive(files, made.as_mut()), made);
         let verdict;
-        (verdict, *copies) =
-            blocking(move || (received.receive(&mut reader, made.as_mut()), made)).await;
+        (verdict, *copies) = read_off_loop(source, receive).await;
         verdict?;
         match blocking(move || cache.absent(missing)).await.is_empty() {
             true => Ok(()),

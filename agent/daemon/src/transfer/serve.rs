@@ -1,7 +1,7 @@
 //! Answering the streams that peers open. One about an attempt is checked against its agreement.
 
 use std::{
-    io::{self, SeekFrom, Write},
+    io::{self, SeekFrom},
     num::NonZeroU32,
     sync::Arc,
     time::Duration,
@@ -16,8 +16,9 @@ use tokio::{
     net::UnixStream,
     time::timeout,
 };
-use tokio_util::io::{InspectWriter, SyncIoBridge};
+use tokio_util::io::InspectWriter;
 
+use super::conveyor::write_off_loop;
 use crate::{
     accounts::{serve_audit, serve_bulletins, serve_desk},
     agent::Agent,
@@ -106,15 +107,9 @@ async fn answer(
 pub(crate) async fn write_bundle(
     cache: Cache,
     digests: Vec<Digest>,
-    sink: impl AsyncWrite + Send + Unpin + 'static,
+    sink: impl AsyncWrite + Unpin,
 ) -> io::Result<()> {
-    let mut sink = io::BufWriter::with_capacity(bundle::BUFFER, SyncIoBridge::new(sink));
-    blocking(move || {
-        cache.send(&digests, &mut sink)?;
-        sink.flush()?;
-        sink.get_mut().shutdown()
-    })
-    .await
+    write_off_loop(sink, move |sink| cache.send(&digests, sink)).await
 }
 
 /// A peer that sends too fast is read more slowly, which holds up nobody else.

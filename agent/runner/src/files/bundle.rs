@@ -2,7 +2,7 @@
 
 use std::{
     fs::File,
-    io::{self, BufRead, Read},
+    io::{self, BufRead, Read, Write},
     path::Path,
 };
 
@@ -55,5 +55,17 @@ pub fn copy(
         Ok(())
     } else {
         Err(FileError::Mismatch(digest))
+    }
+}
+
+/// Copies all of `source` in the pieces in which it comes, which `io::copy` would cut smaller.
+pub fn pour(mut source: impl BufRead, sink: &mut impl Write) -> io::Result<u64> {
+    let mut total = 0;
+    loop {
+        let piece = source.fill_buf()?;
+        let length @ 1.. = piece.len() else { return Ok(total) };
+        sink.write_all(piece)?;
+        source.consume(length);
+        total += length as u64;
     }
 }

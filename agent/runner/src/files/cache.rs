@@ -59,7 +59,7 @@ impl Cache {
                 opened => {
                     let file = bulk::Reader::new(opened?)?;
                     sink.write_all(&bundle::header(digest, file.left()))?;
-                    pour(file, sink)?;
+                    bundle::pour(file, sink)?;
                 }
             }
         }
@@ -192,17 +192,8 @@ pub fn hash_file(path: &Path) -> Result<Digest, FileError> {
 
 fn hash_cached(path: &Path) -> io::Result<Digest> {
     let mut hasher = blake3::Hasher::new();
-    pour(bulk::Reader::new(File::open(path)?)?, &mut hasher)?;
+    bundle::pour(bulk::Reader::new(File::open(path)?)?, &mut hasher)?;
     Ok(hasher.finalize().into())
-}
-
-fn pour(mut source: impl BufRead, sink: &mut impl Write) -> io::Result<()> {
-    loop {
-        let piece = source.fill_buf()?;
-        let length @ 1.. = piece.len() else { return Ok(()) };
-        sink.write_all(piece)?;
-        source.consume(length);
-    }
 }
 
 /// Lets the owner read what a job left unreadable.

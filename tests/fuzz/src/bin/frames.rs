@@ -6,8 +6,7 @@ use std::{collections::VecDeque, sync::LazyLock, time::Duration};
 
 use sord_fuzz::{Arrival, extremes, pool, seeds};
 use sord_protocol::{
-    Config, Ending, Input, Message, Node, Outbox, Output, Process, Report, Stored, Time,
-    Tuning,
+    Config, Ending, Input, Message, Node, Outbox, Output, Process, Report, Stored, Time, Tuning,
 };
 
 static CONFIGS: LazyLock<Vec<Config>> =
