@@ -82,7 +82,8 @@ impl Grammar<'_> {
         let key = key.replace('_', "-");
         let all = self.cli.find_subcommand(self.name).into_iter().flat_map(Command::get_arguments);
         let args = all.filter(|arg| !["help", "config", "json"].contains(&name_of(arg)));
-        let args: Vec<&Arg> = args.collect();
+        let mut args: Vec<&Arg> = args.collect();
+        args.sort_by_key(|arg| arg.is_global_set());
         let is_called = |arg: &Arg| {
             name_of(arg) == key || arg.get_all_aliases().is_some_and(|all| all.contains(&&*key))
         };

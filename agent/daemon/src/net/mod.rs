@@ -134,8 +134,9 @@ impl Network {
     pub(crate) fn listen(key: &SecretKey, gate: Arc<Gate>, claim: Claim) -> io::Result<Self> {
         let address = claim.address;
         let mut swarm = swarm::build(key, gate.clone(), !address.ip().is_loopback())?;
-        let other = counterpart(address);
+        // A socket of the other family may cover this one too, so it is tried only once this is free.
         drop(claim);
+        let other = counterpart(address);
         for transport in Route::from(address).transports() {
             swarm.listen_on(transport).map_err(|error| match error {
                 TransportError::Other(cause) => cause,
