@@ -127,6 +127,10 @@ impl Lab {
     }
 }
 
+pub(crate) fn shared_marks() -> PathBuf {
+    Path::new(env!("CARGO_TARGET_TMPDIR")).join("marks.json")
+}
+
 pub(crate) fn set_mode(path: &Path, mode: u32) {
     fs::set_permissions(path, fs::Permissions::from_mode(mode)).unwrap();
 }

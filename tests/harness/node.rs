@@ -12,7 +12,7 @@ use std::{
 use rustix::process::{Pid, Signal, kill_process};
 use serde_json::Value;
 
-use super::{Call, eventually, set_mode};
+use super::{Call, eventually, set_mode, shared_marks};
 
 pub(crate) struct Node {
     name: String,
@@ -217,8 +217,4 @@ impl Drop for Node {
             eprintln!("--- the log of {}\n{}", self.name, self.log());
         }
     }
-}
-
-fn shared_marks() -> PathBuf {
-    Path::new(env!("CARGO_TARGET_TMPDIR")).join("marks.json")
 }

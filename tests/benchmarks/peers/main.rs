@@ -17,7 +17,7 @@ mod rivals;
 mod staging;
 mod wide;
 
-use std::{env, os::unix::process::CommandExt, process::Command, thread, time::Duration};
+use std::{env, fs, os::unix::process::CommandExt, process::Command, thread, time::Duration};
 
 const PARTS: [(&str, fn()); 9] = [
     ("bids", bids::whole_commands),
@@ -47,6 +47,8 @@ fn main() {
         panic!("cannot run unshare: {error}");
     }
     rivals::prepare_host();
+    // Marks that the tests took on a busy machine would be taken again by every node, in mid-measure.
+    let _ = fs::remove_file(harness::shared_marks());
     let chosen: Vec<String> = env::args().skip(1).filter(|word| !word.starts_with('-')).collect();
     assert!(chosen.iter().all(|word| PARTS.iter().any(|(name, _)| name == word)), "{chosen:?}");
     measure::print_header();
