@@ -56,6 +56,9 @@ struct Entry {
     closure: Option<Closure>,
     /// The write that has to be durable before it starts.
     launching: Option<Seq>,
+    /// The write that has to be durable before its keeper hears that a batch ended without beginning.
+    /// The keeper then deals its tasks again, and a crash must not bring it back to run them too.
+    withdrawing: Option<Seq>,
     restage: Option<Time>,
     /// When its keeper last asked about it, or was told.
     in_touch: Time,
@@ -328,7 +331,7 @@ impl Contractor {
             let Some(entry) = self.entries.get_mut(&attempt) else { continue };
             entry.in_touch = cx.now;
             // A keeper that was told "running" would not dare place it again if the write is lost.
-            let progress = match entry.launching {
+            let progress = match entry.launching.or(entry.withdrawing) {
                 Some(_) => Progress::Waiting,
                 None => entry.contract.progress(cx.now, entry.paused),
             };
@@ -352,6 +355,7 @@ impl Entry {
             paused: false,
             closure: None,
             launching: None,
+            withdrawing: None,
             restage: None,
             in_touch: now,
             released: false,

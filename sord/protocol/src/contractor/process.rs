@@ -63,6 +63,9 @@ impl Contractor {
             cx.emit(Output::Process(attempt, Process::Discard));
         }
         for (&attempt, entry) in &mut self.entries {
+            if entry.withdrawing.take_if(|seq| *seq <= durable).is_some() {
+                self.untold.insert(attempt);
+            }
             let saved = entry.launching.take_if(|seq| *seq <= durable).is_some();
             if let (true, Stage::Launched { gpus }) = (saved, &entry.contract.stage) {
                 let (spec, gpus, pace) = (entry.contract.spec(), gpus.clone(), entry.pace);
@@ -148,12 +151,14 @@ impl Contractor {
             let (exit_code, usage) = (outcome.ending.exit_code(), outcome.usage);
             cx.record(Event::Completed { subject: entry.contract.subject(), exit_code, usage });
         }
+        let is_batch = entry.contract.agreement.order.spec.task.batch().is_some();
+        let gives_tasks_back = is_batch && outcome.returns.is_none();
         entry.contract.stage = Stage::Ended { outcome: Box::new(outcome), at: cx.now.before(ago) };
         (entry.launching, entry.restage) = (None, None);
         if entry.released {
             self.forget(cx, provider, attempt);
         } else {
-            entry.save(cx);
+            entry.withdrawing = Some(entry.save(cx)).filter(|_| gives_tasks_back);
             self.untold.insert(attempt);
         }
     }

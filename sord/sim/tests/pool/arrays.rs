@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 
 use rand::{RngExt, SeedableRng, rngs::Xoshiro256PlusPlus};
-use sord_profiles::{Cores, Marks};
+use sord_profiles::{Bytes, Cores, Marks};
 use sord_protocol::{JobId, JobState, Limits, Reason, Reply, Request};
 
 use crate::harness::{Pool, Setup, job, millis, secs};
@@ -216,4 +216,26 @@ fn a_laptops_array_runs_while_its_lid_is_closed() {
     let home = &pool.hosts[2].disk.jobs[&id];
     assert_eq!((home.state(), home.is_open()), (JobState::Succeeded, false));
     assert_eq!(home.array.as_ref().unwrap().returns.succeeded.len(), 100);
+}
+
+#[test]
+fn a_batch_that_was_recalled_does_not_run_after_its_node_crashes() {
+    let mut pool = Pool::of([Setup::keeper(), Setup::cores(1), Setup::cores(1)]);
+    let id = pool.submit(0, job(1).array("1-2").with_inputs(Bytes::mib(1)));
+    // One node's inputs do not come, so its batch is recalled once the other node has run out.
+    pool.run_for(millis(500));
+    pool.network.island = [2].into();
+    pool.run_for(secs(1));
+    pool.network.island.clear();
+    pool.hosts[2].disk.delay = secs(60);
+    pool.run_until(secs(10), |pool| pool.network.count("Recall") > 0);
+    pool.run_for(millis(100));
+    pool.hosts[2].disk.delay = millis(3);
+    pool.crash(2);
+    pool.run_for(secs(5));
+    pool.network.doomed = vec!["Release"; 3];
+    pool.start(2);
+    pool.wait_for(id, JobState::Succeeded, secs(60));
+    pool.run_for(secs(10));
+    assert_each_ran_once(&pool, 2);
 }
