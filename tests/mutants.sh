@@ -24,7 +24,7 @@ mutant() {
 mutant OneFinalState keeper/mod.rs 'self.take(cx, job, Submitter::User(request));' \
     'let id = job.id; self.take(cx, job, Submitter::User(request)); self.acknowledge(cx, id);'
 # A job is tried once more than it may be.
-mutant AtMostOnce keeper/following.rs '<= entry.job.spec.retries as usize' '<= entry.job.spec.retries as usize + 1'
+mutant AtMostOnce keeper/recovery.rs 'self.setbacks.len() <' 'self.setbacks.len() <='
 # A laptop takes a job back from a steward that is only silent.
 mutant AtMostOnce keeper/handover.rs 'self.follow_stewards(cx);' \
     'self.follow_stewards(cx);
@@ -42,5 +42,8 @@ mutant TrueAccounts contractor/mod.rs 'self.forgetting.insert(' \
     'cx.emit(Output::Process(attempt, Process::Discard)); self.forgetting.insert('
 # A batch whose node has failed is dealt again, though its tasks may have run.
 mutant AtMostOnce keeper/array/gathering.rs 'batch.filter(|_| !self.is_in_doubt())' 'batch'
+# A job that moves is given the checkpoint before its last.
+mutant NoWorkLost keeper/moving.rs 'if let Some(checkpoint) = outcome.checkpoint {' \
+    'if let Some(checkpoint) = outcome.checkpoint.filter(|_| job.recovery.kept.is_none()) {'
 # Nobody asks after a lost job.
 mutant NothingHeld keeper/mod.rs 'self.recall(cx);' 'self.next_recall = None;'

@@ -10,7 +10,7 @@ use std::{
 
 use serde::{Deserialize, Serialize};
 
-use crate::{Bytes, Cores, CpuModel, Inventory, benchmark::Scores, requirement};
+use crate::{Bytes, Cores, CpuModel, Inventory, Window, benchmark::Scores, requirement};
 
 /// Everything non-volatile that is known of a node.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
@@ -38,6 +38,15 @@ pub struct Facts {
     pub shares: Vec<Share>,
     pub benchmark: Scores,
     pub enforcement: Enforcement,
+    /// The names of the ways in which it can checkpoint a job.
+    #[serde(default)]
+    pub checkpointers: Vec<String>,
+    /// The most that it sends, and the most that it receives, of jobs' files in a second.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub bandwidth: Option<Bytes>,
+    /// When it is on offer, if not always.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub windows: Vec<Window>,
 }
 
 /// An offered amount, with the tightest of the limits that bind it.
@@ -177,7 +186,8 @@ impl FromStr for Label {
     }
 }
 
-pub(crate) fn is_name(text: &str) -> bool {
+/// Whether it is 1 to 64 letters, digits, dots, dashes or underscores.
+pub fn is_name(text: &str) -> bool {
     (1..=64).contains(&text.len())
         && text.bytes().all(|byte| byte.is_ascii_alphanumeric() || b"._-".contains(&byte))
 }
@@ -200,6 +210,9 @@ impl Facts {
             shares: Vec::new(),
             benchmark: Scores::reference(cpus),
             enforcement: Enforcement::default(),
+            checkpointers: vec!["signal".into()],
+            bandwidth: None,
+            windows: Vec::new(),
         }
     }
 

@@ -110,6 +110,12 @@ impl Fit {
     /// For a job of which nothing is known.
     pub const CPU_BOUND: Self = Self { computing: 1.0, waiting: 0.0 };
 
+    /// For a job that stands still for `part` as long again as it runs.
+    #[must_use]
+    pub fn slowed(self, part: f64) -> Self {
+        Self { computing: self.computing * (1.0 + part), waiting: self.waiting * (1.0 + part) }
+    }
+
     /// The seconds of its estimate that the job gets through in a second, if each of the cores that
     /// it asked for gives it `speed` reference cores.
     pub fn rate(self, speed: f64) -> f64 {

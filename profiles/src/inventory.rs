@@ -2,10 +2,13 @@
 
 use std::{
     collections::{BTreeMap, BTreeSet},
+    fmt,
     path::Path,
 };
 
 use serde::{Deserialize, Serialize};
+
+use crate::Key;
 
 /// The folders of a node that its jobs can read.
 pub const SYSTEM_FOLDERS: [&str; 11] = [
@@ -37,6 +40,34 @@ pub enum Item<'a> {
     Program(&'a str),
     /// A library's file name, optionally with `@` and a symbol version.
     Library(&'a str),
+    /// An [`Edition`], as it is written.
+    Edition(&'a str),
+}
+
+/// One build of a program or library. Packages keep a file's size and time, so those tell builds apart.
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Edition {
+    pub name: String,
+    pub size: u64,
+    /// In seconds since 1970.
+    pub modified: i64,
+}
+
+impl Edition {
+    /// What stands for it in an [`Inventory`].
+    pub fn mark(&self) -> u32 {
+        mark(&self.to_string())
+    }
+}
+
+impl fmt::Display for Edition {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{}@{}.{}", self.name, self.size, self.modified)
+    }
+}
+
+fn mark(edition: &str) -> u32 {
+    Key::of([edition]).0 as u32
 }
 
 /// Knowledge of what a node has installed.
@@ -52,12 +83,16 @@ pub struct Inventory {
     pub programs: BTreeMap<String, u8>,
     /// For each library, its symbol versions, if they were read.
     pub libraries: BTreeMap<String, Vec<String>>,
+    /// The [marks](Edition::mark) of all those files, in ascending order.
+    #[serde(default)]
+    pub editions: Vec<u32>,
 }
 
 impl Installed for Inventory {
     fn has(&self, item: Item<'_>) -> Option<bool> {
         match item {
             Item::CpuFeature(name) => Some(self.cpu_features.contains(name)),
+            Item::Edition(edition) => Some(self.editions.binary_search(&mark(edition)).is_ok()),
             Item::Program(program) => {
                 let (folders, name) = locate(program)?;
                 Some(self.programs.get(name).is_some_and(|found| found & folders != 0))
@@ -120,6 +155,7 @@ impl Installed for Sketch {
 fn probes(item: Item<'_>, bytes: usize) -> Option<impl Iterator<Item = (usize, u8)> + use<>> {
     let (kind, name) = match item {
         _ if bytes == 0 => return None,
+        Item::Edition(_) => return None,
         Item::CpuFeature(name) => (b"f", name),
         Item::Program(program) => (b"p", locate(program)?.1),
         Item::Library(library) => (b"l", split_version(library).0),

@@ -27,17 +27,19 @@ pub use behaviour::{
     Rules, RulesError,
 };
 pub use computer::{
-    ComputerProfile, Enforcement, Facts, Gpu, Label, LabelError, Limited, NodeName, Share, Volatile,
+    ComputerProfile, Enforcement, Facts, Gpu, Label, LabelError, Limited, NodeName, Share,
+    Volatile, is_name,
 };
 pub use distribution::{Distribution, Moments, Remaining, logistic};
 pub use estimate::{Basis, Estimate, Fit};
 pub use inventory::{
-    Installed, Inventory, Item, JOB_FOLDER, PROGRAM_FOLDERS, SYSTEM_FOLDERS, Sketch,
+    Edition, Installed, Inventory, Item, JOB_FOLDER, PROGRAM_FOLDERS, SYSTEM_FOLDERS, Sketch,
 };
 pub use predictor::{AppProfile, Change, Memo, MemoKey, Predictor};
 pub use record::{Band, Calibration, Record};
 pub use requirement::{Requirement, RequirementError};
 pub use text::Text;
 pub use units::{
-    Bytes, Confidence, Cores, Human, Marks, UnitError, Work, parse_deadline, parse_duration,
+    Bytes, Confidence, Cores, Human, Marks, Money, UnitError, Window, Work, parse_deadline,
+    parse_duration,
 };

@@ -57,7 +57,7 @@ fn run_steadily(keeper: &Node, jobs: u32) {
     let (began, first) = (Instant::now(), NUMBER.load(Ordering::Relaxed));
     let next = || {
         let take = |number| (number < first + jobs).then_some(number + 1);
-        NUMBER.fetch_update(Ordering::Relaxed, Ordering::Relaxed, take).ok()
+        NUMBER.try_update(Ordering::Relaxed, Ordering::Relaxed, take).ok()
     };
     let user = || {
         while let Some(number) = next() {

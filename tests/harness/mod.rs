@@ -2,6 +2,7 @@
 
 mod api;
 mod call;
+mod hosts;
 mod lan;
 mod node;
 
@@ -22,6 +23,7 @@ use tempfile::TempDir;
 pub(crate) use self::{
     api::{Api, parse},
     call::{Call, Running},
+    hosts::{Hosts, criu},
     lan::{Lan, run_on},
     node::Node,
 };

@@ -14,7 +14,7 @@ use crate::{
     accounts::{policy::PolicyAction, usage::UsageFlags},
     flag_file::FlagFile,
     integrity::{AlertAction, WatchFlags},
-    job::flags::JobFlags,
+    job::{agreement::NewTerms, flags::JobFlags, reservation::ReservationFlags},
     node::{
         access::{InviteFlags, RevokeFlags, TokenAction},
         agent::AgentFlags,
@@ -80,8 +80,27 @@ pub(crate) enum Command {
         #[arg(long)]
         failed: bool,
     },
-    /// Run those tasks of an array again that did not succeed
-    Resume { job: String },
+    /// Go on with a lost job from its last checkpoint, or with an array's tasks that did not succeed
+    Resume {
+        job: String,
+        /// Throw its checkpoint away, and start again
+        #[arg(long)]
+        from_zero: bool,
+    },
+    /// Checkpoint a job now, and wait until its keeper has the copy
+    Checkpoint { job: String },
+    /// Move a running job to another node, with no work lost
+    Migrate {
+        job: String,
+        /// A name or id [default: the best bidder]
+        node: Option<String>,
+    },
+    /// Book cores, memory and GPUs ahead, and print the booking's id
+    Reserve(ReservationFlags),
+    /// Show a job's signed terms and phases, and afterwards the verdict on each term
+    Agreement { job: String },
+    /// Propose a new deadline or confidence for a job
+    Renegotiate(NewTerms),
     /// Wait for jobs to end, and exit with the first code that is not 0
     Wait {
         #[arg(required = true)]
@@ -139,7 +158,7 @@ pub(crate) enum Command {
     },
     /// Check this node, and give the remedy for whatever is wrong
     Doctor,
-    /// Let this node finish its jobs, and take no more
+    /// Let this node take no more jobs, and move away those that can be checkpointed
     Drain,
     /// Let this node take jobs again
     Undrain,

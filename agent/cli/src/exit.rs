@@ -5,7 +5,11 @@ use std::{io, process::ExitCode};
 use sord_daemon::schema::{Job, Problem};
 use sord_profiles::Text;
 
-use crate::{client::CallError, console::Console, job::bids};
+use crate::{
+    client::CallError,
+    console::Console,
+    job::{agreement, bids},
+};
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub(crate) struct Exit(pub(crate) u8);
@@ -57,13 +61,14 @@ pub(crate) fn report(error: &anyhow::Error, console: Console, stands_for_a_job: 
     if error.is::<Unheard>() {
         return Exit::UNHEARD;
     }
-    let (status, answers) = match error.downcast_ref() {
-        Some(CallError::Refused { status, problem }) => (*status, problem.answers.clone()),
-        _ => (0, None),
+    let (status, theirs) = match error.downcast_ref() {
+        Some(CallError::Refused { status, problem }) => (*status, Problem::clone(problem)),
+        _ => (0, Problem::default()),
     };
-    let problem = Problem { error: format!("{error:#}"), answers };
+    let problem = Problem { error: format!("{error:#}"), ..theirs };
     let reasons = problem.answers.as_ref().map(bids::reasons).unwrap_or_default();
-    console.warn(format!("{}\n{reasons}", Text::from(problem.error.as_str())).trim_end());
+    let offers = problem.offers.as_ref().map(agreement::counter_offers).unwrap_or_default();
+    console.warn(format!("{}\n{reasons}{offers}", Text::from(problem.error.as_str())).trim_end());
     let _ = console.print(&problem, String::new);
 
     let refused = error.is::<Refusal>() || matches!(status, 409 | 429 | 507);

@@ -65,7 +65,14 @@ fn dispatch(Cli { state, command, .. }: Cli, console: Console) -> anyhow::Result
         Command::Tasks { job, tasks, failed } => {
             job::tasks::list(&client()?, &job, (tasks, failed), console)
         }
-        Command::Resume { job } => job::tasks::resume(&client()?, &job, console),
+        Command::Resume { job, from_zero } => {
+            job::recovery::resume(&client()?, &job, from_zero, console)
+        }
+        Command::Checkpoint { job } => job::recovery::checkpoint(&client()?, &job, console),
+        Command::Migrate { job, node } => job::recovery::migrate(&client()?, &job, node, console),
+        Command::Reserve(flags) => job::reservation::reserve(&client()?, flags, console),
+        Command::Agreement { job } => job::agreement::show(&client()?, &job, console),
+        Command::Renegotiate(terms) => job::agreement::renegotiate(&client()?, terms, console),
         Command::Wait { jobs } => job::ending::wait(&client()?, &jobs, console),
         Command::Cancel { jobs } => job::ending::cancel(&client()?, &jobs, console),
         Command::Fetch { job, folder, task } => {

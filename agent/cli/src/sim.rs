@@ -91,6 +91,9 @@ pub(crate) struct PoolFlags {
     /// How long a machine stays down, or a partition lasts [default: 10m]
     #[arg(long, value_name = "DURATION", value_parser = parse_duration)]
     outage: Option<Duration>,
+    /// What a job does when its machine fails: none, restart or checkpoint
+    #[arg(long, default_value_t = pool::Recovery::None)]
+    recovery: pool::Recovery,
     /// Multiplies heartbeats and polls, so that months pass in seconds [default: to suit the log]
     #[arg(long, value_name = "N")]
     stretch: Option<u32>,
@@ -136,7 +139,9 @@ pub(crate) fn run(simulation: Simulation, console: Console) -> Result<Exit> {
 
 impl PoolFlags {
     fn options(&self) -> pool::Options {
-        let Self { nodes, max_cores, jobs, load, seed, policy, confidence, stretch, .. } = *self;
+        let Self {
+            nodes, max_cores, jobs, load, seed, policy, confidence, stretch, recovery, ..
+        } = *self;
         let usual = Faults::default();
         let faults = Faults {
             latency: self.latency.unwrap_or(usual.latency),
@@ -145,7 +150,18 @@ impl PoolFlags {
             partitions: self.partitions,
             outage: self.outage.unwrap_or(usual.outage),
         };
-        pool::Options { nodes, max_cores, jobs, load, seed, policy, confidence, faults, stretch }
+        pool::Options {
+            nodes,
+            max_cores,
+            jobs,
+            load,
+            seed,
+            policy,
+            confidence,
+            faults,
+            recovery,
+            stretch,
+        }
     }
 }
 
@@ -183,6 +199,7 @@ fn describe_pool(report: &pool::Report) -> String {
     table.field("refused", of_all(report.refused));
     table.field("lost", of_all(report.lost));
     table.field("promised", of_all(report.promised));
+    table.field("promises broken", report.broken.to_string());
     table.field("load", percent(report.load));
     table.field("messages per query", format!("{:.1}", report.messages_per_query));
     if report.calibration.is_empty() {
@@ -230,12 +247,13 @@ fn describe_overlay(report: &overlay::Report) -> String {
 }
 
 fn describe_chaos(report: &chaos::Report) -> String {
-    let chaos::Report { runs, faults, jobs, handed_over, retried, lost, breaches } = report;
+    let chaos::Report { runs, faults, jobs, handed_over, retried, lost, moved, resumed, breaches } =
+        report;
     let mut table = Table::default();
     table.field("storms", format!("{runs}, with {faults} faults"));
     table.field(
         "jobs",
-        format!("{jobs}: {handed_over} handed over, {retried} retried, {lost} lost"),
+        format!("{jobs}: {handed_over} handed over, {retried} retried, {moved} moved, {resumed} resumed from a checkpoint, {lost} lost"),
     );
     table.field("breaches", breaches.len().to_string());
     breaches.iter().fold(table.to_string(), |text, breach| format!("{text}{breach}\n"))

@@ -22,6 +22,11 @@ impl Table {
         self.0.push(cells.iter().map(|cell| Text::from(cell.as_ref()).to_string()).collect());
     }
 
+    pub(crate) fn without_last(mut self, columns: usize) -> Self {
+        self.0.iter_mut().for_each(|row| row.truncate(row.len() - columns));
+        self
+    }
+
     /// A name and its value, unless there is none.
     pub(crate) fn field(&mut self, name: &str, value: impl Into<Option<String>>) {
         if let Some(value) = value.into().filter(|value| !value.is_empty()) {

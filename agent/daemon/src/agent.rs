@@ -15,6 +15,7 @@ use tokio::sync::{broadcast, watch};
 use crate::{
     accounts::Accounts,
     api::Programs,
+    checkpoints::Checkpoints,
     clock::Clock,
     fairness::Shares,
     handle::{DiskProbe, Handle, blocking},
@@ -24,7 +25,7 @@ use crate::{
     sensing::JobMeter,
     state::PoolFolder,
     store::Store,
-    transfer::Gauges,
+    transfer::{Gauges, Traffic},
     watches::Watches,
 };
 
@@ -43,6 +44,8 @@ pub(crate) struct Agent {
     pub(crate) runner: Runner,
     pub(crate) programs: Programs,
     pub(crate) results: Results,
+    pub(crate) checkpoints: Checkpoints,
+    pub(crate) traffic: Traffic,
     pub(crate) accounts: Accounts,
     pub(crate) metrics: Metrics,
     pub(crate) relay: Relay,

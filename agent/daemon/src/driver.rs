@@ -157,15 +157,38 @@ impl Driver {
                 }
                 Output::Fetch { job, from, user, inputs } => self.errand(|agent| async move {
                     let attempt = AttemptId { job, number: 0 };
-                    let fetched =
-                        transfer::fetch_inputs(&agent, from, attempt, (&user, inputs), &mut None)
-                            .await;
+                    let fetched = transfer::fetch_inputs(
+                        &agent,
+                        from,
+                        (attempt, transfer::Urgency::Whenever),
+                        (&user, inputs),
+                        &mut None,
+                    )
+                    .await;
                     Input::Fetched { job, from, whole: fetched.is_ok() }
                 }),
                 Output::Merge { array, from, batches } => self.errand(|agent| async move {
                     let merged = blocking(move || agent.results.merge(array, from, &batches)).await;
                     Input::Merged(array, merged.map_err(|error| error.to_string()))
                 }),
+                Output::Secure { attempt, node, checkpoint, kept } => {
+                    self.errand(|agent| async move {
+                        Input::Secured(
+                            attempt.job,
+                            transfer::checkpoints::secure(
+                                &agent,
+                                (attempt, node),
+                                checkpoint.index,
+                                kept,
+                            )
+                            .await,
+                        )
+                    })
+                }
+                Output::DropCheckpoints(job) => {
+                    let checkpoints = self.agent.checkpoints.clone();
+                    tokio::task::spawn_blocking(move || checkpoints.discard(job));
+                }
                 Output::Merged(batch) => {
                     let results = self.agent.results.clone();
                     tokio::task::spawn_blocking(move || results.discard(batch));

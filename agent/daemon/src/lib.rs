@@ -8,6 +8,7 @@ mod accounts;
 mod agent;
 mod api;
 mod attempts;
+mod checkpoints;
 mod clock;
 mod doctor;
 mod driver;
@@ -25,6 +26,7 @@ mod state;
 mod store;
 mod transfer;
 mod watches;
+mod windows;
 
 pub use api::schema;
 pub use error::Error;

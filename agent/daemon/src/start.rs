@@ -1,5 +1,6 @@
 //! Bringing an agent up, part by part.
 
+use std::collections::BTreeMap;
 use std::{
     fs,
     net::SocketAddr,
@@ -26,6 +27,7 @@ use crate::{
     agent::Agent,
     api::{self, Readiness},
     attempts,
+    checkpoints::{self, Checkpoints},
     clock::{Clock, moment_now},
     driver::Driver,
     enrol::{Seeds, enrol},
@@ -37,8 +39,9 @@ use crate::{
     sensing::Senses,
     state::{Identity, Membership, PoolFolder, random},
     store::{Shelf, Store},
-    transfer::Gauges,
+    transfer::{Gauges, Traffic},
     watches::keep_watching,
+    windows,
 };
 
 #[derive(Debug, Clone)]
@@ -54,6 +57,8 @@ pub struct Settings {
     pub invitation: Option<Token>,
     pub unconfined: bool,
     pub landlock: bool,
+    /// Programs that checkpoint jobs, by the names that jobs ask for.
+    pub checkpointers: BTreeMap<String, PathBuf>,
     pub retention: Retention,
     /// Whether it aggregates, if the pool's policy allows. The founder does so unasked.
     pub aggregator: bool,
@@ -118,7 +123,7 @@ async fn serve(mut settings: Settings, state: &StateFolder) -> Result<(), Error>
     let (clock, mut outbox) = (Clock::open(&state.path().join("clock")), Outbox::default());
     let node = Node::new(
         clock.now(),
-        config(&settings, &identity, &certificate, &mut senses),
+        config(&settings, &identity, &certificate, (&mut senses, clock)),
         stored,
         &mut outbox,
     );
@@ -131,6 +136,8 @@ async fn serve(mut settings: Settings, state: &StateFolder) -> Result<(), Error>
         http: settings.http,
         clock,
         results: Results(pool.clone()),
+        checkpoints: Checkpoints(pool.clone()),
+        traffic: Traffic::new(settings.offer.bandwidth),
         pool,
         gate,
         peers: Default::default(),
@@ -154,6 +161,9 @@ async fn serve(mut settings: Settings, state: &StateFolder) -> Result<(), Error>
     tokio::spawn(seeds.keep_knocking(agent.node.clone()));
     tokio::spawn(keep_watching(agent.clone()));
     attempts::stand_by(&agent);
+    if !settings.offer.windows.is_empty() {
+        tokio::spawn(windows::keep_up(agent.clone(), settings.offer.windows));
+    }
     Accounts::start(&agent);
     tokio::spawn(keep_clearing(agent.clone(), settings.retention));
 
@@ -217,7 +227,7 @@ async fn measure(
     pool: &PoolFolder,
     identity: &Identity,
 ) -> Result<(Runner, Senses), Error> {
-    let Settings { name, mut offer, landlock, .. } = settings.clone();
+    let Settings { name, mut offer, landlock, checkpointers, .. } = settings.clone();
     if identity.role() == Some(Role::Client) {
         offer.cores = Some(Cores::ZERO);
     }
@@ -233,9 +243,21 @@ async fn measure(
         let sensor = Sensor::new(root.clone(), &hardware, state.clone());
 
         let (program, weights) = ("/proc/self/exe".into(), hardware.is_all_offered(&offer));
-        let site = Site { state, attempts, program, facts: facts.clone(), weights, landlock };
+        let site = Site {
+            state,
+            attempts,
+            program,
+            facts: facts.clone(),
+            weights,
+            landlock,
+            checkpointers,
+        };
         let runner = Runner::probe(site).to("try out the confinement")?;
         facts.enforcement = runner.enforcement().clone();
+        facts.checkpointers = runner.checkpointers().names();
+        for (name, why) in &runner.checkpointers().broken {
+            tracing::warn!("jobs cannot be checkpointed by {name} here: {why}");
+        }
         let mut scanner = Scanner::new(root);
         let profile =
             Arc::new(ComputerProfile { facts, inventory: scanner.scan().unwrap_or_default() });
@@ -248,7 +270,7 @@ fn config(
     settings: &Settings,
     identity: &Identity,
     certificate: &Certificate,
-    senses: &mut Senses,
+    (senses, clock): (&mut Senses, Clock),
 ) -> Config {
     let facts = &senses.profile.facts;
     if let Some(why) =
@@ -269,6 +291,7 @@ fn config(
         volatile: senses.sensor.read(Duration::ZERO),
         policy: Policy { owner: owner(), unconfined: settings.unconfined },
         tuning: Tuning::default(),
+        closures: windows::closures(&settings.offer.windows, clock),
         seed: random(),
     }
 }
@@ -300,7 +323,8 @@ async fn announce(agent: Arc<Agent>, has_seeds: bool, readiness: watch::Sender<R
 
 async fn keep_clearing(agent: Arc<Agent>, retention: Retention) {
     loop {
-        let in_use = agent.node.inspect(manifests_in_use).await;
+        let mut in_use = checkpoints::clear(&agent, retention.age).await;
+        in_use.extend(agent.node.inspect(manifests_in_use).await);
         let results = agent.results.clone();
         if let Err(error) =
             blocking(move || results.clear(retention, in_use, SystemTime::now())).await

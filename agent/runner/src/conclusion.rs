@@ -36,6 +36,15 @@ impl Runner {
         }
         outcome.logs =
             Stream::BOTH.map(|stream| folder.log(stream).metadata().map_or(0, |log| log.len()));
+        if outcome.ending == Ending::Vacated {
+            outcome.checkpoint = folder.latest_checkpoint().map(Box::new);
+            if outcome.checkpoint.is_none() {
+                outcome.ending = Ending::Vanished("its checkpoint is gone".into());
+            }
+        }
+        if outcome.ending.is_departure() {
+            return Ok(Report::Ended { outcome: Box::new(outcome), ago });
+        }
         // A job in a shared folder leaves its files there.
         let harvested = spec.task.chdir.is_none().then(|| harvest(&folder, &spec.task, cache));
         let mut lacks_room = matches!(&harvested, Some(Err(error)) if error.is_for_want_of_space());

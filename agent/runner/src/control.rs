@@ -2,6 +2,7 @@
 //!
 //! A supervisor may be older than the agent that adopts it, so these only ever gain variants.
 
+use std::collections::BTreeSet;
 use std::{fs::File, io, os::fd::AsRawFd, path::Path, time::Duration};
 
 use rustix::fs::{Mode, OFlags};
@@ -34,6 +35,12 @@ pub enum Instruction {
     Halt(bool),
     /// Replaces what the integrity monitor flags on sight.
     Patterns(Vec<Pattern>),
+    /// Have the job's state saved, and hold it still. A job that saves its own gets so long for that.
+    Checkpoint {
+        grace: Duration,
+    },
+    /// Let it go on after that.
+    Thaw,
 }
 
 #[derive(Debug, Serialize, Deserialize)]
@@ -43,6 +50,18 @@ pub enum Event {
     Fed(bool),
     Found(Finding),
     Closed(Closure),
+    /// Answers a checkpoint. After a failure the job goes on.
+    Frozen(Result<Frozen, String>),
+}
+
+/// A job that stands still, with its state among its files and all its output in its logs.
+#[derive(Debug, Clone, Serialize, Deserialize)]
+pub struct Frozen {
+    pub(crate) usage: Usage,
+    /// The files that its processes have in their memory, by the paths that they see.
+    pub(crate) mapped: BTreeSet<Text>,
+    /// The inodes of those that they can change so, which may leave a file's times as they were.
+    pub(crate) written_through_memory: BTreeSet<u64>,
 }
 
 /// What a supervisor is told first: all that it needs to confine a job.
@@ -59,7 +78,8 @@ pub(crate) struct Launch {
     /// With no command, the confinement is only tried out.
     pub(crate) program: Program,
     pub(crate) stdin: bool,
-    pub(crate) time_limit: Option<Duration>,
+    /// With how much of it earlier attempts have used.
+    pub(crate) time_limit: Option<(Duration, Duration)>,
     pub(crate) pace: Pace,
     pub(crate) brief: Brief,
     pub(crate) pins: Pins,

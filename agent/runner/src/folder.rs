@@ -8,9 +8,12 @@ use std::{
 
 use serde::{Deserialize, Serialize};
 use sord_profiles::Bytes;
+use sord_protocol::Checkpoint;
 
-use crate::control::short_path;
+use crate::{control::short_path, frame};
 
+/// In the image's folder. A job makes it to say that it has saved its state.
+pub(crate) const DONE: &str = "done";
 /// The most that is kept of each of a job's two output streams.
 pub const LOG_CAP: Bytes = Bytes::gib(1);
 
@@ -40,6 +43,9 @@ impl Stream {
 pub struct Folder(pub(crate) PathBuf);
 
 impl Folder {
+    /// The folders that the job can write to. Only one that is checkpointed has the last two.
+    pub(crate) const JOBS_OWN: [&str; 5] = ["work", "home", "tmp", "image", "shm"];
+
     pub fn log(&self, stream: Stream) -> PathBuf {
         self.0.join(stream.name())
     }
@@ -71,6 +77,28 @@ impl Folder {
 
     pub(crate) fn tmp(&self) -> PathBuf {
         self.0.join("tmp")
+    }
+
+    pub(crate) fn image(&self) -> PathBuf {
+        self.0.join("image")
+    }
+
+    pub(crate) fn shared_memory(&self) -> PathBuf {
+        self.0.join("shm")
+    }
+
+    /// Holds a folder for each of its latest checkpoints.
+    pub(crate) fn snapshots(&self) -> PathBuf {
+        self.0.join("snapshots")
+    }
+
+    /// Describes the latest.
+    pub(crate) fn checkpoint(&self) -> PathBuf {
+        self.0.join("checkpoint")
+    }
+
+    pub(crate) fn latest_checkpoint(&self) -> Option<Checkpoint> {
+        frame::from_cbor(&fs::read(self.checkpoint()).ok()?).ok()
     }
 
     pub(crate) fn socket(&self) -> PathBuf {

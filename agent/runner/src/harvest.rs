@@ -111,7 +111,7 @@ fn describe(path: &Path, metadata: &Metadata) -> Result<Option<Kind>, FileError>
 }
 
 /// Spares reading a large input again. No job can set a file's change time.
-fn is_untouched(sent: &Kind, now: &Metadata, staged: &Metadata) -> bool {
+pub(crate) fn is_untouched(sent: &Kind, now: &Metadata, staged: &Metadata) -> bool {
     let changed = |metadata: &Metadata| (metadata.ctime(), metadata.ctime_nsec());
     now.is_file()
         && changed(now) <= changed(staged)

@@ -4,9 +4,11 @@
 //! attempt's folder and starts a small supervisor process for it, which outlives the agent. The
 //! supervisor puts the command in namespaces of its own, holds it to its pace and limits, keeps its
 //! output, runs the integrity monitor on it, and leaves a record of how it ended. For a batch it does
-//! so task by task, into a [`Journal`]. All of this is blocking code with no runtime.
+//! so task by task, into a [`Journal`]. A job that is checkpointed leaves a [`Snapshot`], from which
+//! another attempt can go on. All of this is blocking code with no runtime.
 
 mod cgroups;
+mod checkpoint;
 mod conclusion;
 mod confine;
 mod control;
@@ -22,7 +24,8 @@ mod staging;
 mod standby;
 mod supervisor;
 
-pub use control::{Event, Instruction, short_path};
+pub use checkpoint::{Assembly, Capture, Checkpointers, Index, Snapshot, Unchanged};
+pub use control::{Event, Frozen, Instruction, short_path};
 pub use files::{
     Cache, Copies, Entry, FileError, Kind, Manifest, bundle, finish_folder, hash_file, lay_out,
 };

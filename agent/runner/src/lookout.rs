@@ -55,6 +55,12 @@ impl Lookout {
         }
     }
 
+    /// Leaves out all that the tree has done since the last look, which was a checkpointer's work.
+    pub(crate) fn overlook(&mut self, tree: &mut Tree) {
+        self.before =
+            Some((tree.cpu().saturating_sub(self.last.cpu), tree.survey().moved - self.last.moved));
+    }
+
     pub(crate) fn findings(&self) -> &[Finding] {
         &self.findings
     }

@@ -12,6 +12,7 @@ use std::{
     path::PathBuf,
     process::Child,
     sync::{Mutex, MutexGuard, PoisonError},
+    time::Duration,
 };
 
 use sord_host::{Account, clock, processors};
@@ -20,11 +21,12 @@ use sord_profiles::{Bytes, Cores, Enforcement, Facts, PROGRAM_FOLDERS, Text};
 use sord_protocol::{AttemptId, Batch, Ending, JobSpec, Pace};
 
 use crate::{
-    Cache, Copies, FileError, Folder,
+    Assembly, Cache, Checkpointers, Copies, FileError, Folder,
     cgroups::Delegation,
-    confine::{self, Confinement, Identity, Namespaces, Program},
+    confine::{self, Confinement, Identity, Namespaces, Program, Saving},
     control::{BatchTerms, Launch, Record, Setup},
     files::At,
+    folder::DONE,
     frame,
     pins::Pins,
     staging::{give, lay_out_inputs},
@@ -44,6 +46,8 @@ pub struct Site {
     /// Weights cannot keep jobs within an offer of less than the whole machine.
     pub weights: bool,
     pub landlock: bool,
+    /// The programs that an admin has named.
+    pub checkpointers: BTreeMap<String, PathBuf>,
 }
 
 #[derive(Debug)]
@@ -53,6 +57,7 @@ pub struct Runner {
     /// Whether it can run jobs as other users.
     privileged: bool,
     enforcement: Enforcement,
+    checkpointers: Checkpointers,
     spare: Mutex<Spare>,
 }
 
@@ -105,18 +110,32 @@ impl Runner {
         };
         let trial = Folder(site.attempts.join("trial"));
         trial.discard()?;
-        create(&trial)?;
+        create(&trial, false)?;
         // Root in a user namespace of one id, as under `unshare -r`, has nobody to switch to.
         let privileged =
             rustix::process::geteuid().is_root() && give(&trial.work(), &Account::NOBODY).is_ok();
-        let mut runner = Self { site, cgroups, privileged, enforcement, spare: Mutex::default() };
+        let mut runner = Self {
+            site,
+            cgroups,
+            privileged,
+            enforcement,
+            checkpointers: Checkpointers::default(),
+            spare: Mutex::default(),
+        };
 
         if let Err(why) = runner.try_confinement(&trial)? {
             runner.enforcement.unconfined = Some(format!("it {why}"));
             runner.enforcement.landlock = false;
         }
+        if runner.site.facts.cores.offered > Cores::ZERO {
+            runner.checkpointers = runner.find_checkpointers(&trial);
+        }
         trial.discard()?;
         Ok(runner)
+    }
+
+    pub fn checkpointers(&self) -> &Checkpointers {
+        &self.checkpointers
     }
 
     pub fn enforcement(&self) -> &Enforcement {
@@ -152,23 +171,25 @@ impl Runner {
         if spare.standby.is_none() && self.site.facts.cores.offered > Cores::ZERO {
             let setup =
                 spare.wanted.clone().unwrap_or_else(|| self.setup(self.stranger(), None, &[]));
-            self.prepare(&self.spare_folder(), &setup.confinement.identity)?;
+            self.prepare(&self.spare_folder(), &setup.confinement.identity, false)?;
             spare.standby = Some(Standby::spawn(&self.site.program, &self.spare_folder(), setup)?);
         }
         Ok(())
     }
 
-    /// Lays out an attempt's folder afresh. Its inputs must be in the cache.
+    /// Lays out an attempt's folder afresh. Its inputs must be in the cache, and any checkpoint whole.
     pub fn stage(
         &self,
         attempt: AttemptId,
         spec: &JobSpec,
-        (cache, copies): (&Cache, Copies),
+        (cache, mut copies): (&Cache, Copies),
+        resumed: Option<Assembly>,
     ) -> Result<Staged, FileError> {
+        let is_saved = spec.needs.checkpointing.is_some();
         let (folder, identity) = (self.folder(attempt), self.identity(spec));
         folder.discard().at(&folder.0)?;
-        let setup =
-            (spec.needs.gpus == 0).then(|| self.setup(identity.clone(), spec.needs.memory, &[]));
+        let setup = (spec.needs.gpus == 0 && !is_saved)
+            .then(|| self.setup(identity.clone(), spec.needs.memory, &[]));
         let mut staged = Staged {
             pins: Pins::default(),
             programs: Vec::new(),
@@ -176,12 +197,19 @@ impl Runner {
         };
         let lay_out = || {
             if !staged.is_attended() {
-                self.prepare(&folder, &identity).at(&folder.0)?;
+                self.prepare(&folder, &identity, is_saved).at(&folder.0)?;
             }
-            let Some(inputs) = spec.task.inputs else { return Ok(()) };
+            let (files, place) = match (resumed, spec.task.inputs) {
+                (Some(Assembly { index, mut files, .. }), _) => {
+                    copies.0.append(&mut files.0);
+                    (index.files, folder.0.clone())
+                }
+                (None, Some(inputs)) => (cache.manifest(inputs)?, folder.work()),
+                (None, None) => return Ok(()),
+            };
             let owner =
                 if let Identity::Switch(account) = &identity { Some(account) } else { None };
-            lay_out_inputs(&cache.manifest(inputs)?, &folder.work(), (cache, copies), owner)?;
+            lay_out_inputs(&files, &place, (cache, copies), owner)?;
             fs::write(folder.staged(), clock::boot_id()).at(&folder.0)
         };
         lay_out().inspect_err(|_| staged.dismiss())?;
@@ -207,7 +235,9 @@ impl Runner {
         let launch = Launch {
             program: Program { command: task.command.clone(), env, chdir: task.chdir.clone() },
             stdin: task.stdin,
-            time_limit: task.time_limit,
+            time_limit: task.time_limit.map(|limit| {
+                (limit, task.resume.as_ref().map_or(Duration::ZERO, |from| from.active))
+            }),
             pace,
             brief: Brief {
                 application: spec.signature.as_ref().and_then(|known| known.traits.application),
@@ -218,7 +248,8 @@ impl Runner {
             batch: task.batch().map(terms),
         };
         let spawn = || {
-            let setup = self.setup(self.identity(spec), spec.needs.memory, gpus);
+            let mut setup = self.setup(self.identity(spec), spec.needs.memory, gpus);
+            setup.confinement.saving = self.saving(spec)?;
             Standby::spawn(&self.site.program, &self.folder(attempt), setup)
         };
         let Standby { child, connection, .. } = standby.map_or_else(spawn, Ok)?;
@@ -228,17 +259,27 @@ impl Runner {
     fn try_confinement(&self, trial: &Folder) -> io::Result<Result<(), String>> {
         let standby =
             Standby::spawn(&self.site.program, trial, self.setup(self.stranger(), None, &[]))?;
-        let (program, pace, pins) = Default::default();
-        let brief = self.brief(Subject::Job(None));
-        let launch =
-            Launch { program, stdin: false, time_limit: None, pace, brief, pins, batch: None };
-        frame::write(&standby.connection, &launch)?;
+        frame::write(&standby.connection, &self.trial_launch(Program::default()))?;
         standby.dismiss();
         Ok(match frame::read::<Record>(File::open(trial.record())?)?.ending {
             Ending::Exited(0) => Ok(()),
             Ending::CannotStart(why) => Err(why),
             other => Err(format!("tried, and the trial {other}")),
         })
+    }
+
+    pub(crate) fn trial_launch(&self, program: Program) -> Launch {
+        let ((pace, pins), brief) = (Default::default(), self.brief(Subject::Job(None)));
+        Launch { program, stdin: false, time_limit: None, pace, brief, pins, batch: None }
+    }
+
+    /// An agent may have been restarted without the checkpointer that it had.
+    fn saving(&self, spec: &JobSpec) -> io::Result<Option<Saving>> {
+        let Some(terms) = &spec.needs.checkpointing else { return Ok(None) };
+        let method = self.checkpointers.method(&terms.by);
+        let method = method
+            .ok_or_else(|| io::Error::other(format!("the node no longer has {}", terms.by)))?;
+        Ok(Some(Saving { method, resumes: spec.task.resume.is_some() }))
     }
 
     /// Gives the spare folder a job's name, if its supervisor is confined as that job is to be.
@@ -261,7 +302,7 @@ impl Runner {
         Folder(self.site.attempts.join("spare"))
     }
 
-    fn stranger(&self) -> Identity {
+    pub(crate) fn stranger(&self) -> Identity {
         if self.privileged { Identity::Switch(Account::NOBODY) } else { Identity::Keep }
     }
 
@@ -274,13 +315,16 @@ impl Runner {
     }
 
     /// Makes the folders of a job that has no inputs.
-    fn prepare(&self, folder: &Folder, identity: &Identity) -> io::Result<()> {
+    pub(crate) fn prepare(
+        &self,
+        folder: &Folder,
+        identity: &Identity,
+        is_saved: bool,
+    ) -> io::Result<()> {
         folder.discard()?;
-        create(folder)?;
+        create(folder, is_saved)?;
         if let Identity::Switch(account) = identity {
-            [folder.work(), folder.home(), folder.tmp()]
-                .iter()
-                .try_for_each(|it| give(it, account))?;
+            own_folders(folder, is_saved).try_for_each(|it| give(&it, account))?;
             // With no mounts of its own, the job has to reach its folders by their real paths.
             if self.enforcement.unconfined.is_some() {
                 fs::set_permissions(&folder.0, fs::Permissions::from_mode(0o711))?;
@@ -289,7 +333,12 @@ impl Runner {
         fs::write(folder.staged(), clock::boot_id())
     }
 
-    fn setup(&self, identity: Identity, memory: Option<Bytes>, gpus: &[String]) -> Setup {
+    pub(crate) fn setup(
+        &self,
+        identity: Identity,
+        memory: Option<Bytes>,
+        gpus: &[String],
+    ) -> Setup {
         let facts = &self.site.facts;
         let given = facts.gpus.iter().filter(|gpu| gpus.contains(&gpu.uuid));
         let namespaces = self.enforcement.unconfined.is_none().then(|| Namespaces {
@@ -300,7 +349,7 @@ impl Runner {
             landlock: self.enforcement.landlock,
         });
         Setup {
-            confinement: Confinement { identity, namespaces },
+            confinement: Confinement { identity, namespaces, saving: None },
             cgroups: self.cgroups.clone(),
             memory,
         }
@@ -318,10 +367,15 @@ impl Runner {
         gpus: &[String],
     ) -> Vec<(Text, Text)> {
         let folder = self.folder(attempt);
-        let (home, tmp) = match self.enforcement.unconfined {
-            None => (confine::HOME.into(), "/tmp".into()),
-            Some(_) => (folder.home(), folder.tmp()),
+        let (home, tmp, image) = match self.enforcement.unconfined {
+            None => (confine::HOME.into(), "/tmp".into(), confine::IMAGE.into()),
+            Some(_) => (folder.home(), folder.tmp(), folder.image()),
         };
+        let done = spec
+            .needs
+            .checkpointing
+            .as_ref()
+            .map(|_| ("SORD_CHECKPOINT_DONE", image.join(DONE).into()));
         let defaults: [(&str, OsString); 6] = [
             ("PATH", PROGRAM_FOLDERS.join(":").into()),
             ("HOME", home.into()),
@@ -342,16 +396,20 @@ impl Runner {
             ("CUDA_VISIBLE_DEVICES", gpus.join(",").into()),
         ];
         let text = |(name, value): (&str, OsString)| (Text::from(name), Text::from(value));
-        let all =
-            defaults.into_iter().map(text).chain(spec.task.env.clone()).chain(fixed.map(text));
+        let all = defaults
+            .into_iter()
+            .map(text)
+            .chain(spec.task.env.clone())
+            .chain(fixed.into_iter().chain(done).map(text));
         all.collect::<BTreeMap<_, _>>().into_iter().collect()
     }
 }
 
-fn create(folder: &Folder) -> io::Result<()> {
-    let mut private = fs::DirBuilder::new();
-    private.mode(0o700);
-    [folder.0.clone(), folder.work(), folder.home(), folder.tmp()]
-        .iter()
-        .try_for_each(|path| private.create(path))
+fn create(folder: &Folder, is_saved: bool) -> io::Result<()> {
+    let mut folders = [folder.0.clone()].into_iter().chain(own_folders(folder, is_saved));
+    folders.try_for_each(|path| fs::DirBuilder::new().mode(0o700).create(path))
+}
+
+fn own_folders(folder: &Folder, is_saved: bool) -> impl Iterator<Item = PathBuf> {
+    Folder::JOBS_OWN.iter().take(if is_saved { 5 } else { 3 }).map(|name| folder.0.join(name))
 }

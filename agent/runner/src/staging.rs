@@ -24,7 +24,7 @@ pub(crate) fn lay_out_inputs(
     let hand_over = |path: &Path| owner.map_or(Ok(()), |owner| give(path, owner)).at(path);
     for parent in inputs.parents() {
         let (path, mode) = (work.join(parent), fs::Permissions::from_mode(Kind::folder_mode()));
-        fs::create_dir(&path).and_then(|()| fs::set_permissions(&path, mode)).at(parent)?;
+        fs::create_dir_all(&path).and_then(|()| fs::set_permissions(&path, mode)).at(parent)?;
         hand_over(&path)?;
     }
     for entry in inputs.entries() {

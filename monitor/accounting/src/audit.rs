@@ -118,8 +118,8 @@ impl Walk<'_> {
     fn run(mut self, sql: &mut dyn Sql, stated: Head) -> Result<(), Error> {
         let faults_before = self.audit.faults.len();
         sql.query(
-            "SELECT at, kind, user_name, node, app, flags, cpu_millis, core_millis, number, body, hash, seal \
-             FROM records WHERE chain = $1 ORDER BY number",
+            "SELECT at, kind, user_name, node, app, flags, cpu_millis, core_millis, price, penalty, \
+             number, body, hash, seal FROM records WHERE chain = $1 ORDER BY number",
             &[Value::Integer(self.chain.id())],
             &mut |row| {
                 self.step(row);
@@ -142,8 +142,8 @@ impl Walk<'_> {
     }
 
     fn step(&mut self, row: &dyn Row) {
-        let (number, body) = (row.integer(8) as u64, row.bytes(9));
-        let stored = Head { length: number, hash: row.bytes(10).try_into().unwrap_or_default() };
+        let (number, body) = (row.integer(10) as u64, row.bytes(11));
+        let stored = Head { length: number, hash: row.bytes(12).try_into().unwrap_or_default() };
         if number > self.head.length + 1 {
             self.note(self.head.length + 1..=number - 1, Flaw::Dropped);
             self.is_linked = false;
@@ -157,8 +157,8 @@ impl Walk<'_> {
             self.note(number..=number, Flaw::Altered);
         }
         (self.head, self.is_linked) = (stored, !is_misplaced);
-        if !row.bytes(11).is_empty() {
-            self.seal = Some((stored, row.bytes(11).to_vec()));
+        if !row.bytes(13).is_empty() {
+            self.seal = Some((stored, row.bytes(13).to_vec()));
         }
         self.audit.records += 1;
     }

@@ -14,7 +14,7 @@ use crate::{
 
 /// It holds all that a report reads, so a report never touches the records' bodies.
 const INDEX: &str = "CREATE INDEX IF NOT EXISTS records_by_time ON records
-    (at, chain, number, kind, flags, cpu_millis, core_millis, user_name, node, app)";
+    (at, chain, number, kind, flags, cpu_millis, core_millis, price, penalty, user_name, node, app)";
 
 /// Its methods block. After an error, open it again.
 pub struct Books {

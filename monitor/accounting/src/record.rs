@@ -54,6 +54,9 @@ pub(crate) struct Charge {
     pub(crate) flags: i64,
     pub(crate) cpu_millis: i64,
     pub(crate) core_millis: i64,
+    /// In millionths.
+    pub(crate) price: i64,
+    pub(crate) penalty: i64,
 }
 
 #[derive(Debug, Clone, Copy)]
@@ -131,6 +134,8 @@ impl Charge {
             flags: 0,
             cpu_millis: 0,
             core_millis: 0,
+            price: 0,
+            penalty: 0,
         };
         // A client runs nothing and sets no policy.
         let may_say = |record: &Record| {
@@ -159,6 +164,8 @@ impl Charge {
             }
             Event::Concluded { summary, .. } => {
                 node = (&summary.name, summary.node);
+                (self.price, self.penalty) =
+                    (summary.dues.price.millionths(), summary.dues.penalty.millionths());
                 let flags = [
                     (Flag::Job, true),
                     (Flag::Failed, summary.state == JobState::Failed),

@@ -51,6 +51,11 @@ pub struct Sums {
     /// The deadlines among those that had been promised.
     pub promises_kept: u64,
     pub promises_broken: u64,
+    /// What users owe, and what they are owed, in millionths.
+    #[serde(default)]
+    pub price: i64,
+    #[serde(default)]
+    pub penalty: i64,
 }
 
 /// Where a page of records ends.
@@ -138,7 +143,7 @@ impl Filter {
 
 impl Sums {
     /// Of some records that have the same flags.
-    pub(crate) fn of([flags, records, cpu_millis, core_millis]: [i64; 4]) -> Self {
+    pub(crate) fn of([flags, records, cpu_millis, core_millis, price, penalty]: [i64; 6]) -> Self {
         let count = |all: &[Flag]| {
             records as u64 * u64::from(all.iter().all(|flag| flags & *flag as i64 != 0))
         };
@@ -148,6 +153,8 @@ impl Sums {
             lost: count(&[Flag::Lost]),
             cpu_millis,
             core_millis,
+            price,
+            penalty,
             deadlines_met: count(&[Flag::Met]),
             deadlines_missed: count(&[Flag::Missed]),
             promises_kept: count(&[Flag::Met, Flag::Promised]),
@@ -167,6 +174,8 @@ impl AddAssign for Sums {
         self.deadlines_missed += other.deadlines_missed;
         self.promises_kept += other.promises_kept;
         self.promises_broken += other.promises_broken;
+        self.price = self.price.saturating_add(other.price);
+        self.penalty = self.penalty.saturating_add(other.penalty);
     }
 }
 

@@ -11,7 +11,7 @@ use crate::{
     sql::{Row, Value, collect},
 };
 
-const VERSION: i64 = 1;
+const VERSION: i64 = 2;
 /// A record's `seal` is empty unless it was the last of those that came together.
 const SCHEMA: &str = "
     CREATE TABLE IF NOT EXISTS accounts (version BIGINT NOT NULL, pool TEXT NOT NULL);
@@ -24,8 +24,13 @@ const SCHEMA: &str = "
         user_name TEXT NOT NULL, node TEXT NOT NULL, app TEXT NOT NULL, flags BIGINT NOT NULL,
         cpu_millis BIGINT NOT NULL, core_millis BIGINT NOT NULL,
         body BYTEA NOT NULL, hash BYTEA NOT NULL, seal BYTEA NOT NULL,
-        PRIMARY KEY (chain, number));";
-const COLUMNS: usize = 13;
+        price BIGINT NOT NULL, penalty BIGINT NOT NULL, PRIMARY KEY (chain, number));";
+const FROM_VERSION_1: &str = "
+    ALTER TABLE records ADD COLUMN price BIGINT NOT NULL DEFAULT 0;
+    ALTER TABLE records ADD COLUMN penalty BIGINT NOT NULL DEFAULT 0;
+    DROP INDEX IF EXISTS records_by_time;
+    UPDATE accounts SET version = 2;";
+const COLUMNS: usize = 15;
 /// Each statement is a round trip to PostgreSQL, so it takes many rows.
 const ROWS_AT_ONCE: [usize; 3] = [256, 16, 1];
 
@@ -35,8 +40,9 @@ pub(crate) fn prepare(sql: &mut dyn Sql, pool: PoolId) -> Result<(), Error> {
     let read = |row: &dyn Row| (row.integer(0), row.text(1).parse::<PoolId>());
     match collect(sql, "SELECT version, pool FROM accounts", &[], read)?.pop() {
         Some((VERSION, Ok(theirs))) if theirs == pool => Ok(()),
-        Some((VERSION, Ok(theirs))) => Err(Error::OtherPool(theirs)),
-        Some((VERSION, Err(_))) => Err(Error::Damaged("they name no pool")),
+        Some((1, Ok(theirs))) if theirs == pool => sql.batch(FROM_VERSION_1),
+        Some((1..=VERSION, Ok(theirs))) => Err(Error::OtherPool(theirs)),
+        Some((1..=VERSION, Err(_))) => Err(Error::Damaged("they name no pool")),
         Some(_) => Err(Error::Newer),
         None => {
             let values = [Value::Integer(VERSION), Value::Text(&pool.to_string())];
@@ -95,7 +101,7 @@ pub(crate) fn append(
     let id = Value::Integer(chain.id());
     let rows = bodies.iter().zip(heads).zip(&charges).map(|((body, head), charge)| {
         let seal = if head.length == seal.length { &sealed[..] } else { &[] };
-        let [at, kind, user, node, app, flags, cpu, cores] = charge.columns();
+        let [at, kind, user, node, app, flags, cpu, cores, price, penalty] = charge.columns();
         let [body, hash, seal] = [body, &head.hash[..], seal].map(Value::Bytes);
         [
             id,
@@ -111,6 +117,8 @@ pub(crate) fn append(
             body,
             hash,
             seal,
+            price,
+            penalty,
         ]
     });
     insert(sql, &rows.collect::<Vec<_>>())?;
@@ -154,8 +162,8 @@ fn insertion(rows: usize) -> String {
 }
 
 impl Charge {
-    /// In the table's order, from `at` to `core_millis`.
-    pub(crate) fn columns(&self) -> [Value<'_>; 8] {
+    /// In the table's order, from `at` to `core_millis`, and then its last two.
+    pub(crate) fn columns(&self) -> [Value<'_>; 10] {
         [
             Value::Integer(self.at),
             Value::Integer(self.kind as i64),
@@ -165,6 +173,8 @@ impl Charge {
             Value::Integer(self.flags),
             Value::Integer(self.cpu_millis),
             Value::Integer(self.core_millis),
+            Value::Integer(self.price),
+            Value::Integer(self.penalty),
         ]
     }
 }

@@ -93,10 +93,11 @@ fn add(
     };
     let (sums, grouped) = match sql.groups_quickly() {
         true => (
-            "COUNT(*), CAST(SUM(cpu_millis) AS BIGINT), CAST(SUM(core_millis) AS BIGINT)",
+            "COUNT(*), CAST(SUM(cpu_millis) AS BIGINT), CAST(SUM(core_millis) AS BIGINT), \
+             CAST(SUM(price) AS BIGINT), CAST(SUM(penalty) AS BIGINT)",
             "GROUP BY 1, 2",
         ),
-        false => ("1, cpu_millis, core_millis", ""),
+        false => ("1, cpu_millis, core_millis, price, penalty", ""),
     };
     let (condition, billed) = (Filter::CONDITION, Kind::Completed as i64);
     let recent = if after.is_some() { "AND chain = $5 AND number > $6" } else { "" };
@@ -107,7 +108,7 @@ fn add(
     let after = after.into_iter().flatten().map(Value::Integer);
     let parameters: Vec<Value<'_>> = filter.parameters().into_iter().chain(after).collect();
     sql.query(&query, &parameters, &mut |row| {
-        let part = Sums::of([1, 2, 3, 4].map(|column| row.integer(column)));
+        let part = Sums::of([1, 2, 3, 4, 5, 6].map(|column| row.integer(column)));
         match groups.get_mut(row.text(0)) {
             Some(sums) => *sums += part,
             None => _ = groups.insert(row.text(0).into(), part),

@@ -4,7 +4,7 @@ use std::{collections::BTreeMap, io};
 
 use rustix::thread::{CpuSet, sched_getaffinity};
 use sord_profiles::{
-    Bytes, Cores, Enforcement, Facts, Gpu, Limited, NodeName, Share, benchmark::Scores,
+    Bytes, Cores, Enforcement, Facts, Gpu, Limited, NodeName, Share, Window, benchmark::Scores,
 };
 use sysinfo::{CpuRefreshKind, MemoryRefreshKind, RefreshKind, System};
 
@@ -17,6 +17,8 @@ pub struct Offer {
     pub memory: Option<Bytes>,
     pub labels: BTreeMap<String, String>,
     pub shares: Vec<Share>,
+    pub bandwidth: Option<Bytes>,
+    pub windows: Vec<Window>,
 }
 
 #[derive(Debug, Clone)]
@@ -88,6 +90,9 @@ impl Hardware {
             shares: offer.shares.clone(),
             benchmark,
             enforcement,
+            checkpointers: Vec::new(),
+            bandwidth: offer.bandwidth,
+            windows: offer.windows.clone(),
         }
     }
 

@@ -3,12 +3,12 @@
 use std::{
     collections::BTreeSet,
     fs,
-    os::unix::fs::PermissionsExt,
+    os::unix::fs::{MetadataExt, PermissionsExt},
     path::{Path, PathBuf},
     time::SystemTime,
 };
 
-use sord_profiles::{Inventory, PROGRAM_FOLDERS, SYSTEM_FOLDERS};
+use sord_profiles::{Edition, Inventory, PROGRAM_FOLDERS, SYSTEM_FOLDERS};
 
 use crate::{Root, executable::versions_defined};
 
@@ -40,20 +40,25 @@ impl Scanner {
 
         let mut inventory = Inventory { cpu_features: self.cpu_features(), ..Inventory::default() };
         for (index, folder) in PROGRAM_FOLDERS.iter().enumerate() {
-            for (name, _) in
+            for (name, path) in
                 entries(&self.root.join(folder)).filter(|(_, path)| self.is_runnable(path))
             {
+                inventory.editions.extend(edition(&path).map(|it| it.mark()));
                 *inventory.programs.entry(name).or_default() |= 1 << index;
             }
         }
         let libraries = self.library_folders.iter().flat_map(|folder| entries(folder));
         for (name, path) in libraries.filter(|(name, _)| name.contains(".so")) {
+            inventory.editions.extend(edition(&path).map(|it| it.mark()));
             let versioned = VERSIONED.iter().any(|start| name.starts_with(start));
             let versions = inventory.libraries.entry(name).or_default();
             if versioned && versions.is_empty() {
                 *versions = versions_defined(&path).unwrap_or_default();
             }
         }
+        inventory.editions.sort_unstable();
+        inventory.editions.dedup();
+        inventory.editions.shrink_to_fit();
         Some(inventory)
     }
 
@@ -97,6 +102,16 @@ impl Scanner {
     fn jobs_see(&self, path: &Path) -> bool {
         SYSTEM_FOLDERS.iter().any(|folder| path.starts_with(self.root.join(folder)))
     }
+}
+
+/// There is none for a link, or for anything else that is not a file.
+pub fn edition(path: &Path) -> Option<Edition> {
+    let file = path.symlink_metadata().ok().filter(|file| file.is_file())?;
+    Some(Edition {
+        name: path.file_name()?.to_str()?.into(),
+        size: file.len(),
+        modified: file.mtime(),
+    })
 }
 
 fn entries(folder: &Path) -> impl Iterator<Item = (String, PathBuf)> + use<> {

@@ -23,7 +23,7 @@ pub use cgroup::{Cgroup, Controller, Version};
 pub use executable::Executable;
 pub use facts::{Hardware, Offer, host_name, processors};
 pub use heap::give_back_free_memory;
-pub use installed::Scanner;
+pub use installed::{Scanner, edition};
 pub use marks::MarksCache;
 pub use metrics::{Families, HostMetrics};
 pub use process::{OwnIo, Survey, Tree};

@@ -99,6 +99,20 @@ impl Measure {
         }
     }
 
+    pub fn seconds(&self) -> f32 {
+        self.log_seconds.exp()
+    }
+
+    /// For a run that had got through `seconds` before this part of it.
+    #[must_use]
+    pub fn after(self, seconds: f32) -> Self {
+        if seconds > 0.0 {
+            Self { log_seconds: (self.seconds() + seconds).ln(), ..self }
+        } else {
+            self
+        }
+    }
+
     /// Takes this for the sum of so many `runs`, and gives their mean with the `earlier` ones.
     pub fn pooled(self, runs: u32, earlier: Option<(Self, u32)>) -> (Self, u32) {
         let (mean, before) = earlier.unwrap_or((self, 0));

@@ -11,6 +11,7 @@ impl Requirement {
             Subject::CpuFeature => return self.unmet_item(installed, Item::CpuFeature(value)),
             Subject::Program => return self.unmet_item(installed, Item::Program(value)),
             Subject::Library => return self.unmet_item(installed, Item::Library(value)),
+            Subject::Edition => return self.unmet_item(installed, Item::Edition(value)),
             Subject::Share => {
                 let shared = facts.shares.iter().any(|share| share.covers(Path::new(value)));
                 return self.unmet_presence(shared);
@@ -139,6 +140,7 @@ mod tests {
             cpu_features: ["avx2".into()].into(),
             programs: [("python3".into(), 8)].into(),
             libraries: [("libc.so.6".into(), vec!["GLIBC_2.34".into()])].into(),
+            editions: Vec::new(),
         };
         requirement.parse::<Requirement>().unwrap().unmet_by(&facts, &inventory)
     }

@@ -1,12 +1,16 @@
 //! Quantities as types, and the way people write them.
 
 mod compute;
+mod money;
 mod size;
 mod time;
+mod window;
 
 pub use compute::{Confidence, Cores, Marks, Work};
+pub use money::Money;
 pub use size::Bytes;
 pub use time::{Human, parse_deadline, parse_duration};
+pub use window::Window;
 
 /// Text that is not a quantity, or that could be more than one.
 #[derive(Debug, Clone, PartialEq, Eq, thiserror::Error)]

@@ -51,7 +51,7 @@ pub fn parse_deadline(text: &str, now: &ZonedDateTime) -> Result<Duration, UnitE
         Some(moment) => Duration::try_from(now.timestamp().duration_until(moment)).ok(),
         None => Some(parse_duration(text).map_err(|error| match error {
             UnitError::Malformed { .. } => {
-                UnitError::malformed(text, "a deadline, such as 10m, 17:00 or 2030-05-01T17:00Z")
+                UnitError::malformed(text, "a time, such as 10m, 17:00 or 2030-05-01T17:00Z")
             }
             other => other,
         })?),

@@ -3,10 +3,10 @@
 use std::{sync::Arc, time::Duration};
 
 use serde::{Deserialize, Serialize};
-use sord_profiles::{Confidence, Measure, Run};
+use sord_profiles::{Confidence, End, Measure, Run, Usage};
 use sord_trust::{NodeId, Signed, Statement};
 
-use crate::{Ask, AttemptId, Bid, JobSpec, Outcome, Time};
+use crate::{Ask, AttemptId, Bid, JobSpec, Outcome, Time, job::is_zero};
 
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 pub struct Agreement {
@@ -20,8 +20,12 @@ pub struct Order {
     pub attempt: AttemptId,
     pub node: NodeId,
     pub spec: Arc<JobSpec>,
+    /// Counted from the award, also in an order that amends another.
     pub deadline: Option<Duration>,
     pub confidence: Confidence,
+    /// How many orders for this attempt it follows.
+    #[serde(default, skip_serializing_if = "is_zero")]
+    pub revision: u32,
 }
 
 impl Order {
@@ -78,12 +82,19 @@ impl Agreement {
         NodeId(self.order.signer())
     }
 
+    /// All of the job's run up to this `usage` of the attempt's, on reference cores.
+    pub(crate) fn measure(&self, usage: &Usage, end: End) -> Measure {
+        let (needs, bid) = (&self.order.spec.needs, &self.acceptance.bid);
+        Measure::new(usage, end, needs.cores, (bid.marks, bid.model))
+            .after(needs.done.unwrap_or(0.0))
+    }
+
     /// What the attempt's outcome adds to its application's profile, if anything.
     pub(crate) fn run(&self, now: Time, outcome: &Outcome) -> Option<Run> {
-        let (spec, bid) = (&self.order.spec, &self.acceptance.bid);
+        let spec = &self.order.spec;
         let is_a_run = spec.task.repeat.is_once() && !outcome.usage.active.is_zero();
         let end = outcome.ending.lesson().filter(|_| is_a_run)?;
-        let measure = Measure::new(&outcome.usage, end, spec.needs.cores, (bid.marks, bid.model));
+        let measure = self.measure(&outcome.usage, end);
         Some(Run::new(
             self.order.attempt.job.into(),
             spec.signature.clone()?,

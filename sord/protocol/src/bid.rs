@@ -70,6 +70,9 @@ pub struct Decline {
     /// What the node offers, if the job needs more.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub memory: Option<Bytes>,
+    /// The nearest start at which it could set the resources aside.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub free_from: Option<Duration>,
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
@@ -83,6 +86,10 @@ pub enum Reason {
     Promises,
     /// It has no deadline, and nothing is left over.
     Busy,
+    /// It has set aside for others what the job would need.
+    Booked,
+    /// It is not on offer at that time.
+    Closed,
     Draining,
     Battery,
     Disk,
@@ -140,6 +147,11 @@ impl Needs {
         if gpus < self.gpus {
             unmet.push(format!("gpus is {gpus}, needs {}", self.gpus));
         }
+        if let Some(by) = self.checkpointing.as_ref().map(|terms| terms.by.name())
+            && !facts.checkpointers.iter().any(|name| name == by)
+        {
+            unmet.push(format!("cannot checkpoint by {by}"));
+        }
         let unknown = self.unknown.keys();
         unmet.extend(unknown.map(|key| format!("runs a version that does not know `{key}`")));
         unmet.truncate(8);
@@ -161,6 +173,9 @@ impl Needs {
 }
 
 impl Bid {
+    /// No bid is a certainty.
+    pub const SUREST: f64 = 0.999;
+
     /// Whether its finish and confidence may be told. Those that rest on a guess only rank it.
     pub fn is_founded(&self) -> bool {
         self.basis.is_some_and(|basis| basis != Basis::Guess)
@@ -182,16 +197,18 @@ impl Bid {
 
 impl Decline {
     pub(crate) fn new(reason: Reason, detail: impl Into<String>) -> Self {
-        Self { reason, detail: detail.into(), earliest: None, memory: None }
+        Self { reason, detail: detail.into(), earliest: None, memory: None, free_from: None }
     }
 }
 
 impl Reason {
-    pub const ALL: [Self; 11] = [
+    pub const ALL: [Self; 13] = [
         Self::Requirement,
         Self::Deadline,
         Self::Promises,
         Self::Busy,
+        Self::Booked,
+        Self::Closed,
         Self::Draining,
         Self::Battery,
         Self::Disk,
@@ -242,6 +259,15 @@ impl Tally {
             }
         });
         Self { asked, answers }
+    }
+
+    /// Each of the first few nodes' reasons, for people.
+    pub(crate) fn reasons(&self) -> String {
+        let declines =
+            self.answers.iter().filter_map(|it| Some((&it.name, it.verdict.as_ref().err()?)));
+        let reasons: Vec<_> =
+            declines.take(4).map(|(name, why)| format!("{name}: {}", why.detail)).collect();
+        if reasons.is_empty() { "no other node can be reached".into() } else { reasons.join("; ") }
     }
 
     /// The most that any node offers, if every one offers too little.

@@ -9,7 +9,7 @@ use serde::{Deserialize, Serialize};
 use sord_profiles::{Bytes, Confidence, Cores, Hint, NodeName, Usage};
 use sord_trust::NodeId;
 
-use crate::{AttemptId, Batch, Job, JobSpec, JobState, Time, User};
+use crate::{AttemptId, Batch, Job, JobSpec, JobState, Stakes, Time, User};
 
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 pub enum Event {
@@ -51,6 +51,9 @@ pub struct Summary {
     pub peak_memory: Bytes,
     pub declared_time: Option<Duration>,
     pub declared_memory: Option<Bytes>,
+    /// Of its price and its penalty, whichever fell due.
+    #[serde(default)]
+    pub dues: Stakes,
 }
 
 impl Subject {
@@ -67,7 +70,7 @@ impl Event {
         let (node, name) = match &job.array {
             _ if job.batch_of().is_some() => None,
             Some(array) => array.last.clone().map(|(node, name, _)| (node, name)),
-            None => job.placement().map(|last| (last.contact.id, last.name.clone())),
+            None => job.legs().last().map(|last| (last.node, last.name)),
         }?;
         let usage = job.outcome().map(|outcome| outcome.usage).unwrap_or_default();
         let hint = spec.signature.as_ref().and_then(|signature| signature.traits.hint);
@@ -84,6 +87,7 @@ impl Event {
             peak_memory: usage.peak_memory,
             declared_time: spec.task.time_limit.or(hint.map(Hint::duration)),
             declared_memory: spec.needs.memory,
+            dues: job.dues(),
         };
         Some(Self::Concluded { subject: Subject::new(job.attempt(), &spec.user, spec), summary })
     }

@@ -1,13 +1,14 @@
 //! What a driver tells a node.
 
-use std::{sync::Arc, time::Duration};
+use std::{ops::Range, sync::Arc, time::Duration};
 
-use sord_profiles::{Action, ComputerProfile, Finding, Signature, Volatile};
+use serde::{Deserialize, Serialize};
+use sord_profiles::{Action, ComputerProfile, Confidence, Finding, Signature, Volatile};
 use sord_trust::{NodeId, Standing};
 
 use crate::{
     Address, Ask, AttemptId, Contact, Job, JobId, JobSpec, Limits, LookupId, Message, Report,
-    RequestId, Seq, Suspect,
+    RequestId, Seq, Suspect, Time,
 };
 
 #[derive(Debug, Clone)]
@@ -36,12 +37,16 @@ pub enum Input {
     Addresses(Vec<Address>),
     Profile(Arc<ComputerProfile>),
     Sensed(Volatile),
+    /// When the node is not on offer, in order. The last lasts until the driver knows more.
+    Closures(Vec<Range<Time>>),
     Limits(Arc<Limits>),
     Report(AttemptId, Report),
     /// The integrity monitor found something here, and the pool's rules call for this action.
     Alert(Suspect, Box<Finding>, Action),
     /// How an [`Output::Collect`](crate::Output::Collect) went.
     Collected(AttemptId, Result<(), String>),
+    /// How an [`Output::Secure`](crate::Output::Secure) went.
+    Secured(JobId, Result<(), Unsecured>),
     /// How an [`Output::Merge`](crate::Output::Merge) went.
     Merged(JobId, Result<(), String>),
     /// Whether an [`Output::Fetch`](crate::Output::Fetch) got everything.
@@ -63,7 +68,7 @@ pub enum Input {
 #[derive(Debug, Clone)]
 pub enum Request {
     /// With a signature, the keeper works out the estimate.
-    Bid(Ask, Option<Box<Signature>>),
+    Bid(Box<Ask>, Option<Box<Signature>>),
     Submit {
         spec: Arc<JobSpec>,
         deadline: Option<Duration>,
@@ -73,7 +78,34 @@ pub enum Request {
     Resume(JobId),
     /// Runs the tasks of an array that did not succeed. It must be as the store has it, and closed.
     Rerun(Box<Job>),
+    /// Answered once it has been carried out. The job must be as this node has it.
+    Wish(Box<Job>, Wish),
     Census,
     Profile(String),
     Drain(bool),
+}
+
+/// What a user can ask for a job that has been taken.
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub enum Wish {
+    Checkpoint,
+    /// To the node with this name or id, or else to the best bidder.
+    Move(Option<String>),
+    /// What is absent stays as it is.
+    Amend {
+        deadline: Option<Duration>,
+        confidence: Option<Confidence>,
+    },
+    /// Tries a job again that is lost, or whose node is silent, or that no node can restore.
+    Resume {
+        from_zero: bool,
+    },
+}
+
+/// Why a checkpoint has not reached its keeper's disk.
+#[derive(Debug, Clone, PartialEq)]
+pub struct Unsecured {
+    pub why: String,
+    /// Whether no other try could mend that.
+    pub is_damaged: bool,
 }

@@ -23,6 +23,7 @@ mod overlay;
 mod plan;
 mod provider;
 mod query;
+mod risk;
 mod time;
 mod tuning;
 
@@ -32,13 +33,15 @@ pub use bid::{Answer, Ask, Bid, Decline, Finish, Reason, Tally};
 pub use contractor::Contract;
 pub use counts::Counts;
 pub use event::{Event, Subject, Summary};
-pub use input::{Input, Request};
+pub use input::{Input, Request, Unsecured, Wish};
 pub use job::{
-    AttemptId, Batch, Closure, Digest, Ending, JobId, JobSpec, Needs, Outcome, Repeat, Returns,
-    SpecError, Task, TaskSet, TaskSetError, User,
+    AttemptId, Batch, Checkpoint, Checkpointer, CheckpointerError, Checkpointing, Closure, Digest,
+    Ending, JobId, JobSpec, Needs, Outcome, Repeat, Resumption, Returns, SpecError, Stakes, Task,
+    TaskSet, TaskSetError, User,
 };
 pub use keeper::{
-    Array, Away, Conclusion, Custody, Job, JobState, Phase, Placement, Setback, Verdict,
+    AgreementState, Array, Away, Blame, Conclusion, Custody, Departure, Job, JobState, Leg, Phase,
+    Placement, Recovery, Ruling, Saved, Setback, Term, Verdict,
 };
 pub use limits::Limits;
 pub use machine::Policy;
@@ -47,7 +50,8 @@ pub use node::{Config, Node, Stored};
 pub use outbox::{Outbox, Output, Refusal, Reply, RequestId, Seq, Write};
 pub use overlay::{Address, Card, Contact, NeighbourView, Remembered, State};
 pub use plan::{Merit, Uptime};
-pub use provider::{Load, Pace, Process, Provider, Report, Sample, Turn};
+pub use provider::{Headway, Load, Pace, Process, Provider, Report, Sample, Turn};
 pub use query::{LookupId, Presence, Sighting, index_keys};
+pub use risk::{Cause, Risk};
 pub use time::Time;
 pub use tuning::Tuning;

@@ -7,8 +7,9 @@ use sord_profiles::{Bytes, ComputerProfile};
 use sord_trust::{NodeId, Signed};
 
 use crate::{
-    Acceptance, Address, Answer, Ask, AttemptId, Card, Closure, Contact, Decline, Digest, Job,
-    JobId, JobSpec, Order, Outcome, Setback, Sighting, State, Ticket, User, alert::Flag,
+    Acceptance, Address, Answer, Ask, AttemptId, Card, Checkpoint, Closure, Contact, Decline,
+    Digest, Job, JobId, JobSpec, Order, Outcome, Risk, Setback, Sighting, State, Ticket, User,
+    Wish, alert::Flag,
 };
 
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
@@ -93,7 +94,7 @@ pub struct SweepId {
 /// What is asked of the whole pool.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 pub enum Question {
-    Quote(Ask),
+    Quote(Box<Ask>),
     Census,
     /// The profile of whichever node has this name or id.
     Profile(String),
@@ -118,12 +119,19 @@ pub enum ToContractor {
     Stop(Ticket),
     /// Ends a batch, unless it has begun.
     Recall(Ticket),
+    /// Asks for a checkpoint, unless one has been made for this request or a later one. After its
+    /// `last`, the attempt ends.
+    Checkpoint { ticket: Ticket, request: u64, last: bool },
+    /// The keeper's disk has the checkpoint with this serial.
+    Secured { ticket: Ticket, serial: u64 },
+    /// Repeated until it is answered.
+    Amend { ticket: Ticket, order: Signed<Order> },
     /// Ends an attempt, and forgets it.
     Release(Ticket),
     /// Lets a job that was paused for an alert go on.
     Resume(JobId),
     /// The keeper has jobs like this one waiting.
-    Enlist { line: LineId, ask: Ask },
+    Enlist { line: LineId, ask: Box<Ask> },
     /// It has no more of them.
     Delist(LineId),
 }
@@ -142,6 +150,14 @@ pub enum ToKeeper {
         flags: Vec<Flag>,
         #[serde(default, skip_serializing_if = "Vec::is_empty")]
         closures: Vec<(Ticket, Closure)>,
+        /// Of those that are checkpointed, or at risk.
+        #[serde(default, skip_serializing_if = "Vec::is_empty")]
+        conditions: Vec<(Ticket, Condition)>,
+    },
+    Amended {
+        ticket: Ticket,
+        revision: u32,
+        answer: Result<Box<Signed<Acceptance>>, Decline>,
     },
     /// It is this line's turn, and its next job would fit.
     Room(LineId),
@@ -160,6 +176,8 @@ pub enum ToSteward {
         /// The origin has these jobs' results on its disk.
         release: Vec<JobId>,
     },
+    /// Sent once, and answered by [`ToOrigin::Granted`].
+    Wish { request: u64, job: JobId, wish: Wish },
 }
 
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
@@ -206,6 +224,10 @@ pub enum ToOrigin {
     Tidings(Tidings),
     /// These are no longer held.
     Released(Vec<JobId>),
+    Granted {
+        request: u64,
+        result: Result<(), String>,
+    },
 }
 
 /// The jobs whose latest change is after one revision, and up to the cursor's.
@@ -236,6 +258,8 @@ pub enum Progress {
     Staging,
     /// Its files are there, and more urgent jobs are ahead of it.
     Waiting,
+    /// Its processes are being brought back from a checkpoint.
+    Restoring,
     Running,
     Paused,
     /// Paused for an alert, until an admin lets it go on.
@@ -245,6 +269,21 @@ pub enum Progress {
         ago: Duration,
     },
     Unknown,
+}
+
+/// What there is to say of an attempt, beside its progress.
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Condition {
+    /// The seconds of its estimate that are behind it.
+    pub done: f32,
+    pub risk: Option<Risk>,
+    /// Its latest, until its keeper has that.
+    pub checkpoint: Option<Box<Checkpoint>>,
+    /// The latest request for one that has been dealt with.
+    pub served: u64,
+    /// Why the latest try at one failed.
+    pub failure: Option<String>,
 }
 
 impl Message {
@@ -270,6 +309,9 @@ impl Message {
             Self::Contractor(ToContractor::Proceed { .. }) => "Proceed",
             Self::Contractor(ToContractor::Stop { .. }) => "Stop",
             Self::Contractor(ToContractor::Recall { .. }) => "Recall",
+            Self::Contractor(ToContractor::Checkpoint { .. }) => "Checkpoint",
+            Self::Contractor(ToContractor::Secured { .. }) => "Secured",
+            Self::Contractor(ToContractor::Amend { .. }) => "Amend",
             Self::Contractor(ToContractor::Release { .. }) => "Release",
             Self::Contractor(ToContractor::Resume { .. }) => "Resume",
             Self::Contractor(ToContractor::Enlist { .. }) => "Enlist",
@@ -277,10 +319,13 @@ impl Message {
             Self::Keeper(ToKeeper::Accepted { .. }) => "Accepted",
             Self::Keeper(ToKeeper::Declined { .. }) => "Declined",
             Self::Keeper(ToKeeper::Progress { .. }) => "Progress",
+            Self::Keeper(ToKeeper::Amended { .. }) => "Amended",
             Self::Keeper(ToKeeper::Room { .. }) => "Room",
             Self::Steward(ToSteward::Offer { .. }) => "Offer",
             Self::Steward(ToSteward::Deed { .. }) => "Deed",
             Self::Steward(ToSteward::Inquire { .. }) => "Inquire",
+            Self::Steward(ToSteward::Wish { .. }) => "Wish",
+            Self::Origin(ToOrigin::Granted { .. }) => "Granted",
             Self::Origin(ToOrigin::Fetching { .. }) => "Fetching",
             Self::Origin(ToOrigin::Ready { .. }) => "Ready",
             Self::Origin(ToOrigin::Unable { .. }) => "Unable",

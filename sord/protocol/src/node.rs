@@ -1,5 +1,6 @@
 //! Routes each input to the machine that it concerns, and their results to each other.
 
+use std::ops::Range;
 use std::{
     collections::{BTreeMap, BTreeSet, VecDeque},
     sync::Arc,
@@ -12,8 +13,8 @@ use sord_trust::{Certificate, NodeId, Role, SecretKey, Standing};
 
 use crate::{
     Address, Alert, Ask, AttemptId, Card, Contact, Contract, Counts, Input, Job, JobId, Limits,
-    Message, NeighbourView, Outbox, Policy, Remembered, Reply, Report, Request, RequestId, State,
-    Time, Tuning, Uptime, User, Write,
+    Message, NeighbourView, Outbox, Policy, Provider, Remembered, Reply, Report, Request,
+    RequestId, State, Time, Tuning, Uptime, User, Write,
     contractor::Contractor,
     keeper::{Candidate, Keeper},
     machine::Machine,
@@ -34,6 +35,8 @@ pub struct Config {
     pub volatile: Volatile,
     pub policy: Policy,
     pub tuning: Tuning,
+    /// As in [`Input::Closures`].
+    pub closures: Vec<Range<Time>>,
     /// Must differ at each start.
     pub seed: [u8; 32],
 }
@@ -93,7 +96,7 @@ macro_rules! local {
 
 impl Node {
     pub fn new(now: Time, config: Config, stored: Stored, outbox: &mut Outbox) -> Self {
-        let Config { key, certificate, profile, volatile, policy, tuning, seed } = config;
+        let Config { key, certificate, profile, volatile, policy, tuning, closures, seed } = config;
         let me = certificate.standing();
         let (facts, sketch) = (profile.facts.clone(), Sketch::of(&profile.inventory));
         let card = Card { facts, sketch, role: me.role, lineage: certificate.lineage() };
@@ -112,6 +115,7 @@ impl Node {
         node.step(now, outbox, |parts, cx| {
             parts.machine.set_draining(stored.draining);
             parts.machine.uptime = stored.uptime;
+            parts.machine.set_closures(&closures);
             parts.set_limits(stored.limits);
             // Those that have a node count against their user's limit before any that wait.
             let (placed, waiting): (Vec<_>, Vec<_>) =
@@ -147,8 +151,9 @@ impl Node {
         let mut cx = Context { now, me, key: &self.key, rng: &mut self.rng, outbox, loopback };
         act(&mut self.parts, &mut cx);
         self.parts.settle(&mut cx);
-        let Parts { overlay, queries, keeper, contractor, .. } = &self.parts;
-        let others = [queries.next_wake(), keeper.next_wake(), contractor.next_wake()];
+        let Parts { overlay, queries, keeper, contractor, machine, .. } = &self.parts;
+        let others =
+            [queries.next_wake(), keeper.next_wake(), contractor.next_wake(), machine.next_wake()];
         self.next_wake = others.into_iter().flatten().fold(overlay.next_wake(), Time::min).max(now);
     }
 }
@@ -279,7 +284,9 @@ impl Parts {
                 self.machine.set_profile(profile);
             }
             Input::Limits(limits) => self.set_limits(limits),
-            Input::Sensed(volatile) => self.machine.sense(volatile),
+            Input::Sensed(volatile) => self.machine.sense(cx.now, volatile),
+            Input::Closures(closures) => self.machine.set_closures(&closures),
+            Input::Secured(job, result) => self.keeper.secured(cx, job, result),
             Input::Report(attempt, report) => self.report(cx, attempt, report),
             Input::Alert(suspect, finding, action) => {
                 let (node, finding) = (self.machine.profile().facts.node.clone(), *finding);
@@ -355,7 +362,7 @@ impl Parts {
     fn request(&mut self, cx: &mut Context<'_>, id: RequestId, request: Request) {
         match request {
             Request::Bid(ask, signature) => match self.keeper.may_ask(&ask) {
-                Ok(()) => self.keeper.inquire(cx.now, id, ask, signature.map(|job| *job)),
+                Ok(()) => self.keeper.inquire(cx.now, id, *ask, signature.map(|job| *job)),
                 Err(refusal) => cx.reply(id, Reply::Refused(refusal)),
             },
             Request::Submit { .. } if self.machine.is_cloned() => {
@@ -375,6 +382,7 @@ impl Parts {
                 cx.reply(id, Reply::Done);
             }
             Request::Rerun(job) => self.keeper.rerun(cx, id, *job),
+            Request::Wish(job, wish) => self.keeper.wish(cx, id, *job, wish),
             Request::Census => self.queries.survey(cx, local!(self), id, Question::Census),
             Request::Profile(name) => {
                 self.queries.survey(cx, local!(self), id, Question::Profile(name))
@@ -444,6 +452,7 @@ impl Parts {
                 self.counts.add(&tally);
                 match asker {
                     Asker::Job(job) => self.keeper.bids(cx, job, tally),
+                    Asker::Move(job) => self.keeper.move_bids(cx, job, tally),
                     Asker::Line(line) => self.keeper.line_bids(cx, line, &tally),
                     Asker::Request(request) => {
                         // Whoever asked may take one of these bids next.

@@ -7,8 +7,8 @@ use sord_profiles::{ComputerProfile, Cores, Memo, MemoKey};
 use sord_trust::{NodeId, SecretKey};
 
 use crate::{
-    Alert, AttemptId, Contract, Digest, Event, Job, JobId, LookupId, Message, Outcome, Process,
-    Remembered, Sighting, SpecError, State, Tally, Time, Uptime, User,
+    Alert, AttemptId, Checkpoint, Contract, Digest, Event, Job, JobId, LookupId, Message, Outcome,
+    Process, Remembered, Sighting, SpecError, State, Tally, Time, Uptime, User,
 };
 
 /// Holds a node's outputs until the driver takes them, in order.
@@ -35,6 +35,15 @@ pub enum Output {
         user: User,
         outcome: Box<Outcome>,
     },
+    /// Bring a checkpoint to this node's disk. Of the job's earlier ones, only `kept` has to stay.
+    Secure {
+        attempt: AttemptId,
+        node: NodeId,
+        checkpoint: Box<Checkpoint>,
+        kept: Option<Digest>,
+    },
+    /// A job's checkpoints are needed no more.
+    DropCheckpoints(JobId),
     /// Bring the inputs of a job that another node offers to this node's disk.
     Fetch {
         job: JobId,
@@ -111,6 +120,9 @@ pub enum Refusal {
     TooManyJobs(usize),
     #[error("this node has the key of another machine, so it has left the pool; see `sord doctor`")]
     Cloned,
+    /// A wish cannot be granted.
+    #[error("{0}")]
+    Cannot(String),
     #[error("{user} has a limit of {limit} cores at once; this job needs {needs}{}", beside(*in_use))]
     Cores { user: User, limit: Cores, in_use: Cores, needs: Cores },
 }

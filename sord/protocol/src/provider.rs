@@ -6,7 +6,9 @@ use serde::{Deserialize, Serialize};
 use sord_profiles::{Bytes, Cores, Work};
 use sord_trust::NodeId;
 
-use crate::{Ask, AttemptId, Bid, Closure, Decline, Ending, JobSpec, Outcome, Time, User};
+use crate::{
+    Ask, AttemptId, Bid, Checkpoint, Closure, Decline, Ending, JobSpec, Outcome, Risk, Time, User,
+};
 
 /// Somewhere that jobs can run. An attempt is quoted, committed, started when its turn comes,
 /// observed, and stopped.
@@ -31,6 +33,14 @@ pub trait Provider {
     /// What should be done about the changes since the last call, if there were any.
     fn steer(&mut self, now: Time) -> Option<Vec<(AttemptId, Turn)>>;
 
+    /// When [`steer`](Self::steer) will have something to say, though nothing else has changed.
+    fn next_wake(&self) -> Option<Time>;
+
+    /// Puts an attempt under the deadline and confidence of `ask`, or leaves it as it was.
+    fn amend(&mut self, now: Time, attempt: AttemptId, ask: &Ask) -> Result<Bid, Decline>;
+
+    fn headway(&self, now: Time, attempt: AttemptId) -> Headway;
+
     /// The cores that are booked for a user's jobs.
     fn cores_of(&self, user: &User) -> Cores;
 
@@ -47,6 +57,21 @@ pub enum Turn {
     },
     Pace(Pace),
     Evict(Ending),
+    /// It is to be checkpointed, and ended.
+    Vacate,
+    /// Its keeper is to hear of this risk, or that there is none any more.
+    Warn(Option<Risk>),
+}
+
+/// How far an attempt has come.
+#[derive(Debug, Clone, Copy, Default, PartialEq)]
+pub struct Headway {
+    /// The seconds of its estimate that are behind it.
+    pub done: f32,
+    /// The time that it could lose, and still be likely to meet its deadline.
+    pub slack: Option<Duration>,
+    /// For a reservation: the time for which no job has used it, were that all of its cores.
+    pub unused: Duration,
 }
 
 /// How much processor time a running attempt gets.
@@ -56,11 +81,14 @@ pub struct Pace {
     pub weight: u32,
     /// It is paused whenever it has used more than this.
     pub limit: Option<Cores>,
+    /// It is paused outright, since its cores are booked or its node is closed.
+    #[serde(default)]
+    pub is_parked: bool,
 }
 
 impl Default for Pace {
     fn default() -> Self {
-        Self { weight: 100, limit: None }
+        Self { weight: 100, limit: None, is_parked: false }
     }
 }
 
@@ -84,6 +112,10 @@ pub enum Process {
     Pace(Pace),
     /// Pause it whatever its pace, or let it go on.
     Halt(bool),
+    /// Checkpoint it. If that is its `last`, and succeeds, it ends as [vacated](Ending::Vacated).
+    Checkpoint {
+        last: bool,
+    },
     /// End its processes, and report this as the reason.
     Stop(Ending),
     /// Stop staging it, and delete its folder. It has no processes.
@@ -99,6 +131,7 @@ pub enum Report {
     NeverStarted,
     Sample(Sample),
     Closed(Closure),
+    Checkpointed(Result<Box<Checkpoint>, String>),
     Ended {
         outcome: Box<Outcome>,
         ago: Duration,

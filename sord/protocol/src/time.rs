@@ -11,6 +11,7 @@ pub struct Time(u64);
 
 impl Time {
     pub const ZERO: Self = Self(0);
+    pub const NEVER: Self = Self(u64::MAX);
 
     /// How long ago `earlier` was, or zero if it is still to come.
     pub fn since(self, earlier: Self) -> Duration {

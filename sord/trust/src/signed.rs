@@ -44,6 +44,11 @@ impl<T: Statement> Signed<T> {
         *by == key && key.verifies(&message::<T>(body), sig)
     }
 
+    /// The very bytes that were signed, and the signature, for others to check.
+    pub fn proof(&self) -> (Vec<u8>, [u8; 64]) {
+        (message::<T>(&self.0.1.body), self.0.1.sig)
+    }
+
     /// A hash of the statement.
     pub fn digest(&self) -> [u8; 32] {
         blake3::hash(&self.0.1.body).into()

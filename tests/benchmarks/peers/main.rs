@@ -1,4 +1,4 @@
-//! sord against Slurm, Serf, node_exporter, `xargs` and `scp`: `cargo bench --bench peers [-- PART...]`.
+//! sord against Slurm, Serf, node_exporter, CRIU, `xargs` and `scp`: `cargo bench --bench peers [-- PART...]`.
 //!
 //! It needs root, and the Debian packages that `docs/performance.md` names. Everything runs in
 //! namespaces of its own, and ends with it.
@@ -13,13 +13,14 @@ mod bids;
 mod idle;
 mod jobs;
 mod measure;
+mod moving;
 mod rivals;
 mod staging;
 mod wide;
 
 use std::{env, fs, os::unix::process::CommandExt, process::Command, thread, time::Duration};
 
-const PARTS: [(&str, fn()); 9] = [
+const PARTS: [(&str, fn()); 10] = [
     ("bids", bids::whole_commands),
     ("api", bids::through_the_api),
     ("run", jobs::latency),
@@ -29,6 +30,7 @@ const PARTS: [(&str, fn()); 9] = [
     ("restart", bids::after_a_restart),
     ("cpu", jobs::overhead),
     ("wide", wide::run),
+    ("moving", moving::run),
 ];
 
 fn main() {

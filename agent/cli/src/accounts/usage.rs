@@ -66,11 +66,14 @@ fn table(by: &str, rows: &[UsageRow]) -> Table {
         "CORE-HOURS",
         "DEADLINES MET",
         "PROMISES KEPT",
+        "PRICE",
+        "PENALTY",
     ];
     let share = |good: u64, bad: u64| {
         let all = good + bad;
         or_dash((all > 0).then(|| format!("{good} of {all} ({}%)", good * 100 / all)))
     };
+    let has_dues = rows.iter().any(|row| row.price + row.penalty > 0.0);
     let rows = rows.iter().map(|row| {
         [
             row.key.clone(),
@@ -81,13 +84,15 @@ fn table(by: &str, rows: &[UsageRow]) -> Table {
             format!("{:.3}", row.core_seconds / 3600.0),
             share(row.deadlines_met, row.deadlines_missed),
             share(row.promises_kept, row.promises_broken),
+            row.price.to_string(),
+            row.penalty.to_string(),
         ]
     });
-    Table::new(header, rows)
+    Table::new(header, rows).without_last(if has_dues { 0 } else { 2 })
 }
 
 fn csv(rows: &[UsageRow]) -> Result<String> {
-    const HEADER: &str = "key,jobs,failed,lost,cpu_seconds,core_seconds,deadlines_met,deadlines_missed,promises_kept,promises_broken\n";
+    const HEADER: &str = "key,jobs,failed,lost,cpu_seconds,core_seconds,deadlines_met,deadlines_missed,promises_kept,promises_broken,price,penalty\n";
     let mut writer = csv::WriterBuilder::new().has_headers(false).from_writer(Vec::from(HEADER));
     for row in rows {
         // A spreadsheet would run a name that starts like a formula.

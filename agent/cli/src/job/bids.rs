@@ -69,7 +69,9 @@ fn terms(request: &JobRequest) -> String {
         request.memory.map(|memory| format!("{memory} of memory")),
         (request.gpus > 0).then(|| count(request.gpus, "GPU")),
         request.runtime.map(|runtime| format!("{} of run time", span(runtime))),
+        request.start.map(|start| format!("starting at {}", moment(unix_now() + start))),
         request.deadline.map(due),
+        request.checkpoint.as_ref().map(|by| format!("checkpointed by {by}")),
     ];
     terms.into_iter().flatten().collect::<Vec<_>>().join(", ")
 }

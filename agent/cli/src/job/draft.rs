@@ -10,7 +10,11 @@ use anyhow::{Context, Result, bail};
 use sord_daemon::schema::{JobRequest, Status};
 use sord_profiles::Text;
 
-use super::{flags::JobFlags, inputs::Inputs, program::Surroundings};
+use super::{
+    flags::{JobFlags, until},
+    inputs::Inputs,
+    program::Surroundings,
+};
 use crate::{
     client::Client,
     exit::{Misuse, Refusal},
@@ -23,6 +27,7 @@ pub(super) struct Draft {
     /// Whether this node hands its jobs to a member.
     pub(super) is_laptop: bool,
     deadline: Option<Instant>,
+    start: Option<Instant>,
 }
 
 impl Draft {
@@ -79,6 +84,12 @@ impl Draft {
             retries: flags.retries,
             lost_after: seconds(flags.lost_after),
             require: flags.require,
+            booking: flags.booking,
+            checkpoint: flags.checkpoint,
+            checkpoint_every: seconds(flags.checkpoint_every),
+            checkpoint_grace: seconds(flags.checkpoint_grace),
+            price: flags.price.unwrap_or_default(),
+            penalty: flags.penalty.unwrap_or_default(),
             env: flags.env.into_iter().collect(),
             chdir: chdir.as_deref().map(utf8).transpose()?,
 
@@ -87,7 +98,7 @@ impl Draft {
         };
 
         Surroundings { folder, shares: &shares, inputs: &inputs }.provide_for(&mut request)?;
-        Ok(Self { request, inputs, is_laptop, deadline: flags.deadline })
+        Ok(Self { request, inputs, is_laptop, deadline: flags.deadline, start: flags.start })
     }
 
     /// The request, with what is now left of its deadline.
@@ -97,6 +108,7 @@ impl Draft {
             bail!(Refusal("the deadline passed before the job could be submitted".into()));
         }
         self.request.deadline = left.as_ref().map(Duration::as_secs_f64);
+        self.request.start = self.start.map(until);
         Ok(&self.request)
     }
 }

@@ -62,10 +62,16 @@ pub(super) fn watch(
 ) -> Result<Job> {
     let seconds = if console.is_watched() { 0.2 } else { 600.0 };
     let mut bar: Option<ProgressBar> = None;
-    let mut told = None;
+    let (mut told, mut was_warned) = (None, false);
     while !job.has_ended() {
-        let (path, was) =
-            (format!("jobs/{}?wait={seconds}&state={}", job.id, job.state), job.state);
+        if let Some(warning) = job.warning.as_deref().filter(|_| !was_warned) {
+            tasks.suspend(|| console.warn(format_args!("job {}: {}", job.id, Text::from(warning))));
+        }
+        was_warned = job.warning.is_some();
+        let (path, was) = (
+            format!("jobs/{}?wait={seconds}&state={}&warned={was_warned}", job.id, job.state),
+            job.state,
+        );
         job = persist(Client::RESTART, || client.get(&path))?;
 
         if let Some(array) = &job.array {
@@ -106,6 +112,9 @@ pub(super) fn explain(job: &Job, console: Console) {
             "`sord tasks {0} --failed` lists them, and `sord resume {0}` runs them again",
             job.id
         ));
+    }
+    if job.state == "lost" && job.checkpoints.as_ref().is_some_and(|it| it.latest.is_some()) {
+        console.warn(format_args!("`sord resume {}` goes on from its last checkpoint", job.id));
     }
     if let (Some(false), Some(due), Some(ended), Some(_)) =
         (job.deadline_met, job.deadline_at, job.ended_at, job.exit_code)

@@ -13,16 +13,18 @@ use clap::{
     Args,
     builder::{OsStringValueParser, TypedValueParser},
 };
-use sord_profiles::{Bytes, Confidence, Cores, Requirement, Text, parse_deadline, parse_duration};
+use sord_profiles::{
+    Bytes, Confidence, Cores, Money, Requirement, Text, parse_deadline, parse_duration,
+};
 
-use sord_protocol::TaskSet;
+use sord_protocol::{Checkpointer, TaskSet};
 
 use crate::console;
 
 #[derive(Debug, Args)]
 pub(crate) struct JobFlags {
     /// When it must have ended: 10m, 17:00 or an RFC 3339 time
-    #[arg(long, value_name = "WHEN", value_parser = deadline)]
+    #[arg(long, value_name = "WHEN", value_parser = moment)]
     pub(super) deadline: Option<Instant>,
     /// The least chance of meeting the deadline that will do. 0 takes the best bid [default: 0.9]
     #[arg(long, value_name = "P")]
@@ -48,6 +50,27 @@ pub(crate) struct JobFlags {
     /// How long its node may be silent [default: 1h]
     #[arg(long, value_name = "DURATION", value_parser = parse_duration)]
     pub(super) lost_after: Option<Duration>,
+    /// Save its state now and then, so that it can resume and move: criu, signal:USR1, or an admin's
+    #[arg(long, value_name = "HOW")]
+    pub(super) checkpoint: Option<Checkpointer>,
+    /// The time between checkpoints [default: by its slack, and what one costs]
+    #[arg(long, value_name = "DURATION", value_parser = parse_duration)]
+    pub(super) checkpoint_every: Option<Duration>,
+    /// How long it may take to save its state on a signal [default: 10s]
+    #[arg(long, value_name = "DURATION", value_parser = parse_duration)]
+    pub(super) checkpoint_grace: Option<Duration>,
+    /// Book its resources for this time, and start it then: 2h, 22:00 or an RFC 3339 time
+    #[arg(long, value_name = "WHEN", value_parser = moment)]
+    pub(super) start: Option<Instant>,
+    /// Run it in this reservation
+    #[arg(long, alias = "reservation", value_name = "ID")]
+    pub(super) booking: Option<String>,
+    /// What the accounts are to report as owed for it
+    #[arg(long, value_name = "AMOUNT", allow_negative_numbers = true)]
+    pub(super) price: Option<Money>,
+    /// What they are to report as owed to you, if the pool breaks a term
+    #[arg(long, value_name = "AMOUNT", allow_negative_numbers = true)]
+    pub(super) penalty: Option<Money>,
     /// Run it once for each number, as in 1-5000 or 0-90:10,95. Each task gets SORD_TASK
     #[arg(long, value_name = "TASKS", allow_hyphen_values = true)]
     pub(super) array: Option<TaskSet>,
@@ -75,7 +98,7 @@ pub(crate) struct JobFlags {
 }
 
 /// It counts from now, so the time that an upload takes is not added to it.
-fn deadline(text: &str) -> Result<Instant> {
+pub(super) fn moment(text: &str) -> Result<Instant> {
     Ok(Instant::now() + parse_deadline(text, &console::now())?)
 }
 
@@ -89,4 +112,9 @@ fn variable(text: OsString) -> Result<(String, Text)> {
         None => env::var_os(name).with_context(|| format!("{name} is not set here"))?.into(),
     };
     Ok((name.into(), value))
+}
+
+/// The seconds from now until then. A moment that has passed is as good as now.
+pub(super) fn until(moment: Instant) -> f64 {
+    moment.saturating_duration_since(Instant::now()).as_secs_f64().max(0.001)
 }

@@ -142,8 +142,10 @@ impl<'a> Log<'a> {
             let job = persist(Client::RESTART, || look_up(&self.client, self.id))?;
             let size = job.log_sizes.map_or(0, |sizes| sizes[self.stream as usize]);
             if job.attempts > self.attempt && job.array.is_none() {
-                (self.attempt, self.offset) = (job.attempts, 0);
-                if self.stream == Stream::Stderr {
+                let is_afresh = job.output_since > self.attempt;
+                (self.attempt, self.offset) =
+                    (job.attempts, if is_afresh { 0 } else { self.offset });
+                if is_afresh && self.stream == Stream::Stderr {
                     console.warn(format_args!(
                         "job {} starts again, as attempt {}",
                         job.id, job.attempts

@@ -1,5 +1,6 @@
 //! Commands about jobs.
 
+pub(crate) mod agreement;
 pub(crate) mod apps;
 pub(crate) mod bids;
 mod draft;
@@ -9,6 +10,8 @@ mod inputs;
 pub(crate) mod logs;
 pub(crate) mod outputs;
 mod program;
+pub(crate) mod recovery;
+pub(crate) mod reservation;
 pub(crate) mod run;
 mod stdin;
 pub(crate) mod submission;

@@ -167,7 +167,7 @@ impl Destination<'_> {
         };
         if entry.escapes() {
             return Ok(Verdict::KeepBack(ESCAPES));
-        } else if path.ancestors().skip(1).filter(|above| *above != "").any(is_obstacle) {
+        } else if path.ancestors().skip(1).filter(|above| !above.is_empty()).any(is_obstacle) {
             return Ok(Verdict::KeepBack("a file or link stands where its folder would be"));
         }
         let local = self.folder.join(path);

@@ -35,6 +35,12 @@ pub(super) fn is_worth_forwarding() -> bool {
     rustix::fs::fstat(&stdin).map(device) != rustix::fs::stat("/dev/null").map(device)
 }
 
+/// Whether it is a file that has content, or a pipe that has.
+pub(super) fn has_content() -> bool {
+    !io::stdin().is_terminal()
+        && rustix::io::ioctl_fionread(io::stdin()).is_ok_and(|bytes| bytes > 0)
+}
+
 /// Feeds the job from a thread that is never waited for, since the input may never end.
 ///
 /// A job whose input breaks off is cancelled, or it would give a result from a part of it.

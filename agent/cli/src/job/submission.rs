@@ -1,13 +1,13 @@
 //! Handing a job to the agent.
 
 use anyhow::{Result, bail};
-use sord_daemon::schema::{Bids, Job, Problem};
+use sord_daemon::schema::{Bids, Job, JobRequest, Problem};
 use sord_profiles::{Bytes, Confidence};
 
 use super::{draft::Draft, flags::JobFlags};
 use crate::{
     client::{CallError, Client},
-    console::{Console, count, span},
+    console::{Console, count, moment, span},
     exit::{Exit, Misuse},
 };
 
@@ -40,13 +40,12 @@ pub(super) fn prepare(client: &Client, flags: JobFlags) -> Result<Draft> {
 }
 
 pub(super) fn hand_over(client: &Client, mut draft: Draft, console: Console) -> Result<Job> {
-    let job: Job = client.post("jobs", draft.now()?).map_err(|error| match error {
-        CallError::Broken(_) => anyhow::Error::new(error)
-            .context("the job may have been taken, which `sord jobs` will show"),
-        error => error.into(),
-    })?;
+    let job = offer(client, draft.now()?)?;
     let place = match (&job.array, &job.node) {
         (Some(array), _) => format!("gives its {} to the pool", count(array.total, "task")),
+        (None, Some(node)) if let Some(start) = job.start_at => {
+            format!("starts at {} on {node}", moment(start))
+        }
         (None, Some(node)) => format!("goes to {node}"),
         (None, None) => "waits for room".into(),
     };
@@ -74,12 +73,29 @@ pub(super) fn hand_over(client: &Client, mut draft: Draft, console: Console) -> 
     Ok(job)
 }
 
+/// A refusal comes back with the pool's counter-offers.
+pub(super) fn offer(client: &Client, request: &JobRequest) -> Result<Job> {
+    client.post("jobs", request).map_err(|error| match error {
+        CallError::Broken(_) => anyhow::Error::new(error)
+            .context("the job may have been taken, which `sord jobs` will show"),
+        CallError::Refused { status, mut problem } if problem.answers.is_some() => {
+            problem.offers = client.post("offers", request).ok();
+            CallError::Refused { status, problem }.into()
+        }
+        error => error.into(),
+    })
+}
+
 fn ask_first(client: &Client, draft: &mut Draft) -> Result<()> {
     let answers: Bids = client.post("bids", draft.now()?)?;
     let could_wait = draft.request.deadline.is_none()
         && answers.declined.iter().any(|declined| declined.reason != "requirement");
     if answers.bids.is_empty() && !could_wait {
-        let problem = Problem { error: "no node can take this job".into(), answers: Some(answers) };
+        let problem = Problem {
+            error: "no node can take this job".into(),
+            answers: Some(answers),
+            offers: None,
+        };
         bail!(CallError::Refused { status: 409, problem: Box::new(problem) });
     }
     Ok(())

@@ -46,9 +46,9 @@ pub(crate) fn list(
     console.print(&tasks, || Table::new(header, rows).to_string())
 }
 
-pub(crate) fn resume(client: &Client, id: &str, console: Console) -> Result<Exit> {
+pub(super) fn rerun(client: &Client, id: &str, console: Console) -> Result<Exit> {
     const PATIENCE: Duration = Duration::from_secs(5);
-    let path = format!("jobs/{}/rerun", look_up(client, id)?.id);
+    let path = format!("jobs/{id}/rerun");
     let job: Job = persist(PATIENCE, || document(client.trigger(&path)?))?;
     match job.array.as_ref().map_or(0, |array| array.total - array.succeeded) {
         0 => console.warn(format_args!("every task of job {} has succeeded", job.id)),

@@ -4,7 +4,7 @@ use anyhow::Result;
 use sord_daemon::schema::Job;
 use sord_profiles::{Bytes, Confidence, Text};
 
-use super::{look_up, tasks};
+use super::{look_up, recovery, tasks};
 use crate::{
     client::Client,
     console::{Console, count, moment, span, unix_now},
@@ -21,7 +21,10 @@ pub(crate) fn list(client: &Client, all: bool, console: Console) -> Result<Exit>
     })?;
     let header = ["JOB", "USER", "STATE", "EXIT", "NODE", "SUBMITTED", "TIME", "DEADLINE", "NAME"];
     let rows = jobs.iter().map(|job| {
-        let title = job.name.clone().unwrap_or_else(|| command_line(&job.command));
+        let title = job.name.clone().unwrap_or_else(|| match job.until {
+            Some(until) => format!("reservation until {}", moment(until)),
+            None => command_line(&job.command),
+        });
         let cut = title.chars().count() > WIDEST;
         [
             job.id.clone(),
@@ -66,7 +69,7 @@ fn describe(job: &Job) -> Table {
     table.field("name", job.name.clone());
     table.field("user", job.user.clone());
     table.field("command", command_line(&job.command));
-    table.field("needs", needs(job));
+    table.field("needs", needs((job.cores, job.memory, job.gpus), &job.require));
     table.field("state", job.state.clone());
     table.field(
         "tasks",
@@ -78,6 +81,14 @@ fn describe(job: &Job) -> Table {
     table.field("kept by", job.steward.clone());
     table.field("attempts", (job.attempts > 1).then(|| job.attempts.to_string()));
     table.field("submitted", moment(job.submitted_at));
+    table.field(
+        "booked for",
+        job.start_at.map(|start| {
+            moment(start)
+                + &job.until.map(|until| format!(" to {}", moment(until))).unwrap_or_default()
+        }),
+    );
+    table.field("reservation", job.booking.clone());
     table.field("started", job.started_at.map(moment));
     table.field("ended", job.ended_at.map(moment));
     if let Some(due) = job.deadline_at {
@@ -92,6 +103,7 @@ fn describe(job: &Job) -> Table {
             format!("{} of CPU in {}{}", span(cpu), span(active), memory.unwrap_or_default());
         table.field("used", used);
     }
+    table.field("checkpoints", job.checkpoints.as_ref().map(recovery::summary));
     for alert in &job.alerts {
         table.field(
             "alert",
@@ -103,13 +115,13 @@ fn describe(job: &Job) -> Table {
     table
 }
 
-fn needs(job: &Job) -> String {
+pub(super) fn needs((cores, memory, gpus): (f64, Option<u64>, u32), require: &[String]) -> String {
     let amounts = [
-        Some(count(job.cores, "core")),
-        job.memory.map(|memory| Bytes(memory).to_string()),
-        (job.gpus > 0).then(|| count(job.gpus, "GPU")),
+        Some(count(cores, "core")),
+        memory.map(|memory| Bytes(memory).to_string()),
+        (gpus > 0).then(|| count(gpus, "GPU")),
     ];
-    amounts.into_iter().flatten().chain(job.require.clone()).collect::<Vec<_>>().join(", ")
+    amounts.into_iter().flatten().chain(require.to_vec()).collect::<Vec<_>>().join(", ")
 }
 
 /// How the job stands against its deadline.

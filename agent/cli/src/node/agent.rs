@@ -12,7 +12,8 @@ use anyhow::{Context, Result, bail, ensure};
 use clap::Args;
 use sord_daemon::{Location, Retention, Settings};
 use sord_host::Offer;
-use sord_profiles::{Bytes, Cores, Label, NodeName, Share, parse_duration};
+use sord_profiles::{Bytes, Cores, Label, NodeName, Share, Window, parse_duration};
+use sord_protocol::Checkpointer;
 use tracing_subscriber::{filter::Targets, layer::SubscriberExt, util::SubscriberInitExt};
 
 use super::membership::read_secret;
@@ -48,6 +49,15 @@ pub(crate) struct AgentFlags {
     /// A folder that jobs see at its own path, read-only unless it ends in :rw. Repeatable
     #[arg(long, alias = "shares", value_name = "PATH[:rw]", value_parser = share)]
     share: Vec<Share>,
+    /// Offer it only at these hours, such as 18:00-08:00, sat-sun or 'mon-fri 19:00-07:30'. Repeatable
+    #[arg(long, alias = "windows", value_name = "HOURS")]
+    window: Vec<Window>,
+    /// The most of jobs' files that it sends in a second, and the most that it receives
+    #[arg(long, value_name = "SIZE", value_parser = bandwidth)]
+    bandwidth: Option<Bytes>,
+    /// A program that checkpoints jobs, or with the name criu where CRIU is. Repeatable
+    #[arg(long, alias = "checkpointers", value_name = "NAME=PROGRAM", value_parser = checkpointer)]
+    checkpointer: Vec<(String, PathBuf)>,
     /// Keep the pool's accounts here too, if its policy allows. The founder does so unasked
     #[arg(long)]
     aggregator: bool,
@@ -81,8 +91,13 @@ pub(crate) struct AgentFlags {
 struct Http(Option<SocketAddr>);
 
 pub(crate) fn run(state: PathBuf, flags: AgentFlags) -> Result<Exit> {
-    if flags.label.len().max(flags.share.len()) > MOST_LABELS {
-        bail!(Misuse(format!("a node may have {MOST_LABELS} labels, and as many shares")));
+    if [flags.label.len(), flags.share.len(), flags.window.len(), flags.checkpointer.len()]
+        .iter()
+        .any(|count| *count > MOST_LABELS)
+    {
+        bail!(Misuse(format!(
+            "a node may have {MOST_LABELS} labels, and as many shares, windows and checkpointers"
+        )));
     }
     let database = flags.database.as_deref().map(database).transpose()?;
     let lines = tracing_subscriber::fmt::layer()
@@ -98,10 +113,18 @@ pub(crate) fn run(state: PathBuf, flags: AgentFlags) -> Result<Exit> {
         listen: flags.listen,
         peers: flags.peer,
         http: flags.http.0,
-        offer: Offer { cores: flags.cores, memory: flags.memory, labels, shares: flags.share },
+        offer: Offer {
+            cores: flags.cores,
+            memory: flags.memory,
+            labels,
+            shares: flags.share,
+            bandwidth: flags.bandwidth,
+            windows: flags.window,
+        },
         invitation: flags.join_file.as_deref().map(read_secret).transpose()?,
         unconfined: flags.unconfined,
         landlock: !flags.no_landlock,
+        checkpointers: flags.checkpointer.into_iter().collect(),
         aggregator: flags.aggregator || database.is_some(),
         database,
         retention: Retention { age: flags.cache_age, size: flags.cache_size },
@@ -159,6 +182,25 @@ fn share(text: &str) -> Result<Share> {
         path = real;
     }
     Ok(Share { path, writable })
+}
+
+fn bandwidth(text: &str) -> Result<Bytes> {
+    const LEAST: Bytes = Bytes(64 << 10);
+    let rate: Bytes = text.trim().trim_end_matches("/s").parse()?;
+    ensure!(rate >= LEAST, "it must be at least {LEAST} a second");
+    Ok(rate)
+}
+
+fn checkpointer(text: &str) -> Result<(String, PathBuf)> {
+    let (name, program) =
+        text.split_once('=').context("write NAME=PROGRAM, such as dmtcp=/opt/bin/with-dmtcp")?;
+    ensure!(
+        !name.trim().to_lowercase().starts_with("signal"),
+        "every node has `signal` already, so choose another name"
+    );
+    let (by, program) = (name.parse::<Checkpointer>()?, path::absolute(program.trim())?);
+    ensure!(program.is_file(), "there is no program {}", program.display());
+    Ok((by.name().into(), program))
 }
 
 #[cfg(test)]

@@ -58,7 +58,7 @@ pub(crate) fn drain(client: &Client, draining: bool, console: Console) -> Result
     let status: Status = client.send(Method::PUT, "drain", &Drain { draining })?;
     console.print(&status, || match draining {
         true => format!(
-            "{} takes no new jobs, and has {} to finish.",
+            "{} takes no new jobs, and has {} to move or finish.",
             status.node,
             count(status.jobs, "job")
         ),

@@ -42,6 +42,12 @@ fn describe(profile: &Profile) -> Table {
         format!("{programs} programs and {libraries} libraries; --json lists them"),
     );
     enforcement(&mut table, &facts.enforcement);
+    table.field("checkpoints", format!("by {}", facts.checkpointers.join(", ")));
+    table.field(
+        "on offer",
+        facts.windows.iter().map(ToString::to_string).collect::<Vec<_>>().join("; "),
+    );
+    table.field("bandwidth", facts.bandwidth.map(|cap| format!("at most {cap} a second")));
     table.field("now", present(profile.volatile));
     let (jobs, promises) = (count(load.jobs, "job"), count(load.promises, "promise"));
     let free = load.unsubscribed.0;

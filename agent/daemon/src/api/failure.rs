@@ -12,7 +12,7 @@ use serde::de::DeserializeOwned;
 use sord_protocol::{Refusal, Reply};
 use sord_runner::FileError;
 
-use super::schema::{Bids, Problem};
+use super::schema::{Bids, Offers, Problem};
 use crate::handle::blocking;
 
 pub(super) type Result<T, E = Failure> = std::result::Result<T, E>;
@@ -22,7 +22,17 @@ pub(super) struct Failure(StatusCode, Box<Problem>);
 
 impl Failure {
     pub(super) fn new(status: StatusCode, error: impl Display) -> Self {
-        Self(status, Box::new(Problem { error: error.to_string(), answers: None }))
+        Self(status, Box::new(Problem { error: error.to_string(), ..Problem::default() }))
+    }
+
+    /// Whether it says that no node would take a job.
+    pub(super) fn is_for_want_of_a_bid(&self) -> bool {
+        self.1.answers.is_some()
+    }
+
+    pub(super) fn with(mut self, offers: Offers) -> Self {
+        self.1.offers = Some(offers);
+        self
     }
 
     pub(super) fn invalid(error: impl Display) -> Self {
@@ -56,11 +66,13 @@ impl From<Reply> for Failure {
         let (status, answers) = match refusal {
             Refusal::Invalid(_) => (StatusCode::BAD_REQUEST, None),
             Refusal::NoBid(tally) => (StatusCode::CONFLICT, Some(Bids::from(tally))),
-            Refusal::Cores { .. } | Refusal::Cloned => (StatusCode::CONFLICT, None),
+            Refusal::Cannot(_) | Refusal::Cores { .. } | Refusal::Cloned => {
+                (StatusCode::CONFLICT, None)
+            }
             Refusal::Store(_) => (StatusCode::INSUFFICIENT_STORAGE, None),
             Refusal::TooManyJobs(_) => (StatusCode::TOO_MANY_REQUESTS, None),
         };
-        Self(status, Box::new(Problem { error, answers }))
+        Self(status, Box::new(Problem { error, answers, offers: None }))
     }
 }
 

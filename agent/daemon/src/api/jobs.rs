@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use axum::{Json, http::StatusCode};
 use serde::Deserialize;
-use sord_protocol::{JobId, Phase, Refusal, Reply, Request};
+use sord_protocol::{JobId, Phase, Refusal, Reply, Request, Tally};
 use utoipa::IntoParams;
 
 use super::{
@@ -21,15 +21,19 @@ pub(super) async fn bid(
     caller: Caller,
     Document(request): Document<JobRequest>,
 ) -> Result<Json<Bids>> {
-    let ask = request.ask(caller.user)?;
+    Ok(Json(bids(&caller, request).await?.into()))
+}
+
+pub(super) async fn bids(caller: &Caller, request: JobRequest) -> Result<Tally> {
+    let ask = request.ask(caller).await?;
     let _timer = caller.agent.metrics.query_seconds.start_timer();
     let agent = caller.agent.clone();
     let signature = match request.command.is_empty() {
         true => None,
         false => blocking(move || request.signature(&agent.programs)).await?,
     };
-    match caller.agent.node.request(Request::Bid(ask, signature.map(Box::new))).await {
-        Reply::Bids(tally) => Ok(Json(tally.into())),
+    match caller.agent.node.request(Request::Bid(ask.into(), signature.map(Box::new))).await {
+        Reply::Bids(tally) => Ok(tally),
         other => Err(other.into()),
     }
 }
@@ -45,15 +49,19 @@ pub(super) async fn submit(
     caller: Caller,
     Document(request): Document<JobRequest>,
 ) -> Result<(StatusCode, Json<Job>)> {
-    let Caller { agent, user, .. } = caller;
-    let ask = request.ask(user)?;
+    let id = hand_in(&caller, request).await?;
+    Ok((StatusCode::CREATED, view(&caller.agent, id).await?))
+}
+
+pub(super) async fn hand_in(caller: &Caller, request: JobRequest) -> Result<JobId> {
+    let (agent, ask) = (&caller.agent, request.ask(caller).await?);
     let (deadline, reader) = (ask.deadline, agent.clone());
     let spec = Arc::new(blocking(move || request.spec(ask, &reader)).await?);
     let timer = agent.metrics.submit_seconds.start_timer();
     let reply = agent.node.request(Request::Submit { spec, deadline }).await;
     drop(timer);
     match reply {
-        Reply::Submitted(id) => Ok((StatusCode::CREATED, view(&agent, id).await?)),
+        Reply::Submitted(id) => Ok(id),
         other => {
             agent.metrics.refused.inc_by(
                 matches!(other, Reply::Refused(Refusal::NoBid(_) | Refusal::Cores { .. })).into(),
@@ -104,6 +112,8 @@ pub(super) struct Waiting {
     wait: Option<f64>,
     /// While waiting, also answer as soon as the state is not this one.
     state: Option<String>,
+    /// Also answer as soon as it has a warning, or with `true` as soon as it has none.
+    warned: Option<bool>,
 }
 
 /// Show a job, or wait for it
@@ -117,6 +127,7 @@ pub(super) async fn show(
     if let Some(patience) = duration("wait", waiting.wait.filter(|wait| *wait != 0.0))? {
         let moved_on = |job: &sord_protocol::Job| {
             waiting.state.as_ref().is_some_and(|was| job.state().to_string() != *was)
+                || waiting.warned.is_some_and(|was| job.warning().is_some() != was)
         };
         let awaited = tokio::time::timeout(patience, caller.agent.job_when(id, moved_on)).await;
         if let Ok(Ok(Some(job @ sord_protocol::Job { phase: Phase::Ended(_), .. }))) = awaited {

@@ -2,14 +2,17 @@
 
 mod access;
 mod accounts;
+mod agreements;
 mod alerts;
 mod caller;
 mod connections;
+mod countering;
 mod failure;
 mod files;
 mod jobs;
 mod policy;
 mod pool;
+mod recovery;
 pub mod schema;
 mod scraping;
 mod signature;
@@ -108,6 +111,15 @@ fn routes() -> OpenApiRouter<Api> {
         .routes(routes!(jobs::submit, jobs::list))
         .routes(routes!(jobs::show))
         .routes(routes!(jobs::cancel))
+        .routes(routes!(recovery::checkpoint))
+        .routes(routes!(recovery::migrate))
+        .routes(routes!(recovery::recover))
+        .routes(routes!(agreements::template))
+        .routes(routes!(agreements::weigh))
+        .routes(routes!(agreements::offer))
+        .routes(routes!(agreements::show))
+        .routes(routes!(agreements::renegotiate))
+        .routes(routes!(agreements::terminate))
         .routes(routes!(tasks::list))
         .routes(routes!(tasks::rerun))
         .routes(routes!(tasks::superseded))

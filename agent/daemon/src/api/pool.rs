@@ -88,7 +88,7 @@ pub(super) async fn doctor(caller: Caller) -> Json<Vec<Diagnosis>> {
 
 /// Stop or resume taking new jobs
 ///
-/// Jobs that the node has already go on.
+/// Jobs that can be checkpointed move to other nodes as those have room. The rest go on here.
 #[utoipa::path(put, path = "/v1/drain", request_body = Drain, responses((status = 200, body = Status)))]
 pub(super) async fn drain(
     caller: Caller,

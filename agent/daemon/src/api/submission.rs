@@ -3,17 +3,20 @@
 use std::time::Duration;
 
 use sord_profiles::{Confidence, Cores, Estimate, Requirement, Text};
-use sord_protocol::{Ask, Digest, JobSpec, Needs, Repeat, Task, TaskSet, User};
+use sord_protocol::{
+    Ask, Checkpointing, Digest, JobId, JobSpec, Needs, Repeat, Stakes, Task, TaskSet,
+};
 use sord_runner::{Cache, FileError, Kind};
 
 use super::{
+    caller::Caller,
     failure::{Failure, Result},
     schema::JobRequest,
 };
 use crate::agent::Agent;
 
 impl JobRequest {
-    pub(super) fn ask(&self, user: User) -> Result<Ask> {
+    pub(super) async fn ask(&self, caller: &Caller) -> Result<Ask> {
         JobSpec::check_retries(self.retries).map_err(Failure::invalid)?;
         let mut require = self.require.clone();
         for (key, value) in [("node", &self.node), ("share", &self.chdir)] {
@@ -21,6 +24,11 @@ impl JobRequest {
             require.extend(implied.transpose().map_err(Failure::invalid)?);
         }
         require.extend(self.program().and_then(Requirement::to_run));
+        let booking = match &self.booking {
+            Some(id) => Some(reservation(caller, id).await?),
+            None => None,
+        };
+        require.extend(booking.as_ref().map(|(_, place)| place.clone()));
         require.sort();
         require.dedup();
         let needs = Needs {
@@ -32,10 +40,44 @@ impl JobRequest {
             tasks: self.array.as_ref().map_or(0, TaskSet::len),
             estimate: duration("runtime", self.runtime)?
                 .map(|time| Estimate::declared(time).into()),
+            checkpointing: self.checkpointing()?,
+            start: duration("start", self.start)?,
+            length: duration("length", self.length)?,
+            booking: booking.map(|(id, _)| id),
+            bandwidth: caller.agent.traffic.cap(),
             ..Needs::default()
         };
         let confidence = self.confidence.unwrap_or(Confidence::DEFAULT);
-        Ok(Ask { user, needs, deadline: duration("deadline", self.deadline)?, confidence })
+        let deadline = duration("deadline", self.deadline)?;
+        if deadline.is_some() && needs.is_reservation() {
+            return Err(Failure::invalid("a reservation has a length, and no deadline"));
+        } else if deadline.zip(needs.start).is_some_and(|(deadline, start)| deadline <= start) {
+            return Err(Failure::invalid(
+                "the deadline is not after the start; both are counted from now",
+            ));
+        }
+        Ok(Ask { user: caller.user.clone(), needs, deadline, confidence })
+    }
+
+    fn checkpointing(&self) -> Result<Option<Box<Checkpointing>>> {
+        let (every, grace) = (
+            duration("checkpoint_every", self.checkpoint_every)?,
+            duration("checkpoint_grace", self.checkpoint_grace)?,
+        );
+        match self.checkpoint.clone() {
+            None if every.or(grace).is_some() => {
+                Err(Failure::invalid("an interval or a grace needs a checkpointer, such as criu"))
+            }
+            by => Ok(by.map(|by| {
+                Checkpointing {
+                    every,
+                    grace: grace.unwrap_or(Checkpointing::DEFAULT_GRACE),
+                    is_retried: self.retries > 0,
+                    ..Checkpointing::by(by)
+                }
+                .into()
+            })),
+        }
     }
 
     /// It blocks, to save the list of inputs.
@@ -53,6 +95,7 @@ impl JobRequest {
             stdin: self.stdin,
             repeat: self.array.map_or(Repeat::Once, Repeat::Array),
             time_limit: duration("time_limit", self.time_limit)?,
+            resume: None,
         };
         Ok(JobSpec {
             name: self.name,
@@ -63,6 +106,7 @@ impl JobRequest {
             baseline: None,
             confidence: ask.confidence,
             retries: self.retries,
+            stakes: Stakes { price: self.price, penalty: self.penalty },
             lost_after: duration("lost_after", self.lost_after)?
                 .unwrap_or(JobSpec::DEFAULT_LOST_AFTER),
         })
@@ -90,6 +134,29 @@ impl JobRequest {
     fn program(&self) -> Option<&str> {
         let program = str::from_utf8(&self.command.first()?.0).ok()?;
         (program.contains('/') || !self.env.contains_key("PATH")).then_some(program)
+    }
+}
+
+/// One of the caller's that is not over, with what keeps a job to its node.
+async fn reservation(caller: &Caller, id: &str) -> Result<(JobId, Requirement)> {
+    let booking = caller.job(id.trim()).await?;
+    let id = booking.id;
+    match booking.placement() {
+        _ if !booking.spec.needs.is_reservation() => Err(Failure::invalid(format_args!(
+            "{id} is a job, and no reservation; `sord reserve` makes one"
+        ))),
+        _ if booking.spec.user != caller.user => {
+            Err(Failure::forbidden(format_args!("reservation {id} is {}'s", booking.spec.user)))
+        }
+        Some(placed) if booking.conclusion().is_none() => Ok((
+            id,
+            Requirement::equals("node", &placed.contact.id.to_string())
+                .map_err(Failure::internal)?,
+        )),
+        _ if booking.conclusion().is_some() => {
+            Err(Failure::conflict(format_args!("reservation {id} is over")))
+        }
+        _ => Err(Failure::conflict(format_args!("reservation {id} is on no node at present"))),
     }
 }
 

@@ -20,6 +20,7 @@ use super::{
     caller::Caller,
     failure::{Failure, InPath, InQuery, Result},
     jobs::view,
+    recovery::must_have_inputs,
     schema::{self, Task},
     streams::cleared,
 };
@@ -123,16 +124,8 @@ pub(super) async fn rerun(caller: Caller, InPath(id): InPath<String>) -> Result<
     }
     let (agent, spec) = (caller.agent.clone(), job.spec.clone());
     blocking(move || {
-        let cache = agent.pool.cache(&spec.user);
-        let inputs = spec.task.inputs.map(|list| cache.manifest(list)).transpose();
-        if !inputs.is_ok_and(|inputs| cache.absent(inputs.unwrap_or_default().digests()).is_empty())
-        {
-            return Err(Failure::new(
-                StatusCode::GONE,
-                "the job's inputs have been cleared; submit its failed tasks anew",
-            ));
-        }
-        Ok(agent.results.mark_wanted(id)?)
+        must_have_inputs(&agent, &spec, "submit its failed tasks anew")?;
+        agent.results.mark_wanted(id).map_err(Failure::from)
     })
     .await?;
     match caller.agent.node.request(Request::Rerun(Box::new(job))).await {

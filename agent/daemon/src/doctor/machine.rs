@@ -5,6 +5,7 @@ use std::path::PathBuf;
 use sord_host::Disk;
 use sord_profiles::{Bytes, Cores, Facts};
 use sord_protocol::State;
+use sord_runner::Checkpointers;
 
 use crate::schema::Diagnosis;
 
@@ -62,6 +63,23 @@ pub(super) fn limits(facts: &Facts) -> Diagnosis {
         let remedy = "give the agent a cgroup of its own, as with `systemd-run --user --scope \
                       --property Delegate=yes sord agent`, so that the kernel holds jobs at once";
         Diagnosis::warning("limits", detail, remedy)
+    }
+}
+
+pub(super) fn checkpoints(facts: &Facts, found: &Checkpointers) -> Diagnosis {
+    const CHECK: &str = "checkpoints";
+    let broken: Vec<String> =
+        found.broken.iter().map(|(name, why)| format!("{name} does not work: {why}")).collect();
+    if !runs_jobs(facts) {
+        Diagnosis::ok(CHECK, "no job runs here")
+    } else if broken.is_empty() {
+        Diagnosis::ok(CHECK, format!("by {}", facts.checkpointers.join(", ")))
+    } else {
+        Diagnosis::warning(
+            CHECK,
+            broken.join("; "),
+            "mend that and restart the agent. CRIU must be version 4 or later, and needs user namespaces",
+        )
     }
 }
 

@@ -64,6 +64,7 @@ pub(crate) async fn examine(agent: &Arc<Agent>) -> Vec<Diagnosis> {
         machine::offer(facts, state),
         machine::confinement(facts),
         machine::limits(facts),
+        machine::checkpoints(facts, agent.runner.checkpointers()),
         machine::disk(disk),
         machine::store(failure, set_aside.flatten()),
         pool::ledger(backlog, has_aggregator),

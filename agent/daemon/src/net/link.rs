@@ -3,8 +3,9 @@
 use std::{io, mem, sync::Arc, time::Duration};
 
 use serde::{Deserialize, Serialize};
-use sord_protocol::{AttemptId, Digest};
+use sord_protocol::{AttemptId, Digest, Order};
 use sord_runner::{Stream, frame};
+use sord_trust::Signed;
 use tokio::{
     io::AsyncWriteExt,
     sync::{OwnedSemaphorePermit, Semaphore, mpsc, oneshot},
@@ -28,6 +29,14 @@ pub(crate) enum Opening {
     Inputs { attempt: AttemptId, digests: Vec<Digest> },
     /// Asks for the manifest `list` of an attempt's files, or for some of the files on it.
     Outputs { attempt: AttemptId, list: Digest, digests: Vec<Digest> },
+    /// Asks for the `index` of a checkpoint that this attempt made, or for some of its pieces. A node that is
+    /// to resume from it shows its order.
+    Pieces {
+        attempt: AttemptId,
+        index: Digest,
+        digests: Vec<Digest>,
+        warrant: Option<Signed<Order>>,
+    },
     /// Asks for an attempt's output from `offset` on, as plain bytes.
     Log { attempt: AttemptId, stream: Stream, offset: u64, follow: bool },
     /// Answered by whether the attempt still reads its input.

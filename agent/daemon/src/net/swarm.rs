@@ -1,4 +1,5 @@
 //! libp2p's parts, and their settings.
+#![expect(unreachable_code, reason = "the derived behaviour passes on events that cannot exist")]
 
 use std::{
     io,

@@ -37,6 +37,10 @@ impl PoolFolder {
         self.path.join("results")
     }
 
+    pub(crate) fn checkpoints(&self) -> PathBuf {
+        self.path.join("checkpoints")
+    }
+
     pub(crate) fn caches(&self) -> PathBuf {
         self.path.join("files")
     }

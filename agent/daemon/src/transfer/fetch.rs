@@ -8,15 +8,18 @@ use std::{
 
 use sord_profiles::Bytes;
 use sord_protocol::{AttemptId, Digest, Job, JobId, Outcome, User};
-use sord_runner::{Cache, Copies, FileError, Journal, Manifest, Stream, bundle};
+use sord_runner::{Cache, Copies, FileError, Journal, Stream, bundle};
 use sord_trust::NodeId;
 use tokio::{
     fs::File,
-    io::{AsyncBufReadExt, AsyncReadExt, AsyncSeekExt, AsyncWrite, AsyncWriteExt},
+    io::{AsyncBufReadExt, AsyncRead, AsyncReadExt, AsyncSeekExt, AsyncWrite, AsyncWriteExt},
 };
 use tokio_util::io::InspectReader;
 
-use super::conveyor::{Arriving, read_off_loop};
+use super::{
+    Urgency,
+    conveyor::{Arriving, read_off_loop},
+};
 use crate::{
     agent::Agent,
     handle::blocking,
@@ -24,14 +27,14 @@ use crate::{
 };
 
 /// So many fit in one frame.
-const DIGESTS_PER_REQUEST: usize = 50_000;
+pub(super) const DIGESTS_PER_REQUEST: usize = 50_000;
 const RECONNECT: Duration = Duration::from_millis(500);
 
 /// With `copies`, large files that have to be fetched are also copied for the job as they come.
 pub(crate) async fn fetch_inputs(
     agent: &Agent,
     keeper: NodeId,
-    attempt: AttemptId,
+    (attempt, urgency): (AttemptId, Urgency),
     (user, manifest): (&User, Digest),
     copies: &mut Option<Copies>,
 ) -> Result<(), FileError> {
@@ -39,7 +42,8 @@ pub(crate) async fn fetch_inputs(
         agent,
         job: attempt.job,
         node: keeper,
-        request: &|_, digests| Opening::Inputs { attempt, digests },
+        urgency,
+        request: &|digests| Opening::Inputs { attempt, digests },
     };
     source.fetch_manifest(&agent.pool.cache(user), manifest, copies).await
 }
@@ -61,7 +65,7 @@ pub(crate) async fn collect(
         Stream::ALL.into_iter().zip(outcome.lengths()).filter(|(_, length)| *length > 0)
     {
         let request = Opening::Log { attempt, stream, offset: 0, follow: false };
-        let log = agent.node.open_for(Bytes(length), node, &request).await?;
+        let log = open(agent, node, &request, (Bytes(length), Urgency::Whenever)).await?;
         let path = agent.results.log(job, stream);
         let save = move |log: &mut Arriving| {
             let mut file = std::fs::File::create(path)?;
@@ -96,9 +100,12 @@ async fn collect_files(
         let held: Vec<_> = lists.map(|list| (user.clone(), list)).collect();
         results.hold(job, &held).map(|()| held)
     };
-    let request = &|list, digests| Opening::Outputs { attempt, list, digests };
     for (_, list) in blocking(hold).await? {
-        match (Source { agent, job, node, request }).fetch_manifest(&cache, list, &mut None).await {
+        let request = &|digests| Opening::Outputs { attempt, list, digests };
+        match (Source { agent, job, node, urgency: Urgency::Whenever, request })
+            .fetch_manifest(&cache, list, &mut None)
+            .await
+        {
             // No further try would mend it. `fetch` names the file, and brings the others.
             Err(error @ FileError::Mismatch(_)) => {
                 tracing::error!(%job, %error, "a result is damaged")
@@ -124,6 +131,28 @@ pub(crate) async fn copy_kept(
     let mut file =
         tokio::io::BufReader::with_capacity(bundle::BUFFER, file.take(part.end - part.start));
     tokio::io::copy_buf(&mut file, sink).await.map(drop)
+}
+
+/// Copies the output that a job had made by its last checkpoint, if this node has one.
+async fn copy_checkpointed(
+    agent: &Agent,
+    job: Job,
+    (stream, mut offset): (Stream, u64),
+    sink: &mut (impl AsyncWrite + Unpin),
+) -> io::Result<()> {
+    if job.recovery.kept.is_none() {
+        return Ok(());
+    }
+    let store = agent.checkpoints.clone();
+    let pieces = blocking(move || Some(store.kept(&job)?.log(&store.of(job.id), stream))).await;
+    for (path, length) in pieces.unwrap_or_default() {
+        if offset < length {
+            let piece = tokio::fs::read(path).await?;
+            sink.write_all(piece.get(offset as usize..).unwrap_or_default()).await?;
+        }
+        offset = offset.saturating_sub(length);
+    }
+    Ok(())
 }
 
 /// Copies an array's output to `sink`, which grows whenever the results of a batch come.
@@ -166,11 +195,14 @@ pub(crate) async fn relay_log(
             break;
         }
         if job.conclusion().is_some() {
-            let length = job.outcome().map_or(0, |outcome| outcome.lengths()[stream as usize]);
-            copy_kept(agent, (job.id, stream), offset..length, &mut sink).await?;
-            break;
+            return match job.outcome().map_or(0, |outcome| outcome.lengths()[stream as usize]) {
+                0 => copy_checkpointed(agent, job, (stream, offset), &mut sink).await,
+                length => copy_kept(agent, (job.id, stream), offset..length, &mut sink).await,
+            };
         }
-        let Some(node) = node_running(&job, attempt) else { break };
+        let Some(node) = node_running(&job, attempt) else {
+            return copy_checkpointed(agent, job, (stream, offset), &mut sink).await;
+        };
         let opening = Opening::Log { attempt, stream, offset, follow };
         let live = async {
             let copied = async {
@@ -241,26 +273,56 @@ async fn copy_counting(
     }
 }
 
-struct Source<'a> {
-    agent: &'a Agent,
-    job: JobId,
+/// What stays on this node is not paced.
+async fn open(
+    agent: &Agent,
     node: NodeId,
-    request: &'a (dyn Fn(Digest, Vec<Digest>) -> Opening + Sync),
+    request: &Opening,
+    (size, urgency): (Bytes, Urgency),
+) -> io::Result<framing::Channel> {
+    let channel = agent.node.open_for(size, node, request).await?;
+    Ok(if node == agent.id() { channel } else { agent.traffic.incoming.pace(channel, urgency) })
+}
+
+pub(super) struct Source<'a> {
+    pub(super) agent: &'a Agent,
+    pub(super) job: JobId,
+    pub(super) node: NodeId,
+    pub(super) urgency: Urgency,
+    pub(super) request: &'a (dyn Fn(Vec<Digest>) -> Opening + Sync),
 }
 
 impl Source<'_> {
+    /// A bundle of these files, which have this size. Its job shows its progress if that waits for it.
+    pub(super) async fn open(
+        &self,
+        digests: Vec<Digest>,
+        size: Bytes,
+    ) -> Result<impl AsyncRead + Unpin + use<>, FileError> {
+        let gauge =
+            (self.urgency != Urgency::Background).then(|| self.agent.gauges.open(self.job, size));
+        let opened =
+            open(self.agent, self.node, &(self.request)(digests), (size, self.urgency)).await;
+        Ok(InspectReader::new(opened.map_err(FileError::Transfer)?, move |bytes| {
+            gauge.iter().for_each(|count| count(bytes))
+        }))
+    }
+
     async fn fetch_manifest(
         &self,
         cache: &Cache,
         list: Digest,
         copies: &mut Option<Copies>,
     ) -> Result<(), FileError> {
-        self.fetch_missing(cache, (list, &Manifest::default()), vec![list], &mut None).await?;
+        self.fetch_missing(cache, vec![list], |_| Bytes::ZERO, &mut None).await?;
         let reader = cache.clone();
         let manifest = blocking(move || reader.manifest(list)).await?;
         let mut verdict = Ok(());
         for digests in Vec::from_iter(manifest.digests()).chunks(DIGESTS_PER_REQUEST) {
-            match self.fetch_missing(cache, (list, &manifest), digests.to_vec(), copies).await {
+            match self
+                .fetch_missing(cache, digests.to_vec(), |missing| manifest.size_of(missing), copies)
+                .await
+            {
                 mismatch @ Err(FileError::Mismatch(_)) => verdict = mismatch,
                 fetched => fetched?,
             }
@@ -268,11 +330,11 @@ impl Source<'_> {
         verdict
     }
 
-    async fn fetch_missing(
+    pub(super) async fn fetch_missing(
         &self,
         cache: &Cache,
-        (list, manifest): (Digest, &Manifest),
         digests: Vec<Digest>,
+        size_of: impl Fn(&[Digest]) -> Bytes,
         copies: &mut Option<Copies>,
     ) -> Result<(), FileError> {
         let (asked, cache) = (cache.clone(), cache.clone());
@@ -280,10 +342,7 @@ impl Source<'_> {
         if missing.is_empty() {
             return Ok(());
         }
-        let (size, request) = (manifest.size_of(&missing), (self.request)(list, missing.clone()));
-        let gauge = self.agent.gauges.open(self.job, size);
-        let opened = self.agent.node.open_for(size, self.node, &request).await;
-        let source = InspectReader::new(opened.map_err(FileError::Transfer)?, gauge);
+        let source = self.open(missing.clone(), size_of(&missing)).await?;
         let (mut made, received) = (copies.take(), cache.clone());
         let receive = move |files: &mut Arriving| (received.receive(files, made.as_mut()), made);
         let verdict;

@@ -1,14 +1,17 @@
-//! What goes between an attempt's two nodes outside the protocol: files, logs and standard input.
+//! What goes between an attempt's two nodes outside the protocol: files, checkpoints, logs and standard input.
 //! Each goes on a stream of its own, so none can hold up a heartbeat.
 
+pub(crate) mod checkpoints;
 mod conveyor;
 mod fetch;
 mod gauge;
 mod serve;
+mod traffic;
 
 pub(crate) use self::{
     conveyor::read_off_loop,
     fetch::{collect, copy_kept, feed, fetch_inputs, relay_array_log, relay_log},
     gauge::Gauges,
     serve::{serve, write_bundle},
+    traffic::{Traffic, Urgency},
 };

@@ -18,7 +18,7 @@ use tokio::{
 };
 use tokio_util::io::InspectWriter;
 
-use super::conveyor::write_off_loop;
+use super::{Urgency, checkpoints, conveyor::write_off_loop};
 use crate::{
     accounts::{serve_audit, serve_bulletins, serve_desk},
     agent::Agent,
@@ -66,7 +66,9 @@ async fn answer(
             return share.in_lane(turn, messages(agent, peer, share, channel)).await;
         }
         Opening::Inputs { attempt, digests } => {
-            let (user, manifest) = inputs_for(agent, peer, attempt).await.ok_or_else(not_yours)?;
+            let (user, manifest, urgency) =
+                inputs_for(agent, peer, attempt).await.ok_or_else(not_yours)?;
+            let channel = paced(agent, peer, channel, urgency);
             let sending = files(agent, (attempt, &user), manifest, digests, channel);
             return share.in_lane(Lane::Transfer, sending).await;
         }
@@ -74,7 +76,18 @@ async fn answer(
             let Holding { user, outputs, is_array, .. } = holding_for(agent, peer, attempt).await?;
             // An array's many lists are named only in its journal, and are its user's in any case.
             (is_array || outputs == Some(list)).then_some(()).ok_or_else(not_yours)?;
-            let sending = files(agent, (attempt, &user), list, digests, channel);
+            let sending = files(
+                agent,
+                (attempt, &user),
+                list,
+                digests,
+                paced(agent, peer, channel, Urgency::Whenever),
+            );
+            return share.in_lane(Lane::Transfer, sending).await;
+        }
+        Opening::Pieces { attempt, index, digests, warrant } => {
+            let sending =
+                checkpoints::serve(agent, peer, (attempt, index), (digests, warrant), channel);
             return share.in_lane(Lane::Transfer, sending).await;
         }
         Opening::Bulletins(theirs) => {
@@ -92,6 +105,7 @@ async fn answer(
         }
         Opening::Junction => agent.node.take_junction(peer).await,
         Opening::Log { attempt, stream, offset, follow } => {
+            channel = paced(agent, peer, channel, Urgency::Whenever);
             log(agent, peer, (attempt, stream), offset, follow, &mut channel).await?;
         }
         Opening::Feed { attempt, offset, bytes, last } => {
@@ -101,6 +115,10 @@ async fn answer(
         }
     }
     channel.shutdown().await
+}
+
+pub(super) fn paced(agent: &Agent, peer: NodeId, channel: Channel, urgency: Urgency) -> Channel {
+    if peer == agent.id() { channel } else { agent.traffic.outgoing.pace(channel, urgency) }
 }
 
 /// Streams files out of a cache, in constant memory.
@@ -226,13 +244,17 @@ async fn holding_for(agent: &Agent, peer: NodeId, attempt: AttemptId) -> io::Res
 }
 
 /// They are for the attempt's node, or for the member that is to keep the job.
-async fn inputs_for(agent: &Agent, peer: NodeId, attempt: AttemptId) -> Option<(User, Digest)> {
+async fn inputs_for(
+    agent: &Agent,
+    peer: NodeId,
+    attempt: AttemptId,
+) -> Option<(User, Digest, Urgency)> {
     let find = move |node: &Node| {
         let job = node.job(attempt.job)?;
         let runs_it =
             job.placement().is_some_and(|it| (it.contact.id, it.attempt()) == (peer, attempt));
         (runs_it || node.offered_to(job.id) == Some(peer)).then_some(())?;
-        Some((job.spec.user.clone(), job.spec.task.inputs?))
+        Some((job.spec.user.clone(), job.spec.task.inputs?, job.start().or(job.due).into()))
     };
     agent.node.inspect(find).await
 }
@@ -273,6 +295,6 @@ impl Holding {
     }
 }
 
-fn not_yours() -> io::Error {
+pub(super) fn not_yours() -> io::Error {
     io::Error::new(io::ErrorKind::PermissionDenied, "no such attempt is agreed with this node")
 }

@@ -4,21 +4,25 @@ use std::{
     ffi::OsStr,
     fs::{self, File},
     io::{self, BufReader},
-    os::unix::{net::UnixStream, process::CommandExt},
+    os::{
+        fd::OwnedFd,
+        unix::{net::UnixStream, process::CommandExt},
+    },
     path::{Path, PathBuf},
     process::Command,
 };
 
 use rustix::{
+    event::{PollFd, PollFlags, poll},
     fs::{Access, access},
-    process::{self, Pid, Signal, WaitOptions},
+    process::{self, Pid, PidfdFlags, Signal, WaitOptions},
 };
 use serde::{Deserialize, Serialize};
 use sord_host::{OwnIo, Tree};
 use sord_profiles::{Bytes, Text, Usage};
 use sord_protocol::Ending;
 
-use super::{Step, sys};
+use super::{IMAGE, Saving, Step, sys};
 use crate::frame;
 
 /// A name in an ending is cut to this many bytes, since a batch has thousands of endings.
@@ -42,31 +46,124 @@ pub(crate) struct Ran {
     pub(crate) moved: Bytes,
 }
 
+/// What a supervisor tells the first process.
+#[derive(Debug, Serialize, Deserialize)]
+pub(super) enum Order {
+    /// The command, for this task if it has several.
+    Run(Option<u32>),
+    Save,
+}
+
+/// What it hears back.
+#[derive(Debug, Serialize, Deserialize)]
+pub(crate) enum Word {
+    Restored,
+    Saved(Result<(), String>),
+    Ran(Ran),
+}
+
+struct Servant<'a> {
+    orders: BufReader<&'a UnixStream>,
+    program: Program,
+    saving: Option<&'a Saving>,
+    io: OwnIo,
+    /// The reading and writing that is not the job's own.
+    overhead: Bytes,
+}
+
 /// Takes a program, and runs it once for each task that follows, until the supervisor hangs up.
-pub(super) fn serve(supervisor: &UnixStream, mut io: OwnIo) -> io::Result<()> {
+pub(super) fn serve(
+    supervisor: &UnixStream,
+    mut io: OwnIo,
+    saving: Option<&Saving>,
+) -> io::Result<()> {
     let mut orders = BufReader::new(supervisor);
-    let program: Program = frame::read(&mut orders)?;
-    let (mut command, before) = (program.command(), io.read());
+    let mut program: Program = frame::read(&mut orders)?;
+    saving.inspect(|saving| saving.wrap(&mut program));
+    let mut command = program.command(saving);
+    let mut servant = Servant { orders, program, saving, overhead: io.read(), io };
     loop {
-        let task: Option<u32> = frame::read(&mut orders)?;
+        let Order::Run(task) = frame::read(&mut servant.orders)? else { continue };
         let ending = command.as_mut().map_err(|error| io::Error::other(error.to_string()));
-        let ending = ending.and_then(|command| program.run(command, task));
+        let ending = ending.and_then(|command| servant.run(command, task));
         let ending = ending.unwrap_or_else(|error| Ending::CannotStart(error.to_string()));
         if task.is_some() && sys::is_in_own_namespace() {
-            free_shared_memory();
+            // What a task left there would count against the next one's memory.
+            empty("/dev/shm");
         }
         // A child's reading and writing are added to its parent's when it is waited for.
-        let moved = if task.is_none() { io.read() - before } else { Bytes::ZERO };
-        frame::write(
-            supervisor,
-            &Ran { ending: Some(ending), usage: sys::childrens_usage(), moved },
-        )?;
+        let moved = if task.is_none() { servant.io.read() - servant.overhead } else { Bytes::ZERO };
+        servant.say(&Word::Ran(Ran {
+            ending: Some(ending),
+            usage: sys::childrens_usage(),
+            moved,
+        }))?;
+    }
+}
+
+impl Servant<'_> {
+    fn run(&mut self, command: &mut Command, task: Option<u32>) -> io::Result<Ending> {
+        let started = match self.aside(|saving, _| saving.restore()).flatten() {
+            Some(Ok(root)) => {
+                self.say(&Word::Restored)?;
+                empty(IMAGE);
+                Ok(root)
+            }
+            Some(Err(error)) => {
+                Err(Ending::NotRestored { why: error.to_string(), is_damaged: false })
+            }
+            None => self.program.spawn(command, task)?,
+        };
+        let ending = started.map_or_else(Ok, |root| self.attend(root));
+        end_survivors();
+        ending
+    }
+
+    /// Waits for the command's end, and saves it whenever it is told to meanwhile.
+    fn attend(&mut self, root: Pid) -> io::Result<Ending> {
+        if self.saving.is_some() {
+            let end = process::pidfd_open(root, PidfdFlags::empty())?;
+            while self.is_ordered_before(&end) {
+                frame::read::<Order>(&mut self.orders)?;
+                let saved = self.aside(|saving, program| saving.save(program, root));
+                self.say(&Word::Saved(saved.unwrap_or(Ok(())).map_err(|error| error.to_string())))?;
+            }
+        }
+        let status = loop {
+            match process::wait(WaitOptions::empty())? {
+                Some((pid, status)) if pid == root => break status,
+                _ => {}
+            }
+        };
+        Ok(match (status.exit_status(), status.terminating_signal()) {
+            (Some(code), _) => Ending::Exited(code as u8),
+            (None, signal) => Ending::Signalled(signal.unwrap_or_default() as u8),
+        })
+    }
+
+    fn is_ordered_before(&self, end: &OwnedFd) -> bool {
+        let mut sources =
+            [PollFd::new(end, PollFlags::IN), PollFd::new(self.orders.get_ref(), PollFlags::IN)];
+        while self.orders.buffer().is_empty() && poll(&mut sources, None).is_err() {}
+        sources[0].revents().is_empty()
+    }
+
+    /// Has a checkpointer work, if there is one, and counts none of that as the job's.
+    fn aside<T>(&mut self, work: impl FnOnce(&Saving, &Program) -> T) -> Option<T> {
+        let (saving, before) = (self.saving?, self.io.read());
+        let done = work(saving, &self.program);
+        self.overhead = self.overhead + (self.io.read() - before);
+        Some(done)
+    }
+
+    fn say(&self, word: &Word) -> io::Result<()> {
+        frame::write(*self.orders.get_ref(), word)
     }
 }
 
 impl Program {
     /// The program is sought here, since `Command` would otherwise copy this process to do so.
-    fn command(&self) -> io::Result<Command> {
+    fn command(&self, saving: Option<&Saving>) -> io::Result<Command> {
         if let Some(shared) = &self.chdir {
             let entered = std::env::set_current_dir(shared.as_path());
             entered.step(format_args!("enter {:.LONGEST_NAME$}", shared.to_string()))?;
@@ -74,9 +171,15 @@ impl Program {
         let mut words = self.command.iter().map(Text::as_os_str);
         let name = words.next().unwrap_or_default();
         let mut command = Command::new(self.find(name).unwrap_or_else(|| name.into()));
-        let env = self.env.iter().map(|(name, value)| (name.as_os_str(), value.as_os_str()));
-        command.arg0(name).args(words).env_clear().envs(env);
+        command.arg0(name).args(words).env_clear().envs(self.variables());
+        if saving.is_some_and(Saving::is_by_criu) {
+            sys::make_root_of_all(command.stdin(File::open("/dev/null")?));
+        }
         Ok(command)
+    }
+
+    pub(super) fn variables(&self) -> impl Iterator<Item = (&OsStr, &OsStr)> {
+        self.env.iter().map(|(name, value)| (name.as_os_str(), value.as_os_str()))
     }
 
     fn find(&self, name: &OsStr) -> Option<PathBuf> {
@@ -87,7 +190,7 @@ impl Program {
         places.find(|place| access(place, Access::EXEC_OK).is_ok() && place.is_file())
     }
 
-    fn run(&self, command: &mut Command, task: Option<u32>) -> io::Result<Ending> {
+    fn spawn(&self, command: &mut Command, task: Option<u32>) -> io::Result<Result<Pid, Ending>> {
         command.envs(task.map(|task| ("SORD_TASK", task.to_string())));
         let spawned = command.spawn();
         if task.is_none() {
@@ -95,30 +198,18 @@ impl Program {
             rustix::stdio::dup2_stdin(File::open("/dev/null")?)?;
         }
         let name = || Text(self.command[0].0.iter().copied().take(LONGEST_NAME).collect());
-        let child = match spawned {
-            Ok(child) => Pid::from_child(&child),
+        match spawned {
+            Ok(child) => Ok(Ok(Pid::from_child(&child))),
             Err(error) if error.kind() == io::ErrorKind::NotFound => {
-                return Ok(Ending::NoSuchProgram(name()));
+                Ok(Err(Ending::NoSuchProgram(name())))
             }
-            Err(error) => return Err(error).step(format_args!("run `{}`", name())),
-        };
-        let status = loop {
-            match process::wait(WaitOptions::empty())? {
-                Some((pid, status)) if pid == child => break status,
-                _ => {}
-            }
-        };
-        end_survivors();
-        Ok(match (status.exit_status(), status.terminating_signal()) {
-            (Some(code), _) => Ending::Exited(code as u8),
-            (None, signal) => Ending::Signalled(signal.unwrap_or_default() as u8),
-        })
+            Err(error) => Err(error).step(format_args!("run `{}`", name())),
+        }
     }
 }
 
-/// What a task left there would count against the next one's memory.
-fn free_shared_memory() {
-    for left in fs::read_dir("/dev/shm").into_iter().flatten().flatten() {
+pub(super) fn empty(folder: &str) {
+    for left in fs::read_dir(folder).into_iter().flatten().flatten() {
         let _ = fs::remove_file(left.path()).or_else(|_| fs::remove_dir_all(left.path()));
     }
 }

@@ -18,7 +18,11 @@ use rustix::{
 use sord_host::{Account, OwnIo};
 use sord_profiles::JOB_FOLDER;
 
-use super::{Confinement, Identity, Program, Ran, Step, command, mounts, second_layer, sys};
+use super::{
+    Confinement, Identity, Program, Ran, Step, Word,
+    command::{self, Order},
+    criu, mounts, second_layer, sys,
+};
 use crate::{Folder, cgroups::JobGroups, frame};
 
 /// Low enough that the machine's owner hardly notices.
@@ -33,7 +37,7 @@ pub(crate) struct Pipes {
 
 /// A supervisor's hold on the first process. It can be read when that has something to report.
 ///
-/// Whatever is sent to one that has died is lost, which shows in [`await_end`](Self::await_end).
+/// Whatever is sent to one that has died is lost, which shows in [`hear`](Self::hear).
 pub(crate) struct Init {
     pid: Pid,
     socket: UnixStream,
@@ -50,21 +54,34 @@ impl Init {
         let own = (process::geteuid().as_raw(), process::getegid().as_raw());
         let flags = match (&confinement.namespaces, &confinement.identity) {
             (None, _) => 0,
-            (Some(_), Identity::Switch(_)) => OWN,
-            (Some(_), Identity::Keep) => OWN | libc::CLONE_NEWUSER,
+            (Some(_), Identity::Switch(_)) if !confinement.has_criu() => OWN,
+            (Some(_), _) => OWN | libc::CLONE_NEWUSER,
         };
+        let mapped = match &confinement.identity {
+            Identity::Switch(account) if confinement.has_criu() => Some(account),
+            _ => None,
+        };
+        // Its groups will have no ids in its user namespace, so it has to be born with them.
+        mapped.map(join_groups).transpose()?;
         let (socket, supervisor) = UnixStream::pair()?;
         if let Some(pid) = sys::fork_into(flags).step("create namespaces")? {
-            return Ok(Self { pid, socket });
+            drop(supervisor);
+            let init = Self { pid, socket };
+            if let Some(account) = mapped {
+                map_account(pid, account).step("map the user")?;
+                frame::write(&init.socket, &true)?;
+            }
+            return Ok(init);
         }
         let confined = adopt(pipes)
             .and_then(|()| sys::close_all_but(supervisor.as_raw_fd()))
-            .map(|()| OwnIo::open())
+            .and_then(|()| mapped.map_or(Ok(true), |_| frame::read(&supervisor)))
+            .map(|_| OwnIo::open())
             .and_then(|io| confine(confinement, folder, groups, own).map(|()| io));
         let verdict = confined.as_ref().map(drop).map_err(ToString::to_string);
         // If the supervisor is gone, nobody is left to tell.
         let _ = frame::write(&supervisor, &verdict)
-            .and_then(|()| command::serve(&supervisor, confined?));
+            .and_then(|()| command::serve(&supervisor, confined?, confinement.saving.as_ref()));
         sys::exit_now()
     }
 
@@ -81,13 +98,21 @@ impl Init {
     }
 
     pub(crate) fn run(&mut self, task: Option<u32>) {
-        let _ = frame::write(&self.socket, &task);
+        let _ = frame::write(&self.socket, &Order::Run(task));
     }
 
-    pub(crate) fn await_end(&mut self) -> Ran {
+    pub(crate) fn save(&mut self) {
+        let _ = frame::write(&self.socket, &Order::Save);
+    }
+
+    pub(crate) fn hear(&mut self) -> Word {
         frame::read(&self.socket).unwrap_or_else(|_| {
             self.reap();
-            Ran { ending: None, usage: sys::childrens_usage(), moved: Default::default() }
+            Word::Ran(Ran {
+                ending: None,
+                usage: sys::childrens_usage(),
+                moved: Default::default(),
+            })
         })
     }
 
@@ -122,7 +147,7 @@ fn confine(
     own: (u32, u32),
 ) -> io::Result<()> {
     if confinement.namespaces.is_some() && confinement.identity == Identity::Keep {
-        map_ids(own).step("map the user")?;
+        map_ids(own, confinement.has_criu()).step("map the user")?;
     }
     process::setsid()?;
     process::umask(Mode::from_raw_mode(0o022));
@@ -133,12 +158,26 @@ fn confine(
     let _ = fs::write("/proc/self/autogroup", NICENESS.to_string());
 
     let own_folder = match &confinement.namespaces {
-        Some(namespaces) => mounts::enter(folder, namespaces).map(|()| JOB_FOLDER.into())?,
+        Some(namespaces) => mounts::enter(folder, namespaces, confinement.saving.as_ref())
+            .map(|()| JOB_FOLDER.into())?,
         None => folder.work(),
     };
     std::env::set_current_dir(own_folder).step("enter its folder")?;
-    if let Identity::Switch(account) = &confinement.identity {
-        switch_to(account).step("drop root")?;
+    if confinement.saving.as_ref().is_some_and(|saving| saving.is_restored()) {
+        criu::carry_clocks_on().step("set its clocks")?;
+    }
+    match &confinement.identity {
+        Identity::Switch(_) if confinement.has_criu() => {
+            thread::set_keep_capabilities(true)?;
+            switch_to(&Account::NOBODY).step("drop root")?;
+        }
+        Identity::Switch(account) => {
+            join_groups(account).and_then(|()| switch_to(account)).step("drop root")?
+        }
+        Identity::Keep => {}
+    }
+    if confinement.has_criu() {
+        criu::keep_capabilities().step("drop capabilities")?;
     }
     sys::leave_keyring();
     sys::reset_signals();
@@ -156,11 +195,26 @@ fn confine(
 }
 
 /// Root is never mapped, so the command starts with no capability, even in its own namespaces.
-fn map_ids((uid, gid): (u32, u32)) -> io::Result<()> {
-    let inside = |id| if id == 0 { Account::NOBODY.uid } else { id };
+///
+/// A process that is to be restored elsewhere has the same ids on every node.
+fn map_ids((uid, gid): (u32, u32), is_portable: bool) -> io::Result<()> {
+    let inside = |id| if id == 0 || is_portable { Account::NOBODY.uid } else { id };
     fs::write("/proc/self/setgroups", "deny")?;
     fs::write("/proc/self/uid_map", format!("{} {uid} 1", inside(uid)))?;
     fs::write("/proc/self/gid_map", format!("{} {gid} 1", inside(gid)))
+}
+
+/// Root is mapped too, for the first process to make the mounts as. It then gives that up for good.
+fn map_account(init: Pid, account: &Account) -> io::Result<()> {
+    let map = |file, id| {
+        fs::write(format!("/proc/{init}/{file}"), format!("0 0 1\n{} {id} 1", Account::NOBODY.uid))
+    };
+    map("uid_map", account.uid).and_then(|()| map("gid_map", account.gid))
+}
+
+fn join_groups(account: &Account) -> io::Result<()> {
+    let groups: Vec<Gid> = account.groups.iter().copied().map(Gid::from_raw).collect();
+    Ok(thread::set_thread_groups(&groups)?)
 }
 
 fn switch_to(account: &Account) -> io::Result<()> {
@@ -169,9 +223,7 @@ fn switch_to(account: &Account) -> io::Result<()> {
     for pipe in [stdio::stdin(), stdio::stdout(), stdio::stderr()] {
         rustix::fs::fchown(pipe, Some(uid), None)?;
     }
-    thread::set_thread_groups(
-        &account.groups.iter().copied().map(Gid::from_raw).collect::<Vec<_>>(),
-    )?;
+
     thread::set_thread_res_gid(gid, gid, gid)?;
     Ok(thread::set_thread_res_uid(uid, uid, uid)?)
 }

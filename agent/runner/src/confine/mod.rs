@@ -5,8 +5,10 @@
 //! none, and the agent's socket and keys are not in its file system at all.
 
 mod command;
+mod criu;
 mod init;
 mod mounts;
+mod saving;
 mod second_layer;
 mod sys;
 
@@ -17,18 +19,25 @@ use sord_host::Account;
 use sord_profiles::{Bytes, Share};
 
 pub(crate) use self::{
-    command::{Program, Ran},
+    command::{Program, Ran, Word},
     init::{Init, Pipes},
+    saving::{Method, Saving},
     second_layer::is_available as landlock_is_available,
 };
 
 pub(crate) const HOME: &str = "/var/home";
+/// Where a checkpointer puts what it saves.
+pub(crate) const IMAGE: &str = "/var/checkpoint";
+/// For what a checkpointer needs only on this node.
+const SCRATCH: &str = "/var/checkpointer";
 
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 pub(crate) struct Confinement {
     pub(crate) identity: Identity,
     /// Absent on a node that cannot make them.
     pub(crate) namespaces: Option<Namespaces>,
+    #[serde(default)]
+    pub(crate) saving: Option<Saving>,
 }
 
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
@@ -58,5 +67,11 @@ trait Step<T> {
 impl<T, E: Into<io::Error>> Step<T> for Result<T, E> {
     fn step(self, step: impl fmt::Display) -> io::Result<T> {
         self.map_err(|error| io::Error::other(format!("cannot {step}: {}", error.into())))
+    }
+}
+
+impl Confinement {
+    fn has_criu(&self) -> bool {
+        self.saving.as_ref().is_some_and(Saving::is_by_criu)
     }
 }

@@ -14,7 +14,7 @@ use rustix::mount::{
 };
 use sord_profiles::{JOB_FOLDER, SYSTEM_FOLDERS};
 
-use super::{HOME, Namespaces, Step, sys};
+use super::{HOME, IMAGE, Method, Namespaces, SCRATCH, Saving, Step, sys};
 use crate::Folder;
 
 const DEVICES: [&str; 6] = ["null", "zero", "full", "random", "urandom", "tty"];
@@ -23,7 +23,11 @@ const GPU_CONTROL_DEVICES: [&str; 3] = ["nvidiactl", "nvidia-uvm", "nvidia-uvm-t
 struct NewRoot(PathBuf);
 
 /// Replaces the caller's root. It must be in mount and PID namespaces of its own.
-pub(super) fn enter(folder: &Folder, namespaces: &Namespaces) -> io::Result<()> {
+pub(super) fn enter(
+    folder: &Folder,
+    namespaces: &Namespaces,
+    saving: Option<&Saving>,
+) -> io::Result<()> {
     mount_change("/", MountPropagationFlags::PRIVATE | MountPropagationFlags::REC)
         .step("detach the mounts")?;
     let root = NewRoot(folder.0.join("root"));
@@ -50,6 +54,14 @@ pub(super) fn enter(folder: &Folder, namespaces: &Namespaces) -> io::Result<()> 
         root.bind(&source, Path::new(target), false)?;
     }
     symlink("../tmp", root.at("/var/tmp"))?;
+    if let Some(saving) = saving {
+        root.bind(&folder.image(), Path::new(IMAGE), false)?;
+        if !matches!(saving.method, Method::Signal(_)) {
+            // Saved processes need what they had in shared memory too.
+            root.bind(&folder.shared_memory(), Path::new("/dev/shm"), false)?;
+            root.mount("tmpfs", SCRATCH, MountFlags::NODEV, "mode=1777,size=16m")?;
+        }
+    }
     for share in &namespaces.shares {
         root.bind(&share.path, &share.path, !share.writable)?;
     }

@@ -9,7 +9,7 @@ use landlock::{
 };
 use sord_profiles::{JOB_FOLDER, SYSTEM_FOLDERS, Share};
 
-use super::HOME;
+use super::{HOME, IMAGE, SCRATCH};
 
 const ABI_USED: ABI = ABI::V6;
 
@@ -27,8 +27,10 @@ pub(super) fn restrict(shares: &[Share]) -> io::Result<()> {
         .chain(&["/run", "/etc/resolv.conf"])
         .map(Path::new)
         .chain(shared(false));
-    let writable =
-        [JOB_FOLDER, HOME, "/tmp", "/dev", "/proc"].map(Path::new).into_iter().chain(shared(true));
+    let writable = [JOB_FOLDER, HOME, IMAGE, SCRATCH, "/tmp", "/dev", "/proc"]
+        .map(Path::new)
+        .into_iter()
+        .chain(shared(true));
     let restrict = || -> Result<_, RulesetError> {
         Ruleset::default()
             .handle_access(AccessFs::from_all(ABI_USED))?

@@ -4,8 +4,12 @@
 use std::{
     ffi::CString,
     io, mem,
-    os::{fd::RawFd, unix::ffi::OsStrExt},
+    os::{
+        fd::RawFd,
+        unix::{ffi::OsStrExt, process::CommandExt},
+    },
     path::Path,
+    process::Command,
     ptr,
     time::Duration,
 };
@@ -86,6 +90,22 @@ pub(crate) fn reset_signals() {
         // SAFETY: The default disposition runs no code of ours.
         unsafe { libc::signal(signal, libc::SIG_DFL) };
     }
+}
+
+/// Has a command lead a session of its own and adopt its orphans, so that all of a job is one tree.
+pub(crate) fn make_root_of_all(command: &mut Command) {
+    let lead = || {
+        rustix::process::setsid()?;
+        Ok(rustix::process::set_child_subreaper(Some(Pid::INIT))?)
+    };
+    // SAFETY: The closure makes two system calls, and neither allocates nor takes a lock.
+    unsafe { command.pre_exec(lead) };
+}
+
+/// Makes a time namespace for the caller's children.
+pub(crate) fn unshare_time() -> io::Result<()> {
+    // SAFETY: This flag unshares no memory and no descriptors.
+    Ok(unsafe { rustix::thread::unshare_unsafe(rustix::thread::UnshareFlags::NEWTIME) }?)
 }
 
 /// Whether the caller is the first process of a job that has namespaces.

@@ -20,8 +20,13 @@ pub fn part(digest: Digest, path: &Path) -> Result<impl Read + use<>, FileError>
     Ok(io::Cursor::new(header(digest, size)).chain(file.take(size)))
 }
 
-pub(super) fn header(digest: Digest, size: u64) -> Vec<u8> {
+pub(crate) fn header(digest: Digest, size: u64) -> Vec<u8> {
     [&digest.0[..], &size.to_be_bytes()].concat()
+}
+
+/// Stands in for files that are gone, so that the receiver finds them damaged.
+pub fn send_none(digests: &[Digest], sink: &mut impl Write) -> io::Result<()> {
+    digests.iter().try_for_each(|digest| sink.write_all(&header(*digest, 0)))
 }
 
 /// The digest and size of the next file, whose content [`copy`] then takes.

@@ -1,5 +1,5 @@
 use std::{
-    collections::BTreeMap,
+    collections::{BTreeMap, BTreeSet},
     fs::{self, File},
     io::{self, BufRead, Read, Write},
     os::unix::fs::{DirBuilderExt, PermissionsExt},
@@ -7,6 +7,7 @@ use std::{
 };
 
 use rustix::fs::{AtFlags, CWD, Timespec, Timestamps, UTIME_NOW};
+use serde::de::DeserializeOwned;
 use sord_protocol::{Digest, User};
 use tempfile::{NamedTempFile, TempPath};
 
@@ -27,6 +28,21 @@ pub struct Copies(pub(crate) BTreeMap<Digest, TempPath>);
 impl Cache {
     pub fn of(caches: &Path, user: &User) -> Self {
         Self(caches.join(&blake3::hash(user.0.as_bytes()).to_hex()[..32]))
+    }
+
+    /// One that is not a user's.
+    pub fn at(folder: PathBuf) -> Self {
+        Self(folder)
+    }
+
+    /// Deletes every other file.
+    pub fn retain(&self, kept: impl IntoIterator<Item = Digest>) -> Result<(), FileError> {
+        self.create()?;
+        let kept: BTreeSet<PathBuf> = kept.into_iter().map(|digest| self.path(digest)).collect();
+        let files = fs::read_dir(&self.0).at(&self.0)?.flatten().map(|file| file.path());
+        files
+            .filter(|path| !kept.contains(path))
+            .try_for_each(|path| fs::remove_file(&path).at(&path))
     }
 
     pub fn path(&self, digest: Digest) -> PathBuf {
@@ -104,6 +120,10 @@ impl Cache {
     }
 
     pub fn manifest(&self, digest: Digest) -> Result<Manifest, FileError> {
+        self.document(digest)
+    }
+
+    pub(crate) fn document<T: DeserializeOwned>(&self, digest: Digest) -> Result<T, FileError> {
         const LARGEST: u64 = 256 << 20;
         let path = self.path(digest);
         let mut bytes = Vec::new();
@@ -118,6 +138,11 @@ impl Cache {
             return Err(FileError::Mismatch(digest));
         }
         frame::from_cbor(&bytes).at(&path)
+    }
+
+    pub(crate) fn draft(&self) -> Result<NamedTempFile, FileError> {
+        self.create()?;
+        NamedTempFile::new_in(&self.0).at(&self.0)
     }
 
     /// Takes in files that nothing will change any more, by linking rather than copying them.

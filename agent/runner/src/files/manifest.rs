@@ -60,10 +60,7 @@ impl Kind {
         } else if metadata.is_symlink() {
             Some(Self::Link { target: fs::read_link(path).at(path)?.as_path().into() })
         } else {
-            metadata.is_dir().then(|| Self::Folder {
-                mode: metadata.mode() & 0o777,
-                modified: modified(metadata),
-            })
+            metadata.is_dir().then(|| Self::folder(metadata))
         })
     }
 
@@ -72,6 +69,10 @@ impl Kind {
             Self::File { size, .. } => Bytes(*size),
             _ => Bytes::ZERO,
         }
+    }
+
+    pub(crate) fn folder(metadata: &Metadata) -> Self {
+        Self::Folder { mode: metadata.mode() & 0o777, modified: modified(metadata) }
     }
 
     pub(crate) fn file(digest: Digest, metadata: &Metadata) -> Self {
@@ -140,7 +141,7 @@ impl Manifest {
     /// The folders that hold its entries, whether or not they are listed.
     pub(crate) fn parents(&self) -> BTreeSet<&Path> {
         let above = self.0.iter().flat_map(|entry| entry.path.as_path().ancestors().skip(1));
-        above.filter(|folder| *folder != "").collect()
+        above.filter(|folder| !folder.is_empty()).collect()
     }
 
     pub fn digests(&self) -> BTreeSet<Digest> {

@@ -42,6 +42,11 @@ pub enum FileError {
 }
 
 impl FileError {
+    /// Whether the files themselves are at fault, and not a disk or a link that may mend.
+    pub fn is_damage(&self) -> bool {
+        !matches!(self, Self::Transfer(_) | Self::Disk { .. })
+    }
+
     pub(crate) fn is_for_want_of_space(&self) -> bool {
         matches!(self, Self::Disk { error, .. } if is_for_want_of_space(error))
     }

@@ -7,7 +7,7 @@ use std::time::Duration;
 
 use sord_profiles::{Cores, Usage};
 
-#[derive(Debug, Default)]
+#[derive(Debug, Clone, Default)]
 pub(super) struct Activity {
     waiting: Duration,
     busy: Duration,

@@ -62,6 +62,10 @@ impl Connections {
         self.watcher = Some(connection);
     }
 
+    pub(super) fn is_watched(&self) -> bool {
+        self.watcher.is_some()
+    }
+
     /// An agent that takes no more is told no more. Its connection stays open, or it would take the
     /// attempt to have ended.
     pub(super) fn tell(&mut self, event: &Event) {

@@ -8,6 +8,7 @@ mod activity;
 mod batch;
 mod connections;
 mod disk_guard;
+mod freezing;
 mod leavings;
 mod reporting;
 mod shift;
@@ -54,6 +55,9 @@ pub fn supervise() -> io::Result<()> {
     let mut connections = Connections::new(listener, agent)?;
     let ended = match &mut shift {
         Ok(shift) => shift.work(&launch, &mut connections),
+        Err(error) if setup.confinement.saving.as_ref().is_some_and(|saving| saving.resumes) => {
+            Ending::NotRestored { why: error.to_string(), is_damaged: false }.into()
+        }
         Err(error) => Ending::CannotStart(error.to_string()).into(),
     };
     record.write_all_at(&frame::encode(&ended), 0)?;

@@ -12,13 +12,14 @@ use super::{
     batch::Batch,
     connections::Connections,
     disk_guard,
+    freezing::Freezer,
     streams::{Log, Stdin},
     watchdog::Watchdog,
 };
 use crate::{
     Event, Folder, Instruction, Stream,
     cgroups::JobGroups,
-    confine::{Init, Pipes, Ran},
+    confine::{Init, Pipes, Ran, Saving, Word},
     control::{Launch, Record, Setup},
 };
 
@@ -31,6 +32,7 @@ pub(super) struct Shift {
     stdin: Stdin,
     folder: Folder,
     memory: Option<Bytes>,
+    saving: Option<Saving>,
 }
 
 /// A shift that has its command.
@@ -41,6 +43,7 @@ struct Work<'a> {
     folder: &'a Folder,
     connections: &'a mut Connections,
     watchdog: Watchdog<'a>,
+    freezer: Freezer<'a>,
     batch: Option<Batch<'a>>,
 }
 
@@ -54,11 +57,20 @@ impl Shift {
         let logs = [log(out, Stream::Stdout)?, log(err, Stream::Stderr)?];
         init.await_confinement()?;
         let (tree, stdin) = (Tree::beneath(init.pid()), Stdin::new(feed)?);
-        Ok(Self { init, groups, tree, logs, stdin, folder: folder.clone(), memory: setup.memory })
+        Ok(Self {
+            init,
+            groups,
+            tree,
+            logs,
+            stdin,
+            folder: folder.clone(),
+            memory: setup.memory,
+            saving: setup.confinement.saving.clone(),
+        })
     }
 
     pub(super) fn work(&mut self, launch: &Launch, connections: &mut Connections) -> Record {
-        let Self { init, groups, tree, logs, stdin, folder, memory } = self;
+        let Self { init, groups, tree, logs, stdin, folder, memory, saving } = self;
         if launch.program.command.is_empty() {
             return Ending::Exited(0).into();
         }
@@ -71,8 +83,9 @@ impl Shift {
             stdin.leave_empty();
         }
         init.load(&launch.program);
-        let watchdog = Watchdog::new(launch, *memory, folder, groups, tree);
-        Work { init, logs, stdin, folder, connections, watchdog, batch }.run()
+        let mut watchdog = Watchdog::new(launch, *memory, folder, groups, tree);
+        let freezer = Freezer::new(saving.as_ref(), folder, &mut watchdog);
+        Work { init, logs, stdin, folder, connections, watchdog, freezer, batch }.run()
     }
 }
 
@@ -147,8 +160,15 @@ impl Work<'_> {
         if let Some((connection, open)) = self.stdin.pour() {
             self.connections.answer(connection, &Event::Fed(open));
         }
-        if has_reported {
-            return Some(self.init.await_end());
+        match has_reported.then(|| self.init.hear()) {
+            Some(Word::Ran(ran)) => return Some(ran),
+            Some(Word::Restored) => {
+                self.freezer.thaw(&mut self.watchdog);
+                self.watchdog.tick(None);
+            }
+            Some(Word::Saved(saved)) => self.freeze(saved),
+            None if self.freezer.has_saved_itself() => self.freeze(Ok(())),
+            None => {}
         }
         if self.watchdog.until_next_tick().is_zero() {
             self.watchdog.tick(self.stdin.fed());
@@ -160,7 +180,22 @@ impl Work<'_> {
         if self.connections.has_lost_its_watcher() {
             self.watchdog.lift_limit();
         }
+        if self.freezer.is_frozen() && !self.connections.is_watched() {
+            self.freezer.thaw(&mut self.watchdog);
+        }
         None
+    }
+
+    /// Holds a job still whose state has been `saved`, and tells the agent either way.
+    fn freeze(&mut self, saved: Result<(), String>) {
+        let frozen = saved.and_then(|()| self.freezer.freeze(&mut self.watchdog));
+        let has_all_output = self.logs.iter_mut().all(Log::drain);
+        let frozen = frozen
+            .and_then(|it| has_all_output.then_some(it).ok_or("its node's disk is full".into()));
+        if frozen.is_err() {
+            self.freezer.thaw(&mut self.watchdog);
+        }
+        self.connections.tell(&Event::Frozen(frozen));
     }
 
     /// Whether there is a report, standard output, standard error, and anything from the agent.
@@ -178,8 +213,11 @@ impl Work<'_> {
 
         let retry = self.logs.iter().any(Log::is_stuck).then_some(Log::PAUSE);
         let closing = self.batch.as_ref().and_then(Batch::until_closing);
-        let patience =
-            retry.into_iter().chain(closing).fold(self.watchdog.until_next_tick(), Duration::min);
+        let patience = retry
+            .into_iter()
+            .chain(closing)
+            .chain(self.freezer.until_next_look())
+            .fold(self.watchdog.until_next_tick(), Duration::min);
         // An interrupted wait is one in which nothing happened.
         let _ = poll(&mut sources, patience.try_into().ok().as_ref());
         let is_ready = |source: &PollFd<'_>| !source.revents().is_empty();
@@ -192,6 +230,9 @@ impl Work<'_> {
             // An agent that has just come may have missed anything that was told before.
             Instruction::Watch => {
                 self.connections.make_watcher(connection);
+                if self.freezer.is_frozen() {
+                    self.freezer.thaw(&mut self.watchdog);
+                }
                 self.watchdog.greet();
                 let closure = self.batch.as_ref().and_then(Batch::closure);
                 closure.into_iter().for_each(|it| self.connections.tell(&Event::Closed(it)));
@@ -199,6 +240,13 @@ impl Work<'_> {
             Instruction::Pace(pace) => self.watchdog.set_pace(pace),
             Instruction::Halt(halted) => self.watchdog.halt(halted, self.stdin.fed()),
             Instruction::Patterns(patterns) => self.watchdog.set_patterns(patterns),
+            Instruction::Checkpoint { grace } => {
+                if let Err(why) = self.freezer.begin(grace, self.init, &mut self.watchdog) {
+                    self.freeze(Err(why));
+                }
+            }
+            Instruction::Thaw if self.freezer.is_frozen() => self.freezer.thaw(&mut self.watchdog),
+            Instruction::Thaw => {}
             Instruction::Stop(ending) => self.watchdog.interrupt(ending),
             Instruction::Feed { offset, bytes, last } => {
                 // An earlier feed that is still waiting was given up on, and is sent again.

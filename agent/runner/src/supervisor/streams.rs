@@ -47,15 +47,17 @@ impl Log {
 
     pub(super) fn create(pipe: PipeReader, path: &Path) -> io::Result<Self> {
         rustix::io::ioctl_fionbio(&pipe, true)?;
-        let (file, unwritten, cap) = (File::create(path)?, Vec::new(), LOG_CAP.0);
+        // A job that resumes has its output so far there.
+        let file = File::options().create(true).append(true).open(path)?;
+        let (length, unwritten, cap) = (file.metadata()?.len(), Vec::new(), LOG_CAP.0);
         Ok(Self {
             pipe,
             file,
             unwritten,
             stuck_since: None,
-            length: 0,
+            length,
             cap,
-            seen: 0,
+            seen: length,
             failure: None,
         })
     }

@@ -53,6 +53,9 @@ pub(super) struct Watchdog<'a> {
     paused: bool,
     /// Whether it is to stay paused, for an alert.
     halted: bool,
+    /// Whether it is to stay paused, since its cores are booked or its node is closed.
+    is_parked: bool,
+    care: Care,
     /// Whether it has been paused since the last sample.
     held: bool,
     command: Command,
@@ -60,6 +63,16 @@ pub(super) struct Watchdog<'a> {
     interruption: Option<Ending>,
     /// As the kernel had it when the last command ended.
     totals: (Usage, Bytes),
+}
+
+/// What a checkpoint means for the watch over a job.
+#[derive(Debug, Clone, Copy, PartialEq)]
+pub(super) enum Care {
+    Usual,
+    /// It is saving its own state, and so must not be paused.
+    Saving,
+    /// It stands still, while a checkpointer or the agent works.
+    Suspended,
 }
 
 /// The present or last run of the job's command. Only a batch has more than one.
@@ -101,6 +114,8 @@ impl<'a> Watchdog<'a> {
             stirred: now,
             paused: false,
             halted: false,
+            is_parked: false,
+            care: Care::Usual,
             held: false,
             command: Command::default(),
             interruption: None,
@@ -187,6 +202,7 @@ impl<'a> Watchdog<'a> {
     /// With no agent, nothing would ever give a paused job its turn back.
     pub(super) fn lift_limit(&mut self) {
         self.throttle.set_limit(None);
+        self.is_parked = false;
     }
 
     pub(super) fn halt(&mut self, halted: bool, fed: Option<Bytes>) {
@@ -202,6 +218,55 @@ impl<'a> Watchdog<'a> {
         // A weight that cannot be set leaves the job with its last one, and harms nothing else.
         let _ = self.groups.set_weight(pace.weight);
         self.throttle.set_limit(pace.limit);
+        self.is_parked = pace.is_parked;
+    }
+
+    /// Lets it run, for a checkpoint to begin or now that one is over.
+    pub(super) fn set_care(&mut self, care: Care) {
+        self.count_time();
+        self.tree.refresh();
+        self.pause(false);
+        if mem::replace(&mut self.care, care) != Care::Usual {
+            // A checkpointer that has failed may have left it stopped.
+            self.signal(process::Signal::CONT);
+            self.lookout.overlook(self.tree);
+            // Nor does its pace hold that work against it.
+            self.usage.cpu = self.usage.cpu.max(self.tree.cpu());
+        }
+    }
+
+    /// Stops all its processes, and gives them with what they have used. There is none if it is ending.
+    pub(super) fn suspend(&mut self) -> Option<(Vec<process::Pid>, Usage)> {
+        /// For a process that is in the middle of a write.
+        const PATIENCE: Duration = Duration::from_secs(2);
+        self.command.stopping.is_none().then_some(())?;
+        self.count_time();
+        (self.care, self.paused) = (Care::Suspended, true);
+        let (began, mut stopped) = (Instant::now(), Vec::new());
+        loop {
+            self.tree.refresh();
+            let is_still = self.tree.runnable() == 0 && !self.tree.waits_for_disk();
+            if (is_still && self.tree.pids().eq(stopped.iter().copied()))
+                || began.elapsed() > PATIENCE
+            {
+                break;
+            }
+            self.signal(process::Signal::STOP);
+            stopped = self.tree.pids().collect();
+            std::thread::sleep(Duration::from_millis(1));
+        }
+        let mut usage = Usage { cpu: self.usage.cpu.max(self.tree.cpu()), ..self.usage };
+        self.activity.clone().conclude(&mut usage);
+        Some((stopped, usage))
+    }
+
+    /// Parents come before their children.
+    pub(super) fn processes(&self) -> Vec<process::Pid> {
+        self.tree.pids().collect()
+    }
+
+    pub(super) fn peak_memory(&self) -> Bytes {
+        self.usage.peak_memory
     }
 
     /// `fed` is its standard input so far, if somebody may be typing that.
@@ -216,9 +281,9 @@ impl<'a> Watchdog<'a> {
         }
         self.usage.peak_threads = self.usage.peak_threads.max(self.tree.threads());
         let due = self.sampled.is_none_or(|at| at.elapsed() + CLOSE_WATCH / 2 >= SAMPLE);
-        let memory = self.memory(due);
+        let memory = if self.care == Care::Suspended { Bytes::ZERO } else { self.memory(due) };
         self.usage.peak_memory = self.usage.peak_memory.max(memory);
-        if !self.paused {
+        if !self.paused && self.care == Care::Usual {
             self.activity.look(elapsed, self.tree.runnable());
             self.inspect(memory, fed);
         }
@@ -230,13 +295,14 @@ impl<'a> Watchdog<'a> {
             Some(_) => {}
             None => match self.broken_limit(memory) {
                 Some(ending) => self.stop(ending),
+                None if self.care != Care::Usual => {}
                 None => {
                     let is_ahead = self.throttle.should_pause(elapsed, cpu, self.paused);
-                    self.pause(is_ahead || self.halted);
+                    self.pause(is_ahead || self.halted || self.is_parked);
                 }
             },
         }
-        if due {
+        if due && self.care != Care::Suspended {
             self.report(memory);
         }
     }
@@ -300,7 +366,7 @@ impl<'a> Watchdog<'a> {
     fn count_time(&mut self) {
         let elapsed = self.counted.elapsed();
         self.counted += elapsed;
-        if !self.paused {
+        if !self.paused && self.care != Care::Suspended {
             self.usage.active += elapsed;
         }
     }
@@ -308,8 +374,11 @@ impl<'a> Watchdog<'a> {
     fn broken_limit(&mut self, used: Bytes) -> Option<Ending> {
         let memory = self.memory_limit.filter(|limit| used > *limit);
         let memory = memory.map(|limit| Ending::MemoryLimit { limit, used });
-        let time =
-            self.launch.time_limit.filter(|limit| self.age() >= *limit).map(Ending::TimeLimit);
+        let time = self
+            .launch
+            .time_limit
+            .filter(|(limit, used)| self.age() + *used >= *limit)
+            .map(|(limit, _)| Ending::TimeLimit(limit));
         memory.or(time).or_else(|| self.kernel_kill()).or_else(|| self.full_disk())
     }
 

@@ -35,7 +35,8 @@ on_both!(
     a_record_counts_once_and_only_as_its_node_signed_it,
     a_client_speaks_only_of_its_own_users_jobs,
     an_audit_names_what_was_altered_dropped_or_reordered,
-    long_lists_come_whole_in_pages
+    long_lists_come_whole_in_pages,
+    books_of_the_first_version_open_whole
 );
 
 impl Node {
@@ -64,6 +65,27 @@ fn tamper(database: &Database, statements: &str) {
             config.connect(::postgres::NoTls).unwrap().batch_execute(statements).unwrap()
         }
     }
+}
+
+fn books_of_the_first_version_open_whole(database: &Database) {
+    let mut node = Node::new(1, "one");
+    node.write(NEW_YEAR, &node.job("ada", "xz", 10, None));
+    node.deliver(&mut database.books());
+    tamper(
+        database,
+        "DROP INDEX records_by_time; ALTER TABLE records DROP COLUMN price; \
+         ALTER TABLE records DROP COLUMN penalty; UPDATE accounts SET version = 1",
+    );
+
+    let (mut books, mut priced) = (database.books(), node.job("ada", "xz", 20, None));
+    if let [.., sord_protocol::Event::Concluded { summary, .. }] = &mut priced {
+        summary.dues.price = "2.5".parse().unwrap();
+    }
+    node.write(NEW_YEAR, &priced);
+    node.deliver(&mut books);
+    let (_, sums) = books.report(&Filter::since(0), Grouping::User).unwrap().remove(0);
+    assert_eq!((sums.jobs, sums.cpu_millis, sums.price), (2, 30_000, 2_500_000));
+    assert_eq!(books.audit().unwrap().faults, []);
 }
 
 fn reports_sum_by_user_node_application_and_period(database: &Database) {

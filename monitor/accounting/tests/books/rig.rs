@@ -59,6 +59,7 @@ impl Node {
             peak_memory: Default::default(),
             declared_time: None,
             declared_memory: None,
+            dues: Default::default(),
         };
         let usage = Usage { cpu: time, active: time, ..Usage::default() };
         [

@@ -51,6 +51,21 @@ impl Contract {
         matches!(self.stage, Stage::Launched { .. })
     }
 
+    pub(super) fn is_reservation(&self) -> bool {
+        self.agreement.order.spec.needs.is_reservation()
+    }
+
+    /// The earliest time at which it may run.
+    pub(super) fn start(&self) -> Time {
+        self.booked + self.agreement.order.spec.needs.start.unwrap_or_default()
+    }
+
+    /// When it has to be running, or else to have ended, by which its transfers are ranked.
+    pub fn due(&self) -> Option<Time> {
+        let order = &self.agreement.order;
+        order.spec.needs.start.or(order.deadline).map(|left| self.booked + left)
+    }
+
     pub fn is_halted(&self) -> bool {
         self.halted && self.outcome().is_none()
     }

@@ -6,8 +6,10 @@
 //! attempt goes on with or without its keeper, and its result is held until the keeper releases it.
 
 mod alerts;
+mod amending;
 mod contract;
 mod process;
+mod saving;
 mod waitlist;
 
 use std::{
@@ -21,11 +23,14 @@ use sord_profiles::Confidence;
 use sord_trust::{NodeId, Signed, Standing};
 
 pub use self::contract::Contract;
-use self::contract::Stage;
 pub(crate) use self::waitlist::Waitlist;
+use self::{
+    contract::Stage,
+    saving::{Saver, Want},
+};
 use crate::{
     Acceptance, Agreement, Ask, AttemptId, Bid, Closure, Decline, Ending, Event, Order, Output,
-    Pace, Process, Progress, Provider, Reason, Seq, Ticket, Time, Tuning, User, Write,
+    Pace, Process, Progress, Provider, Reason, Risk, Seq, Ticket, Time, Tuning, User, Write,
     message::{LineId, ToContractor, ToKeeper},
     outbox::Context,
 };
@@ -56,14 +61,19 @@ struct Entry {
     closure: Option<Closure>,
     /// The write that has to be durable before it starts.
     launching: Option<Seq>,
-    /// The write that has to be durable before its keeper hears that a batch ended without beginning.
-    /// The keeper then deals its tasks again, and a crash must not bring it back to run them too.
+    /// The write that has to be durable before its keeper hears that it has made way, or that a batch
+    /// ended without beginning. Its work then goes elsewhere, and a crash must not bring it back too.
     withdrawing: Option<Seq>,
     restage: Option<Time>,
     /// When its keeper last asked about it, or was told.
     in_touch: Time,
     /// Nobody wants it any more, and it is being stopped.
     released: bool,
+    saver: Saver,
+    risk: Option<Risk>,
+    /// The write that has to be durable before its keeper hears that new terms are taken.
+    amending: Option<Seq>,
+    declined_revision: u32,
 }
 
 impl Contractor {
@@ -94,7 +104,12 @@ impl Contractor {
             Stage::Booked | Stage::Staging | Stage::Waiting => entry.stage(cx),
             Stage::Launched { gpus } => {
                 provider.start(cx.now, attempt, gpus);
-                cx.emit(Output::Process(attempt, Process::Adopt { spec: entry.contract.spec() }));
+                if entry.has_processes() {
+                    cx.emit(Output::Process(
+                        attempt,
+                        Process::Adopt { spec: entry.contract.spec() },
+                    ));
+                }
                 entry.enforce(cx);
             }
             Stage::Ended { .. } => {}
@@ -158,9 +173,21 @@ impl Contractor {
                     self.release(cx, provider, ticket.attempt);
                 }
             }
+            ToContractor::Checkpoint { ticket, request, last } if self.holds(keeper, ticket) => {
+                self.want_checkpoint(cx, provider, ticket.attempt, Want { request, last })
+            }
+            ToContractor::Secured { ticket, serial } if self.holds(keeper, ticket) => {
+                self.secured(cx, provider, ticket.attempt, serial)
+            }
+            ToContractor::Amend { ticket, order } if self.holds(keeper, ticket) => {
+                self.amend(cx, provider, ticket.attempt, order)
+            }
+            ToContractor::Checkpoint { .. }
+            | ToContractor::Secured { .. }
+            | ToContractor::Amend { .. } => {}
             ToContractor::Resume(job) => self.resume(cx, from, job),
             ToContractor::Enlist { line, ask } => {
-                self.waitlist.enlist(cx.now, (keeper, line), vouched(ask))
+                self.waitlist.enlist(cx.now, (keeper, line), vouched(*ask))
             }
             ToContractor::Delist(line) => self.waitlist.delist((keeper, line)),
         }
@@ -185,10 +212,11 @@ impl Contractor {
             if cx.now < entry.next_wake(self.reminder) {
                 continue;
             }
+            entry.tend_saver(cx, provider);
             let lost_after = entry.contract.agreement.order.spec.lost_after;
             match (&entry.contract.stage, entry.restage.take_if(|at| *at <= cx.now)) {
                 (Stage::Booked, _) => abandoned.push(*attempt),
-                (_, Some(_)) if cx.now > entry.contract.booked + lost_after => {
+                (_, Some(_)) if cx.now > entry.contract.start() + lost_after => {
                     abandoned.push(*attempt)
                 }
                 (_, Some(_)) => entry.stage(cx),
@@ -319,30 +347,44 @@ impl Contractor {
             settled.partition(|ticket| self.holds(keeper, *ticket));
         if !unknown.is_empty() {
             let attempts = unknown.into_iter().map(|ticket| (ticket, Progress::Unknown)).collect();
-            let (flags, closures) = Default::default();
-            cx.send(keeper, ToKeeper::Progress { epoch: self.epoch, attempts, flags, closures });
+            let (flags, closures, conditions) = Default::default();
+            cx.send(
+                keeper,
+                ToKeeper::Progress { epoch: self.epoch, attempts, flags, closures, conditions },
+            );
         }
         known.into_iter().map(|ticket| ticket.attempt).collect()
     }
 
-    fn tell_keepers(&mut self, cx: &mut Context<'_>, attempts: BTreeSet<AttemptId>) {
-        let mut by_keeper: BTreeMap<NodeId, (Vec<_>, Vec<_>, Vec<_>)> = BTreeMap::new();
+    fn tell_keepers(
+        &mut self,
+        cx: &mut Context<'_>,
+        provider: &impl Provider,
+        attempts: BTreeSet<AttemptId>,
+    ) {
+        let mut by_keeper: BTreeMap<NodeId, (Vec<_>, Vec<_>, Vec<_>, Vec<_>)> = BTreeMap::new();
         for attempt in attempts {
             let Some(entry) = self.entries.get_mut(&attempt) else { continue };
             entry.in_touch = cx.now;
             // A keeper that was told "running" would not dare place it again if the write is lost.
-            let progress = match entry.launching.or(entry.withdrawing) {
-                Some(_) => Progress::Waiting,
-                None => entry.contract.progress(cx.now, entry.paused),
+            let progress = match (entry.launching, entry.withdrawing) {
+                (None, None) => entry.progress(cx.now),
+                (None, Some(_)) if entry.saver.seen.is_some() => Progress::Running,
+                _ => Progress::Waiting,
             };
-            let (news, flags, closures) = by_keeper.entry(entry.contract.keeper()).or_default();
+            let (news, flags, closures, conditions) =
+                by_keeper.entry(entry.contract.keeper()).or_default();
             let ticket = entry.contract.agreement.ticket();
             news.push((ticket, progress));
             closures.extend(entry.closure.map(|closure| (ticket, closure)));
             flags.extend(entry.flags(cx.now));
+            conditions.extend(entry.condition(cx.now, provider).map(|it| (ticket, it)));
         }
-        for (keeper, (attempts, flags, closures)) in by_keeper {
-            cx.send(keeper, ToKeeper::Progress { epoch: self.epoch, attempts, flags, closures });
+        for (keeper, (attempts, flags, closures, conditions)) in by_keeper {
+            cx.send(
+                keeper,
+                ToKeeper::Progress { epoch: self.epoch, attempts, flags, closures, conditions },
+            );
         }
     }
 }
@@ -359,6 +401,10 @@ impl Entry {
             restage: None,
             in_touch: now,
             released: false,
+            saver: Saver::default(),
+            risk: None,
+            amending: None,
+            declined_revision: 0,
         }
     }
 
@@ -374,13 +420,25 @@ impl Entry {
     }
 
     fn has_processes(&self) -> bool {
-        self.contract.is_launched() && self.launching.is_none()
+        self.contract.is_launched() && self.launching.is_none() && !self.contract.is_reservation()
+    }
+
+    fn progress(&self, now: Time) -> Progress {
+        let is_resumed = self.contract.agreement.order.spec.task.resume.is_some();
+        match self.contract.progress(now, self.paused) {
+            Progress::Running if is_resumed && self.saver.seen.is_none() => Progress::Restoring,
+            progress => progress,
+        }
     }
 
     fn next_wake(&self, reminder: Duration) -> Time {
         match self.contract.stage {
             Stage::Booked => self.contract.booked + CONFIRM_WITHIN,
-            _ => self.restage.into_iter().fold(self.in_touch + reminder, Time::min),
+            _ => self
+                .restage
+                .into_iter()
+                .chain(self.saver.due)
+                .fold(self.in_touch + reminder, Time::min),
         }
     }
 }

@@ -2,9 +2,9 @@
 
 use std::time::Duration;
 
-use sord_profiles::Cores;
+use sord_profiles::{Cores, Usage};
 
-use super::{Contractor, Stage};
+use super::{Contractor, Stage, Want};
 use crate::{
     AttemptId, Ending, Event, Outcome, Output, Process, Provider, Report, Seq, Turn,
     outbox::Context,
@@ -24,9 +24,10 @@ impl Contractor {
         let Some(entry) = self.entries.get_mut(&attempt) else { return };
         let expected = match report {
             Report::Staged | Report::StagingInterrupted => entry.contract.stage == Stage::Staging,
-            Report::NeverStarted | Report::Sample(_) | Report::Closed(_) => {
-                entry.contract.is_launched()
-            }
+            Report::NeverStarted
+            | Report::Sample(_)
+            | Report::Closed(_)
+            | Report::Checkpointed(_) => entry.contract.is_launched(),
             Report::Ended { .. } => !matches!(entry.contract.stage, Stage::Ended { .. }),
         };
         if !expected {
@@ -45,9 +46,18 @@ impl Contractor {
             }
             Report::Sample(sample) => {
                 let paused = sample.held && entry.pace.limit == Some(Cores::ZERO);
-                if std::mem::replace(&mut entry.paused, paused) != paused {
+                let is_first = entry.saver.seen.is_none()
+                    && entry.contract.agreement.order.spec.needs.checkpointing.is_some();
+                if std::mem::replace(&mut entry.paused, paused) != paused || is_first {
                     self.untold.insert(attempt);
                 }
+                entry.saver.seen.get_or_insert(cx.now);
+                entry.tend_saver(cx, provider);
+            }
+            Report::Checkpointed(result) => {
+                entry.checkpointed(result);
+                entry.tend_saver(cx, provider);
+                self.untold.insert(attempt);
             }
             Report::Closed(closure) => {
                 entry.closure = Some(closure);
@@ -66,10 +76,15 @@ impl Contractor {
             if entry.withdrawing.take_if(|seq| *seq <= durable).is_some() {
                 self.untold.insert(attempt);
             }
+            if entry.amending.take_if(|seq| *seq <= durable).is_some() {
+                entry.confirm_amendment(cx);
+            }
             let saved = entry.launching.take_if(|seq| *seq <= durable).is_some();
             if let (true, Stage::Launched { gpus }) = (saved, &entry.contract.stage) {
                 let (spec, gpus, pace) = (entry.contract.spec(), gpus.clone(), entry.pace);
-                cx.emit(Output::Process(attempt, Process::Start { spec, gpus, pace }));
+                if entry.has_processes() {
+                    cx.emit(Output::Process(attempt, Process::Start { spec, gpus, pace }));
+                }
                 self.untold.insert(attempt);
             }
         }
@@ -89,7 +104,7 @@ impl Contractor {
             turns.into_iter().for_each(|(attempt, turn)| self.turn(cx, provider, attempt, turn));
         }
         let untold = std::mem::take(&mut self.untold);
-        self.tell_keepers(cx, untold);
+        self.tell_keepers(cx, provider, untold);
         self.waitlist.offer(cx, provider, changed);
         changed
     }
@@ -114,6 +129,13 @@ impl Contractor {
                 }
             }
             Turn::Evict(ending) => self.stop(cx, provider, attempt, ending),
+            Turn::Vacate => {
+                self.want_checkpoint(cx, provider, attempt, Want { request: 0, last: true })
+            }
+            Turn::Warn(risk) => {
+                entry.risk = risk;
+                self.untold.insert(attempt);
+            }
         }
     }
 
@@ -130,7 +152,10 @@ impl Contractor {
             cx.emit(Output::Process(attempt, Process::Stop(ending)));
         } else if !matches!(entry.contract.stage, Stage::Ended { .. }) {
             cx.emit(Output::Process(attempt, Process::Discard));
-            self.end(cx, provider, attempt, ending.into(), Duration::ZERO);
+            // A reservation is billed for what the jobs in it are not.
+            let usage =
+                Usage { active: provider.headway(cx.now, attempt).unused, ..Usage::default() };
+            self.end(cx, provider, attempt, Outcome { usage, ..ending.into() }, Duration::ZERO);
         }
     }
 
@@ -152,13 +177,15 @@ impl Contractor {
             cx.record(Event::Completed { subject: entry.contract.subject(), exit_code, usage });
         }
         let is_batch = entry.contract.agreement.order.spec.task.batch().is_some();
-        let gives_tasks_back = is_batch && outcome.returns.is_none();
+        let gives_work_back =
+            outcome.ending == Ending::Vacated || (is_batch && outcome.returns.is_none());
         entry.contract.stage = Stage::Ended { outcome: Box::new(outcome), at: cx.now.before(ago) };
         (entry.launching, entry.restage) = (None, None);
         if entry.released {
             self.forget(cx, provider, attempt);
         } else {
-            entry.withdrawing = Some(entry.save(cx)).filter(|_| gives_tasks_back);
+            let written = entry.save(cx);
+            entry.withdrawing = gives_work_back.then_some(written);
             self.untold.insert(attempt);
         }
     }

@@ -72,7 +72,11 @@ impl Waitlist {
     /// A job with no deadline may not take room that is kept for another.
     pub(crate) fn lets_in(&self, keeper: NodeId, ask: &Ask) -> Result<(), Decline> {
         match self.reserved {
-            Some((key, _)) if ask.deadline.is_none() && key != (keeper, LineId::of(ask)) => {
+            Some((key, _))
+                if ask.deadline.is_none()
+                    && !has_room_of_its_own(ask)
+                    && key != (keeper, LineId::of(ask)) =>
+            {
                 Err(Decline::new(Reason::Busy, "jobs that were waiting come first"))
             }
             _ => Ok(()),
@@ -99,7 +103,9 @@ impl Waitlist {
         self.entries.retain(|_, e| e.missed < MOST_MISSED_OFFERS && cx.now < e.enlisted + EXPIRY);
 
         let mut in_turn: Vec<_> = self.entries.iter_mut().collect();
-        in_turn.sort_by_cached_key(|(_, e)| (provider.cores_of(&e.ask.user), e.served, e.enlisted));
+        in_turn.sort_by_cached_key(|(_, e)| {
+            (!has_room_of_its_own(&e.ask), provider.cores_of(&e.ask.user), e.served, e.enlisted)
+        });
         let mut passed: Vec<&mut Entry> = Vec::new();
         for (&key, entry) in in_turn {
             match provider.quote(cx.now, key.0, &entry.ask) {
@@ -110,7 +116,8 @@ impl Waitlist {
                     self.reserved = Some((key, Some(cx.now + HOLD)));
                     return cx.send(key.0, ToKeeper::Room(key.1));
                 }
-                Err(decline) if decline.reason != Reason::Busy => {}
+                Err(decline)
+                    if decline.reason != Reason::Busy || has_room_of_its_own(&entry.ask) => {}
                 Err(_) if entry.passed < MOST_PASSES || provider.is_idle() => passed.push(entry),
                 Err(_) => return self.reserved = Some((key, None)),
             }
@@ -120,4 +127,8 @@ impl Waitlist {
     pub(super) fn next_wake(&self) -> Option<Time> {
         self.reserved?.1
     }
+}
+
+fn has_room_of_its_own(ask: &Ask) -> bool {
+    ask.needs.is_timed() || ask.needs.booking.is_some()
 }

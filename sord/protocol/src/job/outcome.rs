@@ -3,7 +3,7 @@ use std::{fmt, time::Duration};
 use serde::{Deserialize, Serialize};
 use sord_profiles::{Behaviour, Bytes, End, Human, Judgement, Text, Usage};
 
-use super::{Digest, Returns};
+use super::{Checkpoint, Digest, Returns};
 
 /// What an attempt left behind.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
@@ -19,6 +19,9 @@ pub struct Outcome {
     /// For an array, or a batch in which any task began.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub returns: Option<Box<Returns>>,
+    /// For one that was [vacated](Ending::Vacated) after it had begun.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub checkpoint: Option<Box<Checkpoint>>,
 }
 
 impl Outcome {
@@ -45,6 +48,7 @@ impl From<Ending> for Outcome {
             outputs: None,
             logs: [0, 0],
             returns: None,
+            checkpoint: None,
         }
     }
 }
@@ -75,6 +79,13 @@ pub enum Ending {
     BadOutput(String),
     /// The node failed, not the job: its machine restarted or its supervisor was killed.
     Vanished(String),
+    /// It made way, to go on elsewhere or later.
+    Vacated,
+    /// Its checkpoint could not be restored on this node, or if that `is_damaged` on any.
+    NotRestored {
+        why: String,
+        is_damaged: bool,
+    },
 }
 
 impl Ending {
@@ -93,8 +104,13 @@ impl Ending {
             Self::NoSuchProgram(_) => Some(127),
             Self::CannotStart(_) => Some(126),
             Self::BadOutput(_) => Some(1),
-            Self::Cancelled | Self::Vanished(_) => None,
+            Self::Cancelled | Self::Vanished(_) | Self::Vacated | Self::NotRestored { .. } => None,
         }
+    }
+
+    /// Whether the job is to go on in another attempt, with no work lost.
+    pub fn is_departure(&self) -> bool {
+        matches!(self, Self::Vacated | Self::NotRestored { .. })
     }
 
     /// What it says of how long the job takes, if anything.
@@ -111,7 +127,9 @@ impl Ending {
             Self::Flagged(_)
             | Self::NoSuchProgram(_)
             | Self::CannotStart(_)
-            | Self::Vanished(_) => None,
+            | Self::Vanished(_)
+            | Self::Vacated
+            | Self::NotRestored { .. } => None,
         }
     }
 }
@@ -147,6 +165,8 @@ impl fmt::Display for Ending {
             Self::CannotStart(why) => write!(f, "could not start: {why}"),
             Self::BadOutput(why) => write!(f, "exited with code 0, but {why}"),
             Self::Vanished(why) => write!(f, "vanished: {why}"),
+            Self::Vacated => write!(f, "was checkpointed, to go on elsewhere or later"),
+            Self::NotRestored { why, .. } => write!(f, "could not be restored: {why}"),
         }
     }
 }

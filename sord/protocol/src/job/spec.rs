@@ -2,12 +2,12 @@ use std::{collections::BTreeMap, path::Component, sync::Arc, time::Duration};
 
 use serde::{Deserialize, Serialize, de::IgnoredAny};
 use sord_profiles::{
-    AppId, Baseline, Bytes, Confidence, Cores, Estimate, Requirement, Signature, Text,
+    AppId, Baseline, Bytes, Confidence, Cores, Estimate, Money, Requirement, Signature, Text,
 };
 
 use sord_trust::NodeId;
 
-use super::{Batch, Digest, Repeat, TaskSet, User};
+use super::{Batch, Checkpointer, Checkpointing, Digest, JobId, Repeat, Resumption, TaskSet, User};
 
 /// A job as it was submitted, apart from its deadline, which is a time on its keeper's clock.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
@@ -24,6 +24,20 @@ pub struct JobSpec {
     /// How many more attempts may follow one whose node failed.
     pub retries: u32,
     pub lost_after: Duration,
+    #[serde(default)]
+    pub stakes: Stakes,
+}
+
+/// What the accounts are to report of a job. No money moves.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Stakes {
+    /// What its user owes for it.
+    #[serde(skip_serializing_if = "Money::is_zero")]
+    pub price: Money,
+    /// What its user is owed if the pool breaks a term.
+    #[serde(skip_serializing_if = "Money::is_zero")]
+    pub penalty: Money,
 }
 
 /// All that a node has to know to bid. It holds no command, since many nodes see it.
@@ -44,6 +58,23 @@ pub struct Needs {
     /// own machine takes the job as a stranger's.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub origin: Option<NodeId>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub checkpointing: Option<Box<Checkpointing>>,
+    /// The seconds of its estimate that its checkpoint has behind it.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub done: Option<f32>,
+    /// From when its resources are set aside. It is counted as its deadline is.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub start: Option<Duration>,
+    /// Makes it a reservation, which runs nothing and holds its resources for this long.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub length: Option<Duration>,
+    /// The reservation that it is to run in.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub booking: Option<JobId>,
+    /// The most that its keeper sends in a second.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub bandwidth: Option<Bytes>,
     /// Constraints that only a newer version knows. They are declined, never dropped.
     #[serde(flatten)]
     pub unknown: BTreeMap<String, Opaque>,
@@ -77,6 +108,9 @@ pub struct Task {
     pub time_limit: Option<Duration>,
     #[serde(default, skip_serializing_if = "Repeat::is_once")]
     pub repeat: Repeat,
+    /// Only its keeper sets this, in an order.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub resume: Option<Box<Resumption>>,
 }
 
 /// A job that no node would take.
@@ -104,13 +138,17 @@ pub enum SpecError {
     StdinOfArray,
     #[error("the run-time estimate is not a distribution")]
     Estimate,
+    #[error("{0}")]
+    Combination(&'static str),
 }
 
 impl JobSpec {
     pub const DEFAULT_LOST_AFTER: Duration = Duration::from_secs(3600);
 
+    pub const MOST_RETRIES: u32 = 100;
+
     pub fn check_retries(retries: u32) -> Result<(), SpecError> {
-        at_most("retries", retries as usize, 100)
+        at_most("retries", retries as usize, Self::MOST_RETRIES as usize)
     }
 
     pub fn check(&self) -> Result<(), SpecError> {
@@ -124,7 +162,14 @@ impl JobSpec {
             return Err(SpecError::Tasks);
         }
         self.needs.check()?;
-        self.task.check()
+        if self.task.stdin && self.needs.checkpointing.is_some() {
+            return Err(SpecError::Combination("a job that is checkpointed has no standard input"));
+        }
+        match self.needs.is_reservation() {
+            true if self.task == Task::default() => Ok(()),
+            true => Err(SpecError::Combination("a reservation has no command and no files")),
+            false => self.task.check(),
+        }
     }
 }
 
@@ -139,6 +184,12 @@ impl Default for Needs {
             estimate: None,
             tasks: 0,
             origin: None,
+            checkpointing: None,
+            done: None,
+            start: None,
+            length: None,
+            booking: None,
+            bandwidth: None,
             unknown: BTreeMap::new(),
         }
     }
@@ -165,11 +216,57 @@ impl Needs {
             Err(SpecError::Zero("cores"))
         } else if self.memory == Some(Bytes::ZERO) {
             Err(SpecError::Zero("memory"))
-        } else if self.estimate.as_ref().is_some_and(|estimate| !estimate.is_sound()) {
+        } else if self.estimate.as_ref().is_some_and(|estimate| !estimate.is_sound())
+            || self.done.is_some_and(|done| !(0.0..1e11).contains(&done))
+        {
             Err(SpecError::Estimate)
         } else {
-            Ok(())
+            self.contradiction().map_or(Ok(()), |why| Err(SpecError::Combination(why)))
         }
+    }
+
+    pub fn is_reservation(&self) -> bool {
+        self.length.is_some()
+    }
+
+    /// Whether resources are to be set aside for it at a time of its own.
+    pub(crate) fn is_timed(&self) -> bool {
+        self.start.is_some() || self.is_reservation()
+    }
+
+    fn contradiction(&self) -> Option<&'static str> {
+        let saved = self.checkpointing.as_deref();
+        let is_saved = |how: fn(&Checkpointing) -> bool| saved.is_some_and(how);
+        let rules = [
+            (
+                self.tasks > 0 && saved.is_some(),
+                "an array's tasks are not checkpointed; --retries runs those of a failed node again",
+            ),
+            (
+                self.tasks > 0 && self.is_timed(),
+                "an array has no start time; make a reservation, and run the array in that",
+            ),
+            (
+                self.booking.is_some() && self.is_timed(),
+                "a job in a reservation starts when that does",
+            ),
+            (self.is_reservation() && saved.is_some(), "a reservation has nothing to checkpoint"),
+            (
+                self.gpus > 0 && is_saved(|it| it.by == Checkpointer::Criu),
+                "CRIU cannot save a GPU's state; have the job save its own, on a signal",
+            ),
+            (
+                is_saved(|it| {
+                    it.every.is_some_and(|every| every < Checkpointing::SHORTEST_INTERVAL)
+                }),
+                "checkpoints must be at least 100ms apart",
+            ),
+            (
+                is_saved(|it| it.grace > Checkpointing::LONGEST_GRACE),
+                "a checkpoint's grace is at most 1h",
+            ),
+        ];
+        rules.into_iter().find_map(|(is_broken, why)| is_broken.then_some(why))
     }
 }
 

@@ -11,7 +11,7 @@ use std::{
 use sord_profiles::Cores;
 
 use super::Job;
-use crate::{JobId, Limits, Refusal, User};
+use crate::{JobId, Limits, Needs, Refusal, User};
 
 #[derive(Debug, Default)]
 pub(super) struct Allowance {
@@ -33,10 +33,10 @@ impl Allowance {
     pub(super) fn check(
         &self,
         user: &User,
-        cores: Cores,
+        needs: &Needs,
         has_deadline: bool,
     ) -> Result<(), Refusal> {
-        let user = self.user_of(user);
+        let (user, cores) = (self.user_of(user), counted(needs));
         let in_use = if has_deadline { self.in_use(user) } else { Cores::ZERO };
         match self.limits.cores(user).filter(|limit| in_use + cores > *limit) {
             Some(limit) => Err(Refusal::Cores { user: user.clone(), limit, in_use, needs: cores }),
@@ -58,13 +58,17 @@ impl Allowance {
             return true;
         }
         let user = self.user_of(&job.spec.user).clone();
-        let (cores, limit) = (job.spec.needs.cores, self.limits.cores(&user));
+        let (cores, limit) = (counted(&job.spec.needs), self.limits.cores(&user));
         let account = self.users.entry(user).or_default();
         let fits = account.next(limit).is_none()
             && limit.is_none_or(|limit| account.in_use + cores <= limit);
         let is_under_way =
             job.placement().is_some() || job.away().is_some() || job.batch_of().is_some();
-        let counts = fits || job.due.is_some() || is_under_way;
+        let counts = fits
+            || job.due.is_some()
+            || job.spec.needs.is_timed()
+            || cores == Cores::ZERO
+            || is_under_way;
         if counts {
             account.in_use = account.in_use + cores;
         } else {
@@ -81,7 +85,7 @@ impl Allowance {
         };
         match self.held.remove(&job.id) {
             true => account.held.retain(|(id, _)| *id != job.id),
-            false => account.in_use = account.in_use - job.spec.needs.cores,
+            false => account.in_use = account.in_use - counted(&job.spec.needs),
         }
         if account.in_use == Cores::ZERO && account.held.is_empty() {
             self.users.remove(&user);
@@ -126,4 +130,9 @@ impl Account {
         let sizes = self.held.iter().map(|(_, cores)| *cores);
         sizes.enumerate().find(|(_, cores)| limit.is_none_or(|limit| *cores <= limit))
     }
+}
+
+/// A reservation has been counted for the jobs in it.
+fn counted(needs: &Needs) -> Cores {
+    if needs.booking.is_some() && needs.tasks == 0 { Cores::ZERO } else { needs.cores }
 }

@@ -5,9 +5,12 @@ use std::{collections::BTreeSet, mem, time::Duration};
 use sord_profiles::Human;
 use sord_trust::NodeId;
 
-use super::{Conclusion, Entry, Keeper, Phase, Placement, Setback, Verdict};
+use super::{
+    Conclusion, Departure, Entry, Keeper, Phase, Placement, Search, Setback, Verdict, care::Errand,
+    moving::Move,
+};
 use crate::{
-    AttemptId, Ending, Event, JobId, Outcome, Output, Progress, Ticket, Time,
+    AttemptId, Ending, Event, JobId, Outcome, Output, Progress, Tally, Ticket, Time,
     message::ToContractor, outbox::Context,
 };
 
@@ -46,7 +49,8 @@ impl Keeper {
         let id = ticket.attempt.job;
         let (Some(placement), Some(entry)) = (self.placement_of(node, ticket), self.jobs.get(&id))
         else {
-            if progress != Progress::Unknown {
+            let parting = self.job(id).and_then(|job| job.recovery.parting.as_ref());
+            if progress != Progress::Unknown && parting.is_none_or(|it| it.ticket != ticket) {
                 self.disown(cx, node, ticket);
             }
             return;
@@ -55,6 +59,14 @@ impl Keeper {
         let unstarted = same_store && placement.started.is_none();
         let cancelling = placement.cancelling;
         match (progress, entry.job.conclusion()) {
+            (Progress::Ended { outcome, .. }, None)
+                if outcome.ending.is_departure() && !cancelling =>
+            {
+                self.depart(cx, id, *outcome)
+            }
+            (Progress::Ended { outcome, .. }, Some(_)) if outcome.ending.is_departure() => {
+                self.give_up_hope(cx, id)
+            }
             (Progress::Ended { outcome, ago }, _) => self.collect(cx, id, outcome, ago),
             (Progress::Unknown | Progress::Staging | Progress::Waiting, Some(_))
                 if entry.collecting.is_none() =>
@@ -65,7 +77,7 @@ impl Keeper {
             (Progress::Unknown, None) if cancelling => {
                 self.conclude(cx, id, Verdict::Cancelled, None)
             }
-            (Progress::Unknown, None) if unstarted => self.requeue(cx, id),
+            (Progress::Unknown, None) if unstarted => self.requeue(cx, id, None, None),
             (Progress::Unknown, None) => {
                 self.set_back(cx, id, "lost its record of the job".into(), None)
             }
@@ -73,6 +85,7 @@ impl Keeper {
                 self.learner.follow(cx, &entry.job);
                 self.update(cx, id, progress);
                 self.check_on_batch(cx, id);
+                self.check_on_move(cx, id);
             }
         }
     }
@@ -101,7 +114,10 @@ impl Keeper {
             (Phase::Placed(placement), Ending::Vanished(why)) if !placement.cancelling => {
                 self.set_back(cx, id, format!("lost the job: {why}"), Some((*outcome, at)));
             }
-            (_, Ending::Cancelled | Ending::Vanished(_)) => {
+            (_, ending)
+                if matches!(ending, Ending::Cancelled | Ending::Vanished(_))
+                    || ending.is_departure() =>
+            {
                 self.conclude(cx, id, Verdict::Cancelled, Some((*outcome, at)));
             }
             _ => self.conclude(cx, id, Verdict::Finished, Some((*outcome, at))),
@@ -150,6 +166,14 @@ impl Keeper {
                 cx.send(node, ToContractor::Stop(ticket));
             } else if entry.confirmed == Some(ticket) {
                 proceed.push(ticket);
+                if let Some((request, last)) = self.awaited_request(entry.job.id) {
+                    cx.send(node, ToContractor::Checkpoint { ticket, request, last });
+                }
+                if let Some(order) =
+                    placement.amendment.clone().filter(|_| entry.written <= self.durable)
+                {
+                    cx.send(node, ToContractor::Amend { ticket, order });
+                }
             }
         }
         if !proceed.is_empty() {
@@ -164,14 +188,32 @@ impl Keeper {
         what: String,
         last: Option<(Outcome, Time)>,
     ) {
-        let Some(entry) = self.jobs.get_mut(&id) else { return };
-        let Phase::Placed(placement) = &entry.job.phase else { return };
+        let Some(Phase::Placed(placement)) = self.job(id).map(|job| &job.phase) else { return };
         let (node, name) = (placement.contact.id, placement.name.clone());
-        entry.job.setbacks.push(Setback { node, name, what });
-        if placement.cancelling {
+        self.suffer(
+            cx,
+            id,
+            Setback { attempt: placement.attempt().number, node, name, what },
+            last,
+        );
+    }
+
+    /// Any attempt that the job has is given up.
+    pub(super) fn suffer(
+        &mut self,
+        cx: &mut Context<'_>,
+        id: JobId,
+        setback: Setback,
+        last: Option<(Outcome, Time)>,
+    ) {
+        let Some(job) = self.jobs.get_mut(&id).map(|entry| &mut entry.job) else { return };
+        let (may_retry, why) = (job.may_retry(), format!("{} {}", setback.name, setback.what));
+        job.setbacks.push(setback);
+        if job.placement().is_some_and(|it| it.cancelling) {
             self.conclude(cx, id, Verdict::Cancelled, last);
-        } else if entry.job.setbacks.len() <= entry.job.spec.retries as usize {
-            self.requeue(cx, id);
+        } else if may_retry {
+            self.cares.finish(cx, id, Err(why));
+            self.requeue(cx, id, Some(Departure::Lost), None);
         } else {
             self.conclude(cx, id, Verdict::Lost, last);
         }
@@ -188,6 +230,7 @@ impl Keeper {
         let Some(entry) = self.jobs.get_mut(&id) else { return };
         let (outcome, at) = last.map_or((None, cx.now), |(outcome, at)| (Some(outcome), at));
         entry.job.phase = Phase::Ended(Box::new(Conclusion { verdict, at, placement, outcome }));
+        let parting = entry.job.recovery.parting.take();
         self.learner.ended(cx, &entry.job);
         self.allowance.give_back(&entry.job);
         Event::concluded(cx.now, &entry.job).into_iter().for_each(|event| cx.record(event));
@@ -195,19 +238,40 @@ impl Keeper {
             self.hope(cx.now);
         }
         self.save(cx, id);
+        self.release_parting(id, parting);
         self.batch_ended(cx, id);
     }
 
-    /// The earlier attempt is released when its node next speaks of it.
-    fn requeue(&mut self, cx: &mut Context<'_>, id: JobId) {
+    /// Seeks another node, starting with any `bids` that it has. Its attempt counts as one if it is told
+    /// `how` that ended, and is released when its node next speaks of it.
+    pub(super) fn requeue(
+        &mut self,
+        cx: &mut Context<'_>,
+        id: JobId,
+        how: Option<Departure>,
+        bids: Option<Tally>,
+    ) {
+        let Some(entry) = self.jobs.get_mut(&id) else { return };
+        let job = &mut entry.job;
+        let leg = job.placement().zip(how).map(|(last, how)| job.leg(last, Some((cx.now, how))));
+        leg.into_iter().for_each(|leg| job.recovery.add(leg));
+        job.recovery.promise = job.promise();
+        entry.search = Search::after_leaving(job, bids.as_ref());
+        if !matches!(self.cares.errand(id), None | Some(Errand::Move(Move::Arriving { .. }))) {
+            self.cares.finish(cx, id, Err("the job left its node meanwhile; try again".into()));
+        }
         self.unplace(id);
         self.save(cx, id);
-        self.ask_for_bids(cx.now, id, 1);
+        match bids {
+            Some(bids) => self.award_among(cx, id, bids),
+            None => self.ask_for_bids(cx.now, id, 1),
+        }
     }
 
     pub(super) fn unplace(&mut self, id: JobId) -> Option<Placement> {
         let entry = self.jobs.get_mut(&id)?;
         (entry.confirmed, entry.collecting, entry.trouble) = (None, None, None);
+        (entry.job.recovery.risk, entry.done) = (None, 0.0);
         let Phase::Placed(placement) = mem::replace(&mut entry.job.phase, Phase::Queued) else {
             return None;
         };
@@ -226,13 +290,16 @@ impl Keeper {
             Progress::Ended { outcome, ago } => {
                 Some(cx.now.before(*ago).before(outcome.usage.active))
             }
-            Progress::Staging | Progress::Waiting | Progress::Unknown => None,
+            Progress::Staging | Progress::Waiting | Progress::Restoring | Progress::Unknown => None,
         };
         let first_start = started.filter(|_| placement.started.is_none());
         placement.started = placement.started.into_iter().chain(started).min();
         placement.progress = progress;
         if let Some((at, entry)) = first_start.zip(self.jobs.get(&id)) {
             self.learner.started(at, &entry.job);
+            if entry.job.recovery.parting.is_some() {
+                self.cares.set_alarm(id, cx.now);
+            }
         }
         self.announce(cx, id);
     }
@@ -249,21 +316,21 @@ impl Keeper {
             return;
         };
         let job = &mut entry.job;
+        // A node has until a booking's start to come back.
+        let silence = cx.now.since(accused.max(job.start().unwrap_or_default()));
+        let is_pressing = job.may_retry() && job.is_pressing(cx.now, heard);
         let Phase::Placed(placement) = &mut job.phase else { return };
         let is_news = placement.silent.replace(heard).is_none();
-        let silence = cx.now.since(accused);
-        let may_retry = job.setbacks.len() < job.spec.retries as usize;
-        // The last moment at which a fresh attempt could still meet the deadline.
-        let needed =
-            job.spec.needs.founded().map(|known| Human::seconds(known.runtime.quantile(0.95)).0);
-        let pressing = job.due.zip(needed).is_some_and(|(due, needed)| cx.now + needed >= due);
         if placement.cancelling {
             self.conclude(cx, id, Verdict::Cancelled, None);
-        } else if silence >= job.spec.lost_after
-            || (may_retry && pressing && silence >= UNREACHABLE_AFTER)
-        {
+        } else if silence >= job.spec.lost_after || (is_pressing && silence >= UNREACHABLE_AFTER) {
             self.set_back(cx, id, format!("was silent for {}", Human(cx.now.since(heard))), None);
         } else if is_news {
+            self.cares.finish(
+                cx,
+                id,
+                Err("the job's node fell silent; `sord show` will tell what came of this".into()),
+            );
             self.announce(cx, id);
         }
     }

@@ -112,6 +112,7 @@ impl Keeper {
                     self.take_back(cx, job.id, refused);
                 }
             }
+            ToOrigin::Granted { request, result } => self.cares.granted(cx, from, request, result),
             ToOrigin::Tidings(tidings) => self.mirror(cx, from, tidings),
             ToOrigin::Released(ids) => self.released(cx, from, &ids),
         }
@@ -172,6 +173,7 @@ impl Keeper {
             let id = entry.job.id;
             (&entry.job.phase, &entry.job.custody) == (&Phase::Queued, &Custody::Own)
                 && entry.job.spec.task.repeat.is_once()
+                && entry.job.recovery.is_blank()
                 && !(entry.stays || self.placing.contains_key(&id))
                 && self.handover.offered_to(id).is_none()
         });

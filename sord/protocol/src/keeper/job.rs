@@ -4,11 +4,11 @@ use std::{fmt, sync::Arc, time::Duration};
 
 use serde::{Deserialize, Serialize};
 use sord_profiles::{Confidence, Human, NodeName};
-use sord_trust::NodeId;
+use sord_trust::{NodeId, Signed};
 
-use super::Array;
+use super::{Array, Recovery};
 use crate::{
-    Agreement, Alert, AttemptId, Closure, Contact, Ending, Finish, JobId, JobSpec, Outcome,
+    Agreement, Alert, AttemptId, Closure, Contact, Ending, Finish, JobId, JobSpec, Order, Outcome,
     Progress, Time,
 };
 
@@ -28,6 +28,8 @@ pub struct Job {
     /// Present if its spec says that it is one. It is then queued until it ends.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub array: Option<Box<Array>>,
+    #[serde(default, skip_serializing_if = "Recovery::is_blank")]
+    pub recovery: Recovery,
 }
 
 /// Which node may act for a job.
@@ -77,6 +79,14 @@ pub struct Placement {
     /// For a batch.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub closure: Option<Closure>,
+    /// When it was awarded, counted from the submission.
+    #[serde(default)]
+    pub agreed: Duration,
+    /// New terms that its node has yet to answer, and how many have been proposed.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub(super) amendment: Option<Signed<Order>>,
+    #[serde(default)]
+    pub(super) proposals: u32,
 }
 
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
@@ -99,6 +109,8 @@ pub enum Verdict {
 
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 pub struct Setback {
+    #[serde(default)]
+    pub attempt: u32,
     pub node: NodeId,
     pub name: NodeName,
     /// Completes a sentence that starts with the node's name.
@@ -121,8 +133,19 @@ pub enum JobState {
 impl Job {
     pub(super) fn new(id: JobId, spec: Arc<JobSpec>, submitted: Time, due: Option<Time>) -> Self {
         let array = spec.task.array().map(|_| Box::default());
-        let (setbacks, alerts, custody) = Default::default();
-        Self { id, spec, submitted, due, setbacks, alerts, phase: Phase::Queued, custody, array }
+        let (setbacks, alerts, custody, recovery) = Default::default();
+        Self {
+            id,
+            spec,
+            submitted,
+            due,
+            setbacks,
+            alerts,
+            phase: Phase::Queued,
+            custody,
+            array,
+            recovery,
+        }
     }
 
     pub fn state(&self) -> JobState {
@@ -135,7 +158,10 @@ impl Job {
             },
             Phase::Placed(placement) => match placement.progress {
                 _ if placement.silent.is_some() => JobState::Unreachable,
-                Progress::Staging | Progress::Waiting | Progress::Unknown => JobState::Queued,
+                Progress::Restoring if placement.started.is_some() => JobState::Running,
+                Progress::Staging | Progress::Waiting | Progress::Restoring | Progress::Unknown => {
+                    JobState::Queued
+                }
                 Progress::Running | Progress::Ended { .. } => JobState::Running,
                 Progress::Paused | Progress::Halted => JobState::Paused,
             },
@@ -173,7 +199,7 @@ impl Job {
         match (&self.array, self.placement()) {
             (Some(array), _) => array.reruns + 1,
             (None, Some(placement)) => placement.attempt().number,
-            (None, None) => self.setbacks.len() as u32,
+            (None, None) => self.next_attempt().number - 1,
         }
     }
 
@@ -182,8 +208,17 @@ impl Job {
         AttemptId { job: self.id, number: self.attempts() }
     }
 
+    /// A job that is checkpointed started with its first attempt, and any other with its last.
     pub fn started(&self) -> Option<Time> {
-        self.array.as_ref().map_or_else(|| self.placement()?.started, |array| array.started)
+        let earlier = self
+            .recovery
+            .legs
+            .iter()
+            .find_map(|leg| leg.started)
+            .filter(|_| self.spec.needs.checkpointing.is_some());
+        let own =
+            || earlier.map(|after| self.submitted + after).or_else(|| self.placement()?.started);
+        self.array.as_ref().map_or_else(own, |array| array.started)
     }
 
     /// What was stated, if its deadline was promised.
@@ -191,8 +226,11 @@ impl Job {
         if let Some(array) = &self.array {
             return array.promise.map(|(confidence, finish)| (confidence, Some(finish)));
         }
-        let agreement = &self.placement()?.agreement;
-        Some((agreement.promised()?, agreement.acceptance.bid.finish))
+        let present = || {
+            let agreement = &self.placement()?.agreement;
+            Some((agreement.promised()?, agreement.acceptance.bid.finish))
+        };
+        self.recovery.promise.or_else(present)
     }
 
     /// Whether any results that it has are on this node's disk, and not still with its steward.
@@ -222,9 +260,10 @@ impl Job {
 
     /// Why it is in its state, for people, where the state does not say it all.
     pub fn detail(&self, now: Time) -> Option<String> {
-        let setbacks = (1..)
-            .zip(&self.setbacks)
-            .map(|(attempt, s)| format!("in attempt {attempt}, {} {}", s.name, s.what));
+        let setbacks = self
+            .setbacks
+            .iter()
+            .map(|it| format!("in attempt {}, {} {}", it.attempt, it.name, it.what));
         let present = match &self.phase {
             _ if let Some((name, since)) = self.silent_steward() => Some(format!(
                 "{name} keeps it, and has been silent for {}; if {name} is gone for good, \
@@ -233,11 +272,32 @@ impl Job {
             )),
             _ if let Some(array) = &self.array => array.detail(self.spec.needs.tasks),
             Phase::Queued => None,
+            Phase::Placed(placement)
+                if let Some(start) = self
+                    .start()
+                    .filter(|start| now < *start && placement.progress == Progress::Waiting) =>
+            {
+                Some(format!(
+                    "it is booked on {}, and begins in {}",
+                    placement.name,
+                    Human(start.since(now))
+                ))
+            }
             Phase::Placed(placement) => placement.detail(now, self.spec.lost_after),
             Phase::Ended(conclusion) => conclusion.detail(),
         };
-        let parts: Vec<String> = setbacks.chain(present).collect();
+        let parts: Vec<String> =
+            setbacks.chain(self.how_it_goes_on()).chain(present).chain(self.warning()).collect();
         (!parts.is_empty()).then(|| parts.join("; "))
+    }
+
+    /// What its user should know at once, while it can still be put right.
+    pub fn warning(&self) -> Option<String> {
+        let Recovery { risk, failure, .. } = &self.recovery;
+        let warnings = risk.map(|risk| risk.to_string()).into_iter().chain(failure.clone());
+        warnings
+            .reduce(|all, next| format!("{all}; {next}"))
+            .filter(|_| self.conclusion().is_none())
     }
 
     /// Whether it was lost to its node's silence, and the node then came back with a result.
@@ -301,7 +361,7 @@ impl Job {
     }
 
     pub(super) fn next_attempt(&self) -> AttemptId {
-        AttemptId { job: self.id, number: self.setbacks.len() as u32 + 1 }
+        AttemptId { job: self.id, number: self.setbacks.len() as u32 + self.recovery.moves + 1 }
     }
 }
 
@@ -327,8 +387,11 @@ impl Placement {
             (_, Progress::Ended { .. }) => format!("its results are on their way from {node}"),
             _ if self.cancelling => "it is being stopped".into(),
             (_, Progress::Staging) => format!("its inputs are on their way to {node}"),
+            (_, Progress::Restoring) => format!("it is being restored on {node}"),
             (_, Progress::Waiting) => format!("it waits for its turn on {node}"),
-            (_, Progress::Paused) => format!("it gives way to a more urgent job on {node}"),
+            (_, Progress::Paused) => format!(
+                "it gives way on {node}, to a more urgent job, a booking or the node's hours"
+            ),
             (_, Progress::Halted) => format!(
                 "{node} paused it for an alert; an admin lets it go on with `sord alerts resume {}`",
                 self.attempt().job

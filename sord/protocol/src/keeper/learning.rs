@@ -10,7 +10,7 @@ use sord_profiles::{AppId, Basis, Estimate, Memo, Predictor, Run, SharedRun, Sig
 
 use super::{Job, Keeper, Placement};
 use crate::{
-    Ask, JobId, JobSpec, Needs, Output, Reply, RequestId, Tally, Time, User, Write,
+    Ask, JobId, JobSpec, Needs, Outcome, Output, Reply, RequestId, Tally, Time, User, Write,
     outbox::Context,
     query::{Asker, Reach, application_key},
 };
@@ -66,7 +66,8 @@ impl Learner {
     }
 
     pub(super) fn started(&mut self, at: Time, job: &Job) {
-        let signature = job.spec.signature.as_ref().filter(|_| job.spec.task.repeat.is_once());
+        let is_whole = job.spec.task.repeat.is_once() && job.recovery.latest().is_none();
+        let signature = job.spec.signature.as_ref().filter(|_| is_whole);
         if let Some(Signature { traits, .. }) = signature {
             self.predictor.start(at.seconds(), &job.spec.user.0, job.id.into(), traits);
         }
@@ -101,7 +102,11 @@ impl Learner {
             }
             None => job.placement()?.agreement.run(cx.now, job.outcome()?),
         };
-        let behaviour = job.outcome().and_then(|outcome| outcome.behaviour.as_ref());
+        // What the monitor saw of a run's last part says little of the whole.
+        let behaviour = job.outcome().and_then(|outcome| outcome.behaviour.as_ref()).filter(|_| {
+            job.outcome().is_some_and(Outcome::is_flagged)
+                || job.legs().all(|leg| leg.resumed.is_none())
+        });
         let is_normal = |run: &Run| {
             behaviour.is_none_or(|seen| self.predictor.vet(&job.spec.user.0, run, seen))
         };

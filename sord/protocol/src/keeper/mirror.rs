@@ -33,6 +33,9 @@ impl Keeper {
         for (node, heard, jobs) in stewards.collect::<Vec<_>>() {
             let silent = (cx.now >= heard + UNREACHABLE_AFTER).then_some(heard);
             jobs.iter().for_each(|id| self.note_silence(cx, *id, silent));
+            if silent.is_some() {
+                self.cares.give_up_on(cx, node);
+            }
             self.inquire_of(cx, node, jobs.into_iter());
         }
     }
@@ -50,7 +53,8 @@ impl Keeper {
             let Some(entry) = self.jobs.get(&id) else { continue };
             let Some(away) = entry.job.away() else { continue };
             if entry.job.is_settled() {
-                release.extend((entry.written <= self.durable).then_some(id));
+                let is_saved = entry.written <= self.durable;
+                release.extend((is_saved && self.has_checkpoint_home(cx, id, node)).then_some(id));
             } else if !away.confirmed {
                 self.send_deed(cx, id);
             } else if entry.arriving.is_some() {
@@ -102,12 +106,18 @@ impl Keeper {
         let Some((node, name)) = job.away().map(|away| (away.steward.id, away.name.clone())) else {
             return;
         };
+        (job.recovery.kept, job.recovery.parting) = (None, None);
         let placement = job.placement().map(|last| Placement { silent: None, ..last.clone() });
         let conclusion = match job.conclusion() {
             Some(settled) if job.is_settled() => settled.clone(),
             Some(lost) => Conclusion { placement, ..lost.clone() },
             None => {
-                job.setbacks.push(Setback { node, name, what: format!("kept it, and {what}") });
+                job.setbacks.push(Setback {
+                    attempt: job.attempts().max(1),
+                    node,
+                    name,
+                    what: format!("kept it, and {what}"),
+                });
                 // The results of its tasks were there too.
                 job.array.iter_mut().for_each(|array| **array = Array::default());
                 Conclusion { verdict: Verdict::Lost, at: cx.now, placement, outcome: None }
@@ -132,7 +142,8 @@ impl Keeper {
         };
         entry.trouble = holdup;
         let job = &mut entry.job;
-        let Job { spec, setbacks, alerts, phase, array, .. } = theirs.submitted_at(job.submitted);
+        let Job { spec, due, setbacks, alerts, phase, array, recovery, .. } =
+            theirs.submitted_at(job.submitted);
         if let Custody::Away(away) = &mut job.custody {
             away.confirmed = true;
         }
@@ -145,7 +156,15 @@ impl Keeper {
                 cx.store(Write::Alert(Box::new(job.alerts[job.alerts.len() - 1].clone())));
             }
         }
-        job.setbacks = setbacks;
+        if job.conclusion().is_some() && recovery.resumed > job.recovery.resumed {
+            job.phase = Phase::Queued;
+            self.allowance.take(job);
+        }
+        if (spec.confidence, spec.stakes) != (job.spec.confidence, job.spec.stakes) {
+            let ours = Arc::make_mut(&mut job.spec);
+            (ours.confidence, ours.stakes) = (spec.confidence, spec.stakes);
+        }
+        (job.due, job.setbacks, job.recovery) = (due, setbacks, recovery);
         if let Some((ours, theirs)) = job.array.as_mut().zip(array) {
             *ours = theirs;
         }

@@ -7,18 +7,24 @@
 
 mod alerts;
 mod allowance;
+mod amending;
 mod array;
 mod awarded;
+mod care;
 mod following;
 mod handover;
 mod hoping;
 mod job;
 mod learning;
 mod mirror;
+mod moving;
 mod placing;
 mod queue;
 mod quota;
+mod recovery;
+mod ruling;
 mod saving;
+mod securing;
 mod wards;
 
 use std::{
@@ -33,12 +39,23 @@ use sord_trust::NodeId;
 
 pub(crate) use self::handover::Candidate;
 use self::{
-    allowance::Allowance, array::Dealer, awarded::Awarded, following::Watch, handover::Handover,
-    learning::Learner, placing::Placing, queue::Queue, quota::Quota, wards::Wards,
+    allowance::Allowance,
+    array::Dealer,
+    awarded::Awarded,
+    care::Cares,
+    following::Watch,
+    handover::Handover,
+    learning::Learner,
+    placing::{Placing, Search},
+    queue::Queue,
+    quota::Quota,
+    wards::Wards,
 };
 pub use self::{
     array::Array,
     job::{Away, Conclusion, Custody, Job, JobState, Phase, Placement, Setback, Verdict},
+    recovery::{Departure, Leg, Recovery, Saved},
+    ruling::{AgreementState, Blame, Ruling, Term},
 };
 use crate::{
     Address, Ask, AttemptId, Card, Contact, JobId, JobSpec, Limits, Outcome, Refusal, Reply,
@@ -68,6 +85,7 @@ pub(crate) struct Keeper {
     next_recall: Option<Time>,
     handover: Handover,
     wards: Wards,
+    cares: Cares,
     /// The last write that is on the disk.
     durable: Seq,
     /// Writes that are on their way there, oldest first.
@@ -100,6 +118,9 @@ struct Entry {
     is_fresh_batch: bool,
     /// For an array that is dealt from here.
     dealer: Option<Box<Dealer>>,
+    search: Search,
+    /// The seconds of its estimate that are behind it, as last heard of a job that can move.
+    done: f32,
 }
 
 #[derive(Debug, Clone, Copy, PartialEq)]
@@ -130,6 +151,7 @@ impl Keeper {
         match &entry.job.phase {
             _ if let Some(away) = entry.job.away() => self.follow_steward(now, away.steward.id, id),
             Phase::Queued if !counts || entry.dealer.is_some() => {}
+            Phase::Queued if entry.job.is_timed(now) => self.cares.set_alarm(id, now + SETTLING),
             Phase::Queued => {
                 self.queue.push(id, entry.ask_to_wait(), now + SETTLING, entry.job.due.is_some())
             }
@@ -138,6 +160,9 @@ impl Keeper {
                 self.watch(now, placement.contact.id, id);
             }
             Phase::Ended(_) => self.hope(now),
+        }
+        if entry.job.recovery.parting.is_some() {
+            self.cares.set_alarm(id, now + SETTLING);
         }
         self.wards.note_change(&mut entry);
         self.insert(entry);
@@ -178,13 +203,18 @@ impl Keeper {
 
     fn remove(&mut self, id: JobId) -> Option<Entry> {
         self.arrays.remove(&id);
+        self.cares.jobs.remove(&id);
         self.jobs.remove(&id).inspect(|entry| self.quota.remove(&entry.job.spec))
     }
 
     /// Sets a job that has no node on its way: to a steward, to the bidders, or into a line.
     fn dispatch(&mut self, cx: &mut Context<'_>, id: JobId) {
         let Some(entry) = self.jobs.get(&id) else { return };
-        if entry.job.custody == Custody::Own && !entry.stays && self.offer(cx, id) {
+        if entry.job.custody == Custody::Own
+            && !entry.stays
+            && entry.job.recovery.is_blank()
+            && self.offer(cx, id)
+        {
             return;
         }
         if self.allowance.holds_back(id) || !self.seek(cx.now, id) {
@@ -197,6 +227,7 @@ impl Keeper {
         let Some(entry) = self.jobs.get(&id) else { return false };
         let has_line = entry.job.due.is_none()
             && entry.job.array.is_none()
+            && !entry.job.is_timed(now)
             && self.queue.has_line_for(&entry.ask_to_wait());
         if has_line {
             self.wait_in_line(now, id, false)
@@ -222,11 +253,23 @@ impl Keeper {
             ToKeeper::Accepted(acceptance) => self.accepted(cx, from, *acceptance),
             ToKeeper::Declined { attempt, decline } => self.declined(cx, from, attempt, decline),
             ToKeeper::Room(line) => self.room(cx, from, line),
-            ToKeeper::Progress { epoch, attempts, flags, closures } => {
+            ToKeeper::Amended { ticket, revision, answer } => {
+                self.amended(cx, (from, ticket), revision, answer)
+            }
+            ToKeeper::Progress { epoch, attempts, flags, closures, conditions } => {
+                let mut conditions: BTreeMap<_, _> =
+                    conditions.into_iter().map(|(ticket, it)| (ticket.attempt, it)).collect();
                 closures.into_iter().for_each(|(ticket, it)| self.close(cx, from, ticket, it));
                 flags.into_iter().for_each(|flag| self.flagged(cx, from, flag));
                 for (ticket, progress) in attempts {
                     self.progress(cx, from, epoch, ticket, progress);
+                    let was_at_risk =
+                        self.job(ticket.attempt.job).is_some_and(|job| job.recovery.risk.is_some());
+                    if let Some(condition) =
+                        conditions.remove(&ticket.attempt).or(was_at_risk.then(Default::default))
+                    {
+                        self.note_condition(cx, from, ticket, condition);
+                    }
                 }
             }
         }
@@ -238,6 +281,7 @@ impl Keeper {
 
     pub(crate) fn disconnected(&mut self, cx: &mut Context<'_>, node: NodeId) {
         self.give_up_awards(cx, |placing| placing.contact(node).is_some());
+        self.cares.give_up_on(cx, node);
     }
 
     /// A revoked node will never be heard again, so there is no use in waiting for it.
@@ -250,6 +294,14 @@ impl Keeper {
         for id in steward.map(|steward| steward.jobs.clone()).unwrap_or_default() {
             self.lose(cx, id, "was revoked");
         }
+        let holds = |id: &JobId| {
+            self.job(*id)
+                .and_then(|job| job.recovery.parting.as_ref())
+                .is_some_and(|it| it.holder.id == node)
+        };
+        for id in self.cares.jobs.keys().copied().filter(holds).collect::<Vec<_>>() {
+            self.drop_parting(cx, id, "had its checkpoint, and was revoked".into());
+        }
         self.give_up_hope_in(cx, node);
         self.expel_origin(cx, node);
     }
@@ -261,6 +313,7 @@ impl Keeper {
         self.poll(cx, alone);
         self.recall(cx);
         self.wake_arrays(cx);
+        self.wake_cares(cx, alone);
         self.go_round(cx);
         self.wards.wake(now);
         for (line, ask) in self.queue.wake(now) {
@@ -271,7 +324,12 @@ impl Keeper {
     pub(crate) fn next_wake(&self) -> Option<Time> {
         let awards = self.placing.values().filter_map(Placing::next_wake);
         let polls = self.watches.values().map(|watch| watch.next_poll);
-        let others = [self.queue.next_wake(), self.handover.next_wake(), self.next_recall];
+        let others = [
+            self.queue.next_wake(),
+            self.handover.next_wake(),
+            self.next_recall,
+            self.cares.next_wake(),
+        ];
         let arrays = self.arrays.iter().filter_map(|id| self.jobs.get(id)?.dealer.as_ref()?.retry);
         awards.chain(polls).chain(arrays).chain(others.into_iter().flatten()).min()
     }
@@ -304,10 +362,14 @@ impl Keeper {
     pub(crate) fn holdup(&self, id: JobId) -> Option<String> {
         let entry = self.jobs.get(&id)?;
         match entry.job.phase {
-            Phase::Queued if entry.job.away().is_none() && entry.job.started().is_none() => self
-                .allowance
-                .why(&entry.job)
-                .or_else(|| self.queue.why(&entry.ask_to_wait()).map(Into::into)),
+            Phase::Queued
+                if entry.job.away().is_none()
+                    && entry.job.array.as_ref().is_none_or(|it| it.started.is_none()) =>
+            {
+                self.allowance
+                    .why(&entry.job)
+                    .or_else(|| self.queue.why(&entry.ask_to_wait()).map(Into::into))
+            }
             _ => entry.trouble.clone(),
         }
     }
@@ -318,15 +380,21 @@ impl Keeper {
             || Some(&self.job(*self.watches.get(&node)?.jobs.first()?)?.placement()?.contact);
         let away = || self.job(*self.handover.stewards.get(&node)?.jobs.first()?)?.away();
         let steward = || Some(&away()?.steward);
-        let contact =
-            awarded.or_else(placed).or_else(steward).or_else(|| self.queue.contact(node))?;
+        let mut partings =
+            self.cares.jobs.keys().filter_map(|id| self.job(*id)?.recovery.parting.as_ref());
+        let holder = || partings.find_map(|it| (it.holder.id == node).then_some(&it.holder));
+        let contact = awarded
+            .or_else(placed)
+            .or_else(steward)
+            .or_else(|| self.queue.contact(node))
+            .or_else(holder)?;
         Some(&contact.addresses)
     }
 
     /// A job that would be refused here gets no bids.
     pub(crate) fn may_ask(&self, ask: &Ask) -> Result<(), Refusal> {
         ask.needs.check()?;
-        self.allowance.check(&ask.user, ask.needs.cores, ask.deadline.is_some())
+        self.allowance.check(&ask.user, &ask.needs, ask.deadline.is_some() || ask.needs.is_timed())
     }
 
     fn may_take(&self, spec: &JobSpec, has_deadline: bool) -> Result<(), Refusal> {
@@ -334,7 +402,7 @@ impl Keeper {
         if spec.task.batch().is_some() {
             return Err(SpecError::Tasks.into());
         }
-        self.allowance.check(&spec.user, spec.needs.cores, has_deadline)?;
+        self.allowance.check(&spec.user, &spec.needs, has_deadline || spec.needs.is_timed())?;
         match &self.store_failure {
             Some(failure) => Err(Refusal::Store(failure.clone())),
             None => self.quota.check(spec),
@@ -418,6 +486,8 @@ impl Entry {
             is_fresh_batch: false,
             arriving: None,
             revision: None,
+            search: Search::Usual,
+            done: 0.0,
         }
     }
 

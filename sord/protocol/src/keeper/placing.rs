@@ -1,11 +1,11 @@
 //! Finding a job a node: a query, then awards down the list of bids, then perhaps another query.
 
-use std::time::Duration;
+use std::{mem, time::Duration};
 
 use sord_profiles::{Confidence, Cores, NodeName};
 use sord_trust::{NodeId, Signed};
 
-use super::{Entry, Job, Keeper, Phase, Placement};
+use super::{Entry, Job, Keeper, Phase, Placement, Saved, Verdict};
 use crate::{
     Acceptance, Agreement, Answer, Ask, AttemptId, Contact, Decline, JobId, Order, Progress,
     Reason, Refusal, Tally, Time,
@@ -18,11 +18,23 @@ use crate::{
 const AWARD_TIMEOUT: Duration = Duration::from_secs(3);
 /// How often a job that loses its bids to rivals asks again.
 const MOST_ROUNDS: u32 = 5;
+/// Between tries at booking a job again, whose node has failed before its start time.
+const REBOOK: Duration = Duration::from_secs(10);
 
 #[derive(Debug)]
 pub(super) enum Placing {
     Asking { round: u32, asked: Time },
     Awarding(Box<Award>),
+}
+
+/// What a job that has been acknowledged holds out for, before it takes any odds or waits.
+#[derive(Debug, Clone, Copy, PartialEq)]
+pub(super) enum Search {
+    Usual,
+    /// The confidence that was agreed.
+    Promise,
+    /// The same from zero, since no node that is there could restore its checkpoint.
+    FromZero,
 }
 
 /// What is left of one query's answers. The first is the one that is being tried.
@@ -39,7 +51,7 @@ pub(super) struct Award {
     order: Signed<Order>,
     contact: Contact,
     name: NodeName,
-    until: Time,
+    sent: Time,
     /// The query that it came from, or `None` if a node offered room to its line.
     source: Option<Round>,
 }
@@ -48,7 +60,7 @@ impl Placing {
     pub(super) fn next_wake(&self) -> Option<Time> {
         match self {
             Self::Asking { .. } => None,
-            Self::Awarding(award) => Some(award.until),
+            Self::Awarding(award) => Some(award.sent + AWARD_TIMEOUT),
         }
     }
 
@@ -64,16 +76,38 @@ impl Placing {
 impl Entry {
     /// A job that was acknowledged is never refused, so after that it takes any odds.
     pub(super) fn ask(&self, now: Time) -> Ask {
-        let is_choosy = !self.is_acknowledged() || self.is_fresh_batch;
+        let is_choosy =
+            !self.is_acknowledged() || self.is_fresh_batch || self.search != Search::Usual;
         let confidence = if is_choosy { self.job.spec.confidence } else { Confidence::ANY };
-        Ask { deadline: self.job.due.map(|due| due.since(now)), confidence, ..self.ask_to_wait() }
+        let (user, needs) = (self.job.spec.user.clone(), self.job.needs_at(now, self.checkpoint()));
+        Ask { user, needs, deadline: self.job.due.map(|due| due.since(now)), confidence }
+    }
+
+    /// The one from which its next attempt is to resume.
+    fn checkpoint(&self) -> Option<&Saved> {
+        self.job.recovery.latest().filter(|_| self.search != Search::FromZero)
+    }
+
+    /// What to try after a search that got no bid. Work is thrown away only to keep a promise.
+    fn next_search(&self, tally: &Tally) -> Option<Search> {
+        let job = &self.job;
+        let is_stranded = job.recovery.latest().is_some()
+            && !tally.answers.iter().any(|it| it.is_match() && !it.is_absence());
+        match self.search {
+            Search::Promise => Some(Search::Usual),
+            Search::Usual if is_stranded && job.spec.retries > 0 && job.promise().is_some() => {
+                Some(Search::FromZero)
+            }
+            Search::Usual | Search::FromZero => None,
+        }
     }
 
     /// Whether it is turned down for having no bid among these answers.
     pub(super) fn is_refused_by(&self, tally: &Tally) -> bool {
         // A node that alone can run its job had better keep it.
         let could_run = |it: &Answer| it.is_match() && Some(it.contact.id) != self.job.origin();
-        let can_wait = self.job.due.is_none() || self.is_acknowledged();
+        let can_wait =
+            (self.job.due.is_none() && !self.job.spec.needs.is_timed()) || self.is_acknowledged();
         self.submitter.is_some() && !(can_wait && tally.answers.iter().any(could_run))
     }
 
@@ -81,7 +115,7 @@ impl Entry {
         let spec = &self.job.spec;
         Ask {
             user: spec.user.clone(),
-            needs: spec.needs.clone(),
+            needs: self.job.needs(self.job.recovery.latest()),
             deadline: None,
             confidence: Confidence::ANY,
         }
@@ -119,8 +153,21 @@ impl Keeper {
         // A node that failed this job is tried again only after all the others.
         let failed =
             |answer: &Answer| entry.job.setbacks.iter().any(|s| s.node == answer.contact.id);
-        tally.answers.sort_by_key(|answer| (answer.verdict.is_err(), failed(answer)));
+        // And a checkpoint outlives its node only if that is not this one.
+        let is_exposed = |answer: &Answer| {
+            answer.contact.id == cx.me
+                && entry.job.spec.needs.checkpointing.is_some()
+                && entry.job.may_retry()
+        };
+        tally
+            .answers
+            .sort_by_key(|answer| (answer.verdict.is_err(), failed(answer), is_exposed(answer)));
         self.award_best(cx, id, Round { number: round, asked, tally, lost_one: false });
+    }
+
+    /// With bids that were made a moment ago. If they all fall through, it asks again.
+    pub(super) fn award_among(&mut self, cx: &mut Context<'_>, id: JobId, tally: Tally) {
+        self.award_best(cx, id, Round { number: 1, asked: cx.now, tally, lost_one: true });
     }
 
     pub(crate) fn line_bids(&mut self, cx: &mut Context<'_>, line: LineId, tally: &Tally) {
@@ -150,7 +197,7 @@ impl Keeper {
                 && award.order.digest() == acceptance.order
                 && acceptance.is_signed_by(node.0)
         };
-        let Some(Award { order, contact, name, .. }) = self.take_award(id, answers) else {
+        let Some(Award { order, contact, name, sent, .. }) = self.take_award(id, answers) else {
             if self.placement_of(node, ticket).is_none() {
                 self.disown(cx, node, ticket);
             }
@@ -166,7 +213,14 @@ impl Keeper {
             silent: None,
             cancelling: false,
             closure: None,
+            agreed: sent.since(entry.job.submitted),
+            amendment: None,
+            proposals: 0,
         }));
+        if mem::replace(&mut entry.search, Search::Usual) == Search::FromZero {
+            let recovery = &mut entry.job.recovery;
+            (recovery.kept, recovery.parting, recovery.has_wasted_one) = (None, None, true);
+        }
         entry.is_fresh_batch = false;
         self.watch(cx.now, node, id);
         self.save(cx, id);
@@ -226,7 +280,11 @@ impl Keeper {
     fn award_best(&mut self, cx: &mut Context<'_>, id: JobId, mut round: Round) {
         let Some(entry) = self.jobs.get(&id) else { return };
         // A job with no deadline can wait in line, once it knows every node that matches.
-        let most_rounds = if entry.job.due.is_some() { MOST_ROUNDS } else { 2 };
+        let most_rounds = if entry.job.due.is_some() || entry.job.spec.needs.is_timed() {
+            MOST_ROUNDS
+        } else {
+            2
+        };
         match self.best_bid(&entry.job, &round) {
             Some(best) => {
                 round.tally.answers[..=best].rotate_right(1);
@@ -257,17 +315,30 @@ impl Keeper {
 
     fn wait_or_refuse(&mut self, cx: &mut Context<'_>, id: JobId, tally: Tally) {
         self.placing.remove(&id);
-        let Some(entry) = self.jobs.get(&id) else { return };
+        let Some(entry) = self.jobs.get_mut(&id) else { return };
         if entry.is_refused_by(&tally) {
             return self.refuse(cx, id, Refusal::NoBid(tally));
         }
+        let next = entry.next_search(&tally);
+        let was_from_zero =
+            mem::replace(&mut entry.search, next.unwrap_or(Search::Usual)) == Search::FromZero;
+        if next.is_some() {
+            return self.ask_for_bids(cx.now, id, 1);
+        } else if entry.job.spec.needs.is_reservation() {
+            return self.conclude(cx, id, Verdict::Lost, None);
+        } else if entry.job.is_timed(cx.now) {
+            self.cares.set_alarm(id, cx.now + REBOOK);
+            return self.save(cx, id);
+        }
         let ask = entry.ask_to_wait();
-        let is_first = !self.queue.has_line_for(&ask);
+        // Answers on a start from zero say nothing of where it could resume.
+        let is_first = !self.queue.has_line_for(&ask) && !was_from_zero;
         self.wait_in_line(cx.now, id, false);
         if is_first {
             self.queue.enlist(cx, LineId::of(&ask), &tally);
         }
         self.save(cx, id);
+        self.check_on_move(cx, id);
     }
 
     pub(super) fn award(
@@ -280,13 +351,19 @@ impl Keeper {
     ) {
         let Some(entry) = self.jobs.get(&id) else { return };
         let Ask { deadline, confidence, .. } = entry.ask(cx.now);
-        let (attempt, spec) =
-            (entry.job.next_attempt(), self.learner.with_baseline(&entry.job.spec));
+        let attempt = entry.job.next_attempt();
+        let spec = entry.job.spec_at(
+            cx.now,
+            entry.checkpoint(),
+            self.learner.with_baseline(&entry.job.spec),
+        );
         self.awarded.note(cx.now, contact.id, spec.needs.cores);
-        let order =
-            Signed::new(Order { attempt, node: contact.id, spec, deadline, confidence }, cx.key);
+        let order = Signed::new(
+            Order { attempt, node: contact.id, spec, deadline, confidence, revision: 0 },
+            cx.key,
+        );
         cx.send(contact.id, ToContractor::Award(order.clone()));
-        let award = Award { order, contact, name, until: cx.now + AWARD_TIMEOUT, source };
+        let award = Award { order, contact, name, sent: cx.now, source };
         self.placing.insert(id, Placing::Awarding(Box::new(award)));
     }
 

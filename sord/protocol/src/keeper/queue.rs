@@ -46,6 +46,8 @@ impl LineId {
         let disk = rounded_up(needs.disk).0;
         let mut key = format!("{}\n{} {memory:?} {} {disk}", ask.user, needs.cores, needs.gpus);
         needs.origin.inspect(|origin| key += &format!(" {origin}"));
+        needs.booking.inspect(|booking| key += &format!(" in {booking}"));
+        needs.checkpointing.as_ref().inspect(|terms| key += &format!(" by {}", terms.by));
         needs.unknown.keys().for_each(|name| key += &format!(" {name}"));
         needs.require.iter().for_each(|wanted| key += &format!("\n{wanted}"));
         let hash = blake3::hash(key.as_bytes());
@@ -156,7 +158,7 @@ impl Queue {
 
 impl Line {
     fn enlist(&mut self, cx: &mut Context<'_>, id: LineId, contact: Contact, name: NodeName) {
-        cx.send(contact.id, ToContractor::Enlist { line: id, ask: self.ask.clone() });
+        cx.send(contact.id, ToContractor::Enlist { line: id, ask: self.ask.clone().into() });
         self.enlisted.insert(contact.id, (contact, name));
     }
 

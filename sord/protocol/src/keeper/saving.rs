@@ -113,12 +113,17 @@ impl Keeper {
                 entry.confirmed = Some(ticket);
                 self.instruct(cx, node, [id].into_iter());
             }
+            (None, Some((node, _))) if job.placement().is_some_and(|it| it.amendment.is_some()) => {
+                self.instruct(cx, node, [id].into_iter())
+            }
             _ => {}
         }
         if has_ended {
             self.announce(cx, id);
         }
         self.array_saved(cx, id);
+        self.care_saved(cx, id);
+        self.drop_checkpoints(cx, id);
         if !is_open {
             self.remove(id);
         }

@@ -75,7 +75,7 @@ impl Wards {
         });
     }
 
-    fn forget(&mut self, entry: &mut Entry) {
+    pub(super) fn forget(&mut self, entry: &mut Entry) {
         let origin = entry.job.origin().and_then(|origin| self.origins.get_mut(&origin));
         if let Some((origin, revision)) = origin.zip(entry.revision.take()) {
             origin.changes.remove(&revision);
@@ -115,6 +115,9 @@ impl Keeper {
                 offer.user = from.user.clone().map_or(offer.user, User);
                 let answer = self.consider(cx, from.node, offer, room);
                 cx.send(from.node, answer);
+            }
+            ToSteward::Wish { request, job, wish } => {
+                self.hear_wish(cx, (from.node, request), job, wish)
             }
             ToSteward::Deed(deed) => self.take_deed(cx, from.node, *deed),
             ToSteward::Inquire { cursor, cancel, release } => {

@@ -11,10 +11,8 @@ use super::{
     forecast::{Forecast, forecast},
     merit::{Merit, worth},
 };
-use crate::{Decline, Finish, Reason, Time};
+use crate::{Bid, Decline, Finish, Reason, Time};
 
-/// No bid is a certainty.
-const SUREST: f64 = 0.999;
 /// How many earlier promises a job may go ahead of. Each one costs a forecast of the whole plan.
 const MOST_PASSED: usize = 16;
 
@@ -30,8 +28,8 @@ pub(crate) struct Odds {
 }
 
 /// The plan as it would be with a newcomer in it.
-struct Trial {
-    newcomer: Option<Forecast>,
+struct Trial<'a> {
+    newcomer: Option<Forecast<'a>>,
     /// Treats the promises as independent, though they share their luck, so it errs low.
     all_hold: f64,
     /// The [`worth`] that the other jobs would lose.
@@ -55,13 +53,14 @@ impl Plan {
         let odds = due.map(|due| chance(trial.newcomer, now, due));
         let gain = due.map(|due| worth(planned(trial.newcomer, now, due)) - trial.harm);
         let cores_wanted = (self.cores() + newcomer.cores).get();
-        let finish = |forecast: Forecast| Finish {
-            p50: Human::seconds(forecast.quantile(0.5)).0,
-            p90: Human::seconds(forecast.quantile(0.9)).0,
+        let finish = |forecast: Forecast<'_>| {
+            let [p50, p90] = [0.5, 0.9].map(|odds| forecast.quantile(odds));
+            p50.is_finite()
+                .then(|| Finish { p50: Human::seconds(p50).0, p90: Human::seconds(p90).0 })
         };
         Ok(Odds {
-            finish: trial.newcomer.map(finish),
-            confidence: odds.map(|odds| stated(odds.min(SUREST))),
+            finish: trial.newcomer.and_then(finish),
+            confidence: odds.map(|odds| stated(odds.min(Bid::SUREST))),
             promises_confidence: stated(trial.all_hold),
             promised: newcomer.promise().is_some(),
             lead: newcomer.lead,
@@ -78,16 +77,16 @@ impl Plan {
     }
 
     /// Settles the newcomer's terms and its place in the plan.
-    fn fit(
+    fn fit<'a>(
         &self,
         now: Time,
-        capacity: &Capacity,
+        capacity: &'a Capacity,
         newcomer: &mut Booking,
-    ) -> Result<Trial, Decline> {
+    ) -> Result<Trial<'a>, Decline> {
         let trial = self.trial(now, capacity, newcomer);
         let Some((due, wanted)) = newcomer.promise() else { return Ok(trial) };
-        if wanted.get() > SUREST {
-            let surest = Confidence::of(SUREST);
+        if wanted.get() > Bid::SUREST {
+            let surest = Confidence::of(Bid::SUREST);
             Err(Decline::new(Reason::Deadline, format!("no bid is surer than {surest}")))
         } else if trial.holds(now, due, wanted) {
             Ok(trial)
@@ -109,12 +108,12 @@ impl Plan {
 
     /// The least lead with which a promise holds. A job may take any place that a nearer deadline
     /// would have given it, so that none is declined for having asked less.
-    fn further_ahead(
+    fn further_ahead<'a>(
         &self,
         now: Time,
-        capacity: &Capacity,
+        capacity: &'a Capacity,
         mut newcomer: Booking,
-    ) -> Option<(Duration, Trial)> {
+    ) -> Option<(Duration, Trial<'a>)> {
         let (due, wanted) = newcomer.promise()?;
         if chance(forecast(now, capacity, &[&newcomer])[0], now, due) < wanted.get() {
             return None;
@@ -132,7 +131,7 @@ impl Plan {
     }
 
     /// A job with no deadline is taken only if it can start at once, in nobody's way.
-    fn has_room(&self, capacity: &Capacity, newcomer: &Booking) -> Result<(), Decline> {
+    pub(super) fn has_room(&self, capacity: &Capacity, newcomer: &Booking) -> Result<(), Decline> {
         let busy = |detail| Err(Decline::new(Reason::Busy, detail));
         let makes_way = |it: &&Booking| {
             it.lane.is_some_and(|lane| lane.is_resting && lane.is_at_ease)
@@ -157,13 +156,10 @@ impl Plan {
         }
     }
 
-    fn trial(&self, now: Time, capacity: &Capacity, newcomer: &Booking) -> Trial {
-        let protecting = self.is_protecting() || newcomer.is_protected();
-        let order = self.in_order(|booking| booking.urgency(protecting));
-        let mut order: Vec<_> = order.into_iter().map(|(_, b)| b).collect();
-        let urgency = newcomer.urgency(protecting);
-        let place = order.partition_point(|booking| booking.urgency(protecting) <= urgency);
-        order.insert(place, newcomer);
+    fn trial<'a>(&self, now: Time, capacity: &'a Capacity, newcomer: &Booking) -> Trial<'a> {
+        let mut order = self.order_with(Some(newcomer));
+        let place =
+            order.iter().position(|booking| std::ptr::eq(*booking, newcomer)).unwrap_or_default();
         let mut after = forecast(now, capacity, &order);
         order.remove(place);
         let before = LazyCell::new(|| forecast(now, capacity, &order));
@@ -190,19 +186,21 @@ impl Plan {
 
     /// The nearest deadline that would be promised. A later deadline puts the job behind more of
     /// the plan, so this moves it back until it fits.
-    fn earliest(
+    fn earliest<'a>(
         &self,
         now: Time,
-        capacity: &Capacity,
+        capacity: &'a Capacity,
         mut newcomer: Booking,
-        mut trial: Trial,
+        mut trial: Trial<'a>,
     ) -> Option<Duration> {
         const STEPS: usize = 8;
         let (mut due, confidence) = newcomer.promise()?;
         let last_due = self.iter().filter_map(|(_, b)| b.promise()).map(|(due, _)| due).max();
         for step in 1..=STEPS {
             // With a margin, so that the answer still holds after it is rounded and read.
-            let needed = now + Human::seconds(trial.newcomer?.quantile(confidence.get()) * 1.02).0;
+            let seconds =
+                Some(trial.newcomer?.quantile(confidence.get())).filter(|it| it.is_finite())?;
+            let needed = now + Human::seconds(seconds * 1.02).0;
             let behind =
                 if step == STEPS - 1 { last_due } else { trial.harmed.map(|(due, _)| due) };
             due = due.max(needed).max(behind.unwrap_or(now));
@@ -216,21 +214,30 @@ impl Plan {
     }
 }
 
-impl Trial {
+impl Trial<'_> {
     fn holds(&self, now: Time, due: Time, wanted: Confidence) -> bool {
         self.harmed.is_none() && chance(self.newcomer, now, due) >= wanted.get()
     }
 }
 
-fn explain(trial: &Trial, now: Time, odds: Confidence, wanted: Confidence) -> Decline {
+impl Decline {
+    pub(super) fn for_promise(due: Duration, odds: f64) -> Self {
+        let (due, odds) = (Human(due), Confidence::of(odds));
+        Self::new(Reason::Promises, format!("a promise due in {due} would fall to {odds}"))
+    }
+}
+
+fn explain(trial: &Trial<'_>, now: Time, odds: Confidence, wanted: Confidence) -> Decline {
     match (trial.newcomer, trial.harmed) {
         (None, _) => Decline::new(
             Reason::Deadline,
             "the memory or GPUs that it needs are in use, for an unknown time",
         ),
         (Some(_), Some((due, odds_then))) if odds >= wanted => {
-            let (due, odds) = (Human(due.since(now)), Confidence::of(odds_then));
-            Decline::new(Reason::Promises, format!("a promise due in {due} would fall to {odds}"))
+            Decline::for_promise(due.since(now), odds_then)
+        }
+        (Some(forecast), _) if forecast.quantile(0.5).is_infinite() => {
+            Decline::new(Reason::Deadline, "would not have the cores for long enough")
         }
         (Some(forecast), _) => {
             let median = Human::seconds(forecast.quantile(0.5));
@@ -240,15 +247,15 @@ fn explain(trial: &Trial, now: Time, odds: Confidence, wanted: Confidence) -> De
     }
 }
 
-fn chance(forecast: Option<Forecast>, now: Time, due: Time) -> f64 {
+pub(super) fn chance(forecast: Option<Forecast<'_>>, now: Time, due: Time) -> f64 {
     forecast.map_or(0.0, |forecast| forecast.within(due.since(now).as_secs_f64()))
 }
 
-fn planned(forecast: Option<Forecast>, now: Time, due: Time) -> f64 {
+fn planned(forecast: Option<Forecast<'_>>, now: Time, due: Time) -> f64 {
     forecast.map_or(0.0, |forecast| forecast.planned(due.since(now).as_secs_f64()))
 }
 
 /// Rounded down to the three digits that mean something.
-fn stated(probability: f64) -> Confidence {
+pub(super) fn stated(probability: f64) -> Confidence {
     Confidence::of((probability * 1000.0 + 1e-9).floor() / 1000.0)
 }

@@ -4,12 +4,12 @@
 use sord_profiles::{Bytes, Cores};
 
 use super::{
-    Staging, Uptime,
+    Staging, Supply, Uptime,
     booking::{Booking, Stage},
 };
 
 /// What the plan may hand out.
-#[derive(Debug, Clone, Copy)]
+#[derive(Debug, Clone)]
 pub(crate) struct Capacity {
     pub(crate) offered: Cores,
     /// What the outside load leaves of the offer.
@@ -19,9 +19,21 @@ pub(crate) struct Capacity {
     pub(crate) memory: Bytes,
     pub(crate) staging: Staging,
     pub(crate) uptime: Uptime,
+    /// One bit for each GPU that it may hand out.
+    pub(crate) gpus: u64,
+    pub(crate) supply: Supply,
 }
 
 impl Capacity {
+    /// With only the cores that it has at this instant.
+    pub(super) fn at_present(&self) -> Self {
+        Self {
+            cores: self.supply.cut_to(self.cores).unwrap_or(self.cores),
+            supply: Supply::default(),
+            ..*self
+        }
+    }
+
     /// The declared memory, or the learned peak, or else the node's memory per core. That guess is
     /// at most half of the node, so that an urgent job can still pass a slack one on a single core.
     pub(crate) fn planned_memory(&self, booking: &Booking) -> Bytes {
@@ -61,13 +73,17 @@ impl Claim {
             ready: !matches!(booking.stage, Stage::Staging(_)),
         }
     }
+
+    pub(super) fn unstarted(self) -> Self {
+        Self { holds: None, ..self }
+    }
 }
 
 /// Memory and GPUs that started jobs hold. Unlike cores, they cannot be taken back.
 #[derive(Debug, Clone, Copy, Default)]
 pub(super) struct Held {
-    memory: Bytes,
-    gpus: u64,
+    pub(super) memory: Bytes,
+    pub(super) gpus: u64,
 }
 
 impl Held {
@@ -93,15 +109,16 @@ impl Held {
 
     /// Sets aside what a claim needs, and gives its GPUs if all of it was there.
     pub(super) fn reserve(&mut self, claim: &Claim, capacity: &Capacity) -> Option<u64> {
-        let mut free = claim.eligible_gpus & !self.gpus;
-        let mut gpus = 0;
-        for _ in 0..claim.gpus.min(free.count_ones()) {
-            gpus |= 1 << free.trailing_zeros();
-            free &= !gpus;
-        }
+        let gpus = lowest(claim.gpus, claim.eligible_gpus & !self.gpus & capacity.gpus);
         self.take(claim, gpus);
         (self.memory <= capacity.memory && gpus.count_ones() == claim.gpus).then_some(gpus)
     }
+}
+
+/// The first `count` of the GPUs that are `free`, or all if there are no more.
+pub(super) fn lowest(count: u32, free: u64) -> u64 {
+    (0..count.min(free.count_ones()))
+        .fold(0, |taken, _| taken | 1 << (free & !taken).trailing_zeros())
 }
 
 #[derive(Debug, Clone, Copy)]

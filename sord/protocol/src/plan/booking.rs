@@ -4,7 +4,8 @@ use std::time::Duration;
 
 use sord_profiles::{Bytes, Calibration, Confidence, Cores, Distribution, Facts, Fit, Remaining};
 
-use crate::{Bid, Needs, Pace, Sample, Time, User};
+use super::risks::Worry;
+use crate::{Bid, Checkpointing, Needs, Pace, Sample, Time, User};
 
 /// Short of this quantile of its estimate, no job has overrun.
 const OVERRUN: f64 = 0.9;
@@ -33,10 +34,33 @@ pub(crate) struct Booking {
     pub(super) fit: Fit,
     pub(super) calibration: Calibration,
     pub(super) remaining: Option<Remaining>,
-    overrun: bool,
+    pub(super) overrun: bool,
     pub(super) overdue: bool,
     /// Present for a batch of an array.
     pub(super) lane: Option<Lane>,
+    /// The seconds of its estimate that were behind it when it came.
+    resumed: f64,
+    /// Present if it can be checkpointed.
+    pub(crate) saving: Option<Saving>,
+    /// The most that its keeper sends in a second.
+    pub(super) bandwidth: Option<Bytes>,
+    pub(super) worry: Worry,
+}
+
+#[derive(Debug, Clone, Copy)]
+pub(crate) struct Saving {
+    pub(crate) cost: Duration,
+    /// Whether it would outlive this node's failure.
+    pub(super) is_retried: bool,
+    /// Whether it has been told to make way.
+    is_vacating: bool,
+}
+
+impl Saving {
+    /// How long it needs to make way, with a margin.
+    pub(super) fn notice(self) -> Duration {
+        self.cost.saturating_mul(2).min(Duration::from_secs(3600)) + Duration::from_millis(500)
+    }
 }
 
 #[derive(Debug, Clone, Copy, Default)]
@@ -94,7 +118,17 @@ pub(crate) struct Run {
 
 impl Booking {
     pub(crate) fn new(now: Time, user: User, terms: Terms, needs: &Needs, facts: &Facts) -> Self {
-        let estimate = needs.estimate.as_ref();
+        let (estimate, resumed) = (needs.estimate.as_ref(), needs.done.map_or(0.0, f64::from));
+        let (saved, memory) = (
+            needs.checkpointing.as_deref(),
+            needs.memory.or(needs.learned_memory()).unwrap_or_default(),
+        );
+        let fit = estimate.map_or(Fit::CPU_BOUND, |estimate| estimate.fit(facts.model()));
+        let saving = |terms: &Checkpointing| Saving {
+            cost: terms.expected_cost(memory),
+            is_retried: terms.is_retried,
+            is_vacating: false,
+        };
         Self {
             user,
             terms,
@@ -109,17 +143,52 @@ impl Booking {
             lead: Duration::ZERO,
             stated: Confidence::ANY,
             runtime: estimate.map(|estimate| estimate.runtime),
-            fit: estimate.map_or(Fit::CPU_BOUND, |estimate| estimate.fit(facts.model())),
+            fit: fit.slowed(saved.map_or(0.0, |terms| terms.overhead(memory))),
             calibration: estimate.map(|estimate| estimate.calibration).unwrap_or_default(),
-            remaining: estimate.map(|estimate| estimate.runtime.after(0.0)),
+            remaining: estimate.map(|estimate| estimate.runtime.after(resumed)),
             overrun: false,
             overdue: false,
             lane: (needs.tasks > 0).then(Lane::default),
+            resumed,
+            saving: saved.map(saving),
+            bandwidth: needs.bandwidth,
+            worry: Worry::None,
         }
     }
 
     pub(crate) fn on_the_terms_of(self, bid: &Bid) -> Self {
         Self { lead: bid.lead, stated: bid.confidence.unwrap_or(Confidence::ANY), ..self }
+    }
+
+    /// With what it has done so far, and nothing held against it.
+    pub(crate) fn on_new_terms(&self, terms: Terms) -> Self {
+        Self { terms, lead: Duration::ZERO, overrun: false, overdue: false, ..self.clone() }
+    }
+
+    pub(super) fn unpromised(self) -> Self {
+        Self { terms: self.due().map_or(Terms::Filler, |due| Terms::Effort { due }), ..self }
+    }
+
+    /// Says yes once. A job that has a deadline, and has yet to begin, waits where it is instead.
+    pub(super) fn is_told_to_vacate(&mut self) -> bool {
+        let has_reason = self.makes_way() || self.run().is_some();
+        self.saving
+            .as_mut()
+            .is_some_and(|it| has_reason && !std::mem::replace(&mut it.is_vacating, true))
+    }
+
+    pub(crate) fn done(&self) -> f64 {
+        self.run().map_or(self.resumed, |run| run.done)
+    }
+
+    /// The seconds within which it would end with these odds, on idle cores of this speed.
+    pub(crate) fn seconds_alone(&self, odds: f64, speed: f64) -> Option<f64> {
+        Some(self.remaining?.quantile(odds) / self.fit.rate(speed))
+    }
+
+    /// Whether it is checkpointed to make way for a reservation, and so gives its memory back.
+    pub(super) fn makes_way(&self) -> bool {
+        self.saving.is_some() && self.terms == Terms::Filler
     }
 
     pub(crate) fn start(&mut self, now: Time, gpus: u64) {
@@ -130,7 +199,7 @@ impl Booking {
             granted: 0.0,
             demand: self.cores.get(),
             peak_memory: Bytes::ZERO,
-            done: 0.0,
+            done: self.resumed,
             cpu: Duration::ZERO,
             sampled: now,
         });
@@ -181,7 +250,7 @@ impl Booking {
         }
     }
 
-    pub(super) fn due(&self) -> Option<Time> {
+    pub(crate) fn due(&self) -> Option<Time> {
         match self.terms {
             Terms::Promise { due, .. } | Terms::Effort { due } => Some(due),
             Terms::Filler => None,

@@ -5,7 +5,7 @@ use sord_profiles::Cores;
 use super::{
     Plan,
     allot::{Capacity, Claim, Held, allot},
-    booking::{Run, Stage},
+    booking::{Booking, Run, Stage},
 };
 use crate::{AttemptId, Pace};
 
@@ -18,6 +18,8 @@ pub(crate) enum Lever {
     Pauses,
     /// Pausing, also to keep within an offer of less than the whole machine.
     Caps,
+    /// The same while cores are booked or the node is closed, when a job that has none may not even wake.
+    Parks,
 }
 
 impl Plan {
@@ -27,6 +29,27 @@ impl Plan {
         let claims: Vec<Claim> = order.iter().map(|(_, b)| Claim::of(b, capacity)).collect();
         let grants = allot(capacity, Held::by(&claims), &claims);
         grants.iter().filter_map(|grant| Some((order[grant.index].0, grant.starts?))).collect()
+    }
+
+    /// Those of the jobs that `could_leave` which would get no core, were they to start afresh.
+    pub(super) fn displaced(
+        &self,
+        capacity: &Capacity,
+        could_leave: impl Fn(&Booking) -> bool,
+    ) -> Vec<AttemptId> {
+        let order = self.by_urgency();
+        let claim = |(_, booking): &(_, &Booking)| {
+            let mut claim = Claim::of(booking, capacity);
+            claim.holds.take_if(|_| could_leave(booking));
+            claim.ready = true;
+            claim
+        };
+        let claims: Vec<Claim> = order.iter().map(claim).collect();
+        let grants = allot(capacity, Held::by(&claims), &claims);
+        let has_none = |index| grants.binary_search_by_key(&index, |grant| grant.index).is_err();
+        let leaving =
+            order.iter().enumerate().filter(|(index, (_, it))| could_leave(it) && has_none(*index));
+        leaving.map(|(_, (attempt, _))| *attempt).collect()
     }
 
     /// Shares the cores among the running jobs, and gives the paces that have changed.
@@ -47,9 +70,11 @@ impl Plan {
         let mut changed = Vec::new();
         for (((attempt, ..), granted), limit) in running.into_iter().zip(granted).zip(limits) {
             let weight = ((granted / capacity.cores * 10_000.0) as u32).clamp(1, 10_000);
+            let is_parked = lever == Lever::Parks && granted == 0.0;
             if let Some(Stage::Running(run)) = self.get_mut(attempt).map(|b| &mut b.stage) {
-                changed
-                    .extend(run.set(granted, Pace { weight, limit }).map(|pace| (attempt, pace)));
+                changed.extend(
+                    run.set(granted, Pace { weight, limit, is_parked }).map(|pace| (attempt, pace)),
+                );
             }
         }
         changed

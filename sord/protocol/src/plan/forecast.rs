@@ -14,6 +14,7 @@ use std::{collections::VecDeque, f64::consts::PI};
 use sord_profiles::{Calibration, Fit, Moments, Remaining, logistic};
 
 use super::{
+    Supply,
     allot::{Capacity, Claim, Held, allot},
     booking::{Booking, Stage},
 };
@@ -21,10 +22,12 @@ use crate::Time;
 
 /// The most seconds that pass before a node notices that a job is late.
 const GIVING_WAY: f64 = 1.0;
+/// A job that resumes from checkpoints is taken to be late only if its node fails in its last so many seconds.
+const BEYOND_RECOVERY: f64 = 1800.0;
 
 /// The distribution of the seconds until a job ends.
 #[derive(Debug, Clone, Copy, PartialEq)]
-pub(super) struct Forecast {
+pub(super) struct Forecast<'a> {
     own: Remaining,
     /// Seconds of its estimate that it gets through in a second, with nothing ahead of it.
     rate: f64,
@@ -34,6 +37,9 @@ pub(super) struct Forecast {
     /// The chance that its node stays up for it.
     survival: f64,
     calibration: Calibration,
+    supply: &'a Supply,
+    /// The cores that it and those ahead of it would keep busy.
+    wanted: f64,
 }
 
 /// A log-logistic time spent behind other jobs.
@@ -66,14 +72,15 @@ struct Slip {
 
 /// A forecast for each of `bookings`, which come most urgent first. There is none for a job with
 /// no estimate, or for one that would wait for such a job, nor always for one that is overdue.
-pub(super) fn forecast(
+pub(super) fn forecast<'a>(
     now: Time,
-    capacity: &Capacity,
+    capacity: &'a Capacity,
     bookings: &[&Booking],
-) -> Vec<Option<Forecast>> {
+) -> Vec<Option<Forecast<'a>>> {
     let mut queue = line_up(now, capacity, bookings);
     let mut held = Held::by(queue.iter().map(|runner| &runner.claim));
     let mut forecasts = vec![None; bookings.len()];
+    let ahead = ahead_of(capacity, bookings);
     let (mut clock, mut last_ending) = (0.0, Slip::default());
     // The last of the endings since any job started, all of which the next to start has waited for.
     let mut awaited: Option<Slip> = None;
@@ -111,25 +118,41 @@ pub(super) fn forecast(
         let rate = ended.fit.rate((capacity.cores / ended.claim.cores).min(1.0) * capacity.speed);
         let Slip { lag, variance } = ended.inherited;
         let delay = Delay::new(clock + lag - turn.mean / rate, variance);
-        let Booking { remaining, stage, calibration, overdue, .. } = bookings[ended.index];
+        let Booking { remaining, calibration, overdue, saving, .. } = bookings[ended.index];
         wanted -= usize::from(!overdue);
-        let staging = match stage {
-            Stage::Staging(size) => (capacity.staging.seconds(*size) - delay.median).max(0.0),
-            Stage::Ready | Stage::Running(_) => 0.0,
-        };
+        let (cores, staging) = ahead[ended.index];
+        let exposed =
+            if saving.is_some_and(|it| it.is_retried) { clock.min(BEYOND_RECOVERY) } else { clock };
         forecasts[ended.index] = remaining.map(|own| Forecast {
             own,
             rate,
             delay,
-            staging,
-            survival: capacity.uptime.lasts(clock),
+            staging: (staging - delay.median).max(0.0),
+            survival: capacity.uptime.lasts(exposed),
             calibration: *calibration,
+            supply: &capacity.supply,
+            wanted: cores.min(capacity.cores),
         });
         last_ending = Slip { lag, variance: variance + turn.variance / rate.powi(2) };
         awaited =
             Some(awaited.map_or(last_ending, |earlier| last_ending.or_later(earlier, seconds)));
     }
     forecasts
+}
+
+/// For each job, the cores of all up to it, and the seconds until its inputs are here. The more urgent
+/// transfers go first.
+fn ahead_of(capacity: &Capacity, bookings: &[&Booking]) -> Vec<(f64, f64)> {
+    let (mut cores, mut transfers) = (0.0, 0.0);
+    let ahead = |booking: &&Booking| {
+        cores += booking.cores.get();
+        let Stage::Staging(size) = booking.stage else { return (cores, 0.0) };
+        let own = capacity.staging.seconds(size, booking.bandwidth);
+        transfers += own;
+        // A small transfer is over before it is made to wait.
+        (cores, capacity.staging.overhead + transfers.min(own * 10.0))
+    };
+    bookings.iter().map(ahead).collect()
 }
 
 fn line_up(now: Time, capacity: &Capacity, bookings: &[&Booking]) -> VecDeque<Runner> {
@@ -187,7 +210,7 @@ impl Slip {
     }
 }
 
-impl Forecast {
+impl Forecast<'_> {
     /// The probability of ending within `seconds`, as its keeper's record corrects it.
     pub(super) fn within(&self, seconds: f64) -> f64 {
         self.calibration.apply(self.planned(seconds))
@@ -195,13 +218,15 @@ impl Forecast {
 
     /// The probability of ending within `seconds`, by the plan alone.
     pub(super) fn planned(&self, seconds: f64) -> f64 {
-        self.survival * self.once_staged(seconds - self.staging)
+        let worked = |seconds| self.supply.worked(self.wanted, seconds);
+        self.survival * self.once_staged(worked(seconds) - worked(self.staging))
     }
 
     /// The seconds within which the job ends with the given probability.
     pub(super) fn quantile(&self, probability: f64) -> f64 {
         let planned = self.calibration.invert(probability) / self.survival;
-        self.staging + self.quantile_once_staged(planned.min(0.9999))
+        let staging = self.supply.worked(self.wanted, self.staging);
+        self.supply.elapsed(self.wanted, staging + self.quantile_once_staged(planned.min(0.9999)))
     }
 
     /// It sums over quantiles of the narrower of the two parts, and takes the wider one exactly.

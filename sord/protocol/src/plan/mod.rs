@@ -3,15 +3,19 @@
 //! Jobs run earliest due time first, except where a promise is admitted only by going further ahead.
 //! While there is a promise to protect, jobs that overran their estimate or were promised nothing
 //! stand behind it. Then come the jobs that are already late, and last those with no deadline,
-//! evenly by user.
+//! evenly by user. Reservations and windows divide a node among several such plans, in its [`Calendar`].
 
 mod admission;
 mod allot;
 mod booking;
+mod calendar;
 mod control;
 mod forecast;
 mod merit;
+mod risks;
+mod slot;
 mod staging;
+mod supply;
 #[cfg(test)]
 mod tests;
 mod uptime;
@@ -20,12 +24,19 @@ use std::{collections::BTreeMap, time::Duration};
 
 use sord_profiles::{Cores, Work};
 
-use self::booking::Urgency;
 pub(crate) use self::{
+    admission::Odds,
     allot::Capacity,
     booking::{Booking, Stage, Terms},
+    calendar::Calendar,
     control::Lever,
+    risks::Threats,
     staging::Staging,
+    supply::Supply,
+};
+use self::{
+    allot::{Claim, Held},
+    booking::Urgency,
 };
 pub use self::{merit::Merit, uptime::Uptime};
 use crate::{AttemptId, Time};
@@ -78,7 +89,8 @@ impl Plan {
         for (due, work) in demands {
             subscribed += work.0;
             if due >= now + horizon {
-                let supply = due.since(now).as_secs_f64() * capacity.cores * capacity.speed;
+                let seconds = capacity.supply.worked(capacity.cores, due.since(now).as_secs_f64());
+                let supply = seconds * capacity.cores * capacity.speed;
                 least = least.min(supply - subscribed);
             }
         }
@@ -97,7 +109,7 @@ impl Plan {
         let is_at_ease = |booking: &Booking| {
             let left = booking.due()?.since(now);
             let half = left.as_secs_f64() / 2.0;
-            let needed = booking.remaining?.quantile(0.99) / booking.fit.rate(capacity.speed);
+            let needed = booking.seconds_alone(0.99, capacity.speed)?;
             let spare = self.unsubscribed(now, capacity, left).0 / capacity.cores / capacity.speed;
             Some(needed < half && spare > half)
         };
@@ -108,6 +120,28 @@ impl Plan {
                 lane.is_at_ease = verdict;
             }
         }
+    }
+
+    /// By its jobs that have started.
+    fn held(&self, capacity: &Capacity) -> Held {
+        Held::by(
+            &self.bookings.values().map(|booking| Claim::of(booking, capacity)).collect::<Vec<_>>(),
+        )
+    }
+
+    /// As they are forecast, most urgent first.
+    fn order_with<'a>(&'a self, newcomer: Option<&'a Booking>) -> Vec<&'a Booking> {
+        let protecting = self.is_protecting() || newcomer.is_some_and(Booking::is_protected);
+        let urgency = |booking: &Booking| booking.urgency(protecting);
+        let mut order: Vec<_> =
+            self.in_order(urgency).into_iter().map(|(_, booking)| booking).collect();
+        if let Some(newcomer) = newcomer {
+            order.insert(
+                order.partition_point(|booking| urgency(booking) <= urgency(newcomer)),
+                newcomer,
+            );
+        }
+        order
     }
 
     fn is_protecting(&self) -> bool {

@@ -10,22 +10,29 @@ const LARGE: Bytes = Bytes::mib(4);
 #[derive(Debug, Clone, Copy)]
 pub(crate) struct Staging {
     /// For a job with next to no inputs.
-    overhead: f64,
+    pub(super) overhead: f64,
     /// For the last few large ones.
     seconds_per_byte: [f64; 8],
+    /// The most that this node takes in a second.
+    cap: Option<Bytes>,
 }
 
 impl Default for Staging {
     /// As on a gigabit network that is half in use.
     fn default() -> Self {
-        Self { overhead: 0.02, seconds_per_byte: [1.0 / 50e6; 8] }
+        Self { overhead: 0.02, seconds_per_byte: [1.0 / 50e6; 8], cap: None }
     }
 }
 
 impl Staging {
     /// By the slowest recent transfer, since a bid does not know which files the node has already.
-    pub(super) fn seconds(&self, size: Bytes) -> f64 {
-        self.overhead + size.0 as f64 * self.seconds_per_byte.into_iter().fold(0.0, f64::max)
+    pub(super) fn seconds(&self, size: Bytes, cap: Option<Bytes>) -> f64 {
+        let capped = cap.into_iter().chain(self.cap).map(|rate| 1.0 / rate.0.max(1) as f64);
+        size.0 as f64 * capped.chain(self.seconds_per_byte).fold(0.0, f64::max)
+    }
+
+    pub(crate) fn capped(self, cap: Option<Bytes>) -> Self {
+        Self { cap, ..self }
     }
 
     pub(crate) fn note(&mut self, size: Bytes, took: Duration) {

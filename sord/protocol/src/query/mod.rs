@@ -37,6 +37,8 @@ pub struct LookupId(u64);
 pub(crate) enum Asker {
     Request(RequestId),
     Job(JobId),
+    /// A job that has a node, and may leave it.
+    Move(JobId),
     Line(LineId),
 }
 
@@ -179,7 +181,7 @@ impl Queries {
             Some((_, sharers)) => sharers.push(id),
             None => {
                 self.sweeping.insert(id, Vec::new());
-                self.sweep(cx, local, id, Question::Quote(ask));
+                self.sweep(cx, local, id, Question::Quote(ask.into()));
             }
         }
     }

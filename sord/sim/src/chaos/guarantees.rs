@@ -17,6 +17,8 @@ pub enum Guarantee {
     AtMostOnce,
     /// A job's result is that of its last attempt.
     OneResult,
+    /// A job that moves goes on from the very point at which it stopped.
+    NoWorkLost,
     /// The jobs that run together have no more memory than there is, and no GPU in common.
     NoDoubleBooking,
     /// Each attempt that ran is billed once for what it used, and each job is counted once.
@@ -38,6 +40,7 @@ pub(super) fn check(storm: &Storm) -> impl Iterator<Item = Breach> {
         (Guarantee::OneFinalState, one_final_state(storm)),
         (Guarantee::AtMostOnce, at_most_once(storm)),
         (Guarantee::OneResult, one_result(storm)),
+        (Guarantee::NoWorkLost, no_work_lost(storm)),
         (Guarantee::NoDoubleBooking, no_double_booking(storm)),
         (Guarantee::TrueAccounts, billed_once(storm).or_else(|| counted_once(storm))),
         (Guarantee::NothingHeld, storm.leftover()),
@@ -70,11 +73,33 @@ fn at_most_once(storm: &Storm) -> Option<String> {
         let attempts: BTreeSet<_> = starts.iter().map(|start| start.attempt).collect();
         let allowed = match storm.world.replies.get(request) {
             Some(Reply::Refused(_)) => 0,
-            _ => attempts.len().min(1 + first.retries as usize),
+            _ => attempts.len().min(
+                1 + first.retries as usize
+                    + starts.iter().filter(|start| has_made_way(start)).count(),
+            ),
         };
         (starts.len() > allowed).then(|| {
             format!("job {} started {} times, not {allowed}", first.attempt.job, starts.len())
         })
+    })
+}
+
+fn has_made_way(start: &Start) -> bool {
+    start.end.as_ref().is_some_and(|(_, outcome)| outcome.ending == Ending::Vacated)
+}
+
+/// Only a failure that the job's keeper has counted may set it back.
+fn no_work_lost(storm: &Storm) -> Option<String> {
+    let jobs = storm.acknowledged().filter_map(|(_, job)| job);
+    jobs.filter(|job| job.setbacks.is_empty() && job.array.is_none()).find_map(|job| {
+        let starts: Vec<_> =
+            storm.world.starts.iter().filter(|it| it.attempt.job == job.id).collect();
+        let goes_on = |[earlier, later]: &[&Start; 2]| {
+            let left = earlier.end.as_ref().and_then(|(_, outcome)| outcome.checkpoint.as_ref());
+            left.is_some_and(|left| storm.world.work_in(left) == later.resumed)
+        };
+        let [_, later] = starts.array_windows().find(|pair| !goes_on(pair))?;
+        Some(format!("{} did not go on from where the attempt before it ended", later.attempt))
     })
 }
 
@@ -107,7 +132,7 @@ fn one_result(storm: &Storm) -> Option<String> {
         if job.array.is_some() {
             return true_returns(storm, job);
         }
-        let last = job.setbacks.len() as u32 + 1;
+        let last = job.setbacks.len() as u32 + job.recovery.moves + 1;
         let is_its_source = |start: &&Start| {
             (start.attempt.job, start.attempt.number) == (job.id, last)
                 && start.end.as_ref().map(|(_, outcome)| outcome) == job.outcome()
@@ -169,7 +194,7 @@ fn counted_once(storm: &Storm) -> Option<String> {
     };
     storm.acknowledged().filter_map(|(_, job)| job).find_map(|job| {
         let was_placed =
-            job.array.as_ref().map_or(job.placement().is_some(), |it| it.last.is_some());
+            job.array.as_ref().map_or(job.legs().next().is_some(), |it| it.last.is_some());
         let expected = Vec::from_iter(was_placed.then(|| job.state()));
         let counted = counted(job.id);
         (counted != expected).then(|| format!("job {} was counted as {counted:?}", job.id))

@@ -21,6 +21,9 @@ pub struct Report {
     pub handed_over: u64,
     pub retried: u64,
     pub lost: u64,
+    pub moved: u64,
+    /// From a checkpoint, after a move or a failure.
+    pub resumed: u64,
     pub breaches: Vec<Breach>,
 }
 
@@ -34,7 +37,9 @@ pub fn run(seeds: Range<u64>) -> Report {
         for job in storm.acknowledged().filter_map(|(_, job)| job) {
             report.jobs += 1;
             report.handed_over += u64::from(storm.at_steward(job.id).is_some());
-            report.retried += u64::from(job.attempts() > 1);
+            report.retried += u64::from(job.attempts() > 1 + job.recovery.moves);
+            report.moved += u64::from(job.recovery.moves > 0);
+            report.resumed += u64::from(job.legs().any(|leg| leg.resumed.is_some()));
             report.lost += u64::from(job.state() == sord_protocol::JobState::Lost);
         }
         report.breaches.extend(guarantees::check(&storm));

@@ -5,15 +5,16 @@ use std::time::Duration;
 use rand::{RngExt, SeedableRng, rngs::Xoshiro256PlusPlus, seq::IteratorRandom};
 use sord_profiles::{Bytes, Confidence, Cores, Estimate};
 use sord_protocol::{
-    Digest, Job, JobId, JobSpec, Needs, Repeat, Reply, Request, RequestId, Task, Tuning, User,
+    Checkpointer, Checkpointing, Digest, Job, JobId, JobSpec, Needs, Repeat, Reply, Request,
+    RequestId, Task, Tuning, User, Wish,
 };
 
 use crate::world::{Setup, World};
 
 const JOBS: usize = 40;
 const HOUR: Duration = Duration::from_secs(3600);
-/// Longer than a waiting job's longest pause between asking the pool.
-const CALM: Duration = Duration::from_secs(900);
+/// A start time may lie as far ahead as a clock has been put back, and waiting jobs ask only now and then.
+const CALM: Duration = Duration::from_secs(2 * 3600 + 900);
 
 pub struct Storm {
     pub world: World,
@@ -78,11 +79,19 @@ impl Storm {
         let has_inputs: bool = rng.random();
         let tasks = if rng.random_ratio(1, 6) { rng.random_range(1..12) } else { 0 };
         let repeat = if tasks > 0 { Repeat::Array((1..=tasks).collect()) } else { Repeat::Once };
+        let is_timed = tasks == 0 && rng.random_ratio(1, 8);
+        let every = Some(Duration::from_secs(rng.random_range(2..5)));
+        let gpus = u32::from(rng.random_ratio(1, 4));
+        let is_saved = tasks == 0 && gpus == 0 && rng.random();
         let needs = Needs {
             tasks,
+            gpus,
+            start: is_timed.then(|| Duration::from_secs(rng.random_range(0..10))),
+            checkpointing: is_saved
+                .then(|| Checkpointing { every, ..Checkpointing::by(Checkpointer::Criu) }.into()),
             cores: Cores::about([0.5, 0.5, 1.0, 2.0][rng.random_range(0..4)]),
             memory: rng.random::<bool>().then(|| Setup::MEMORY.scaled(rng.random_range(0.2..0.9))),
-            gpus: rng.random_ratio(1, 4).into(),
+
             disk: Bytes::mib(u64::from(has_inputs)),
             estimate: Some(Estimate::declared(runtime).into()),
             ..Needs::default()
@@ -97,6 +106,7 @@ impl Storm {
             confidence: Confidence::DEFAULT,
             retries: [0, 0, 1, 2][rng.random_range(0..4)],
             lost_after: Duration::from_secs(rng.random_range(5..40)),
+            stakes: Default::default(),
         };
         let deadline = rng.random::<bool>().then(|| Duration::from_secs(rng.random_range(5..60)));
         self.submissions.push((host, self.world.hand_in(host, spec, deadline, runtime)));
@@ -107,7 +117,7 @@ impl Storm {
         let (world, rng) = (&mut self.world, &mut self.rng);
         let spell = Duration::from_millis(rng.random_range(0..20_000));
         self.faults += 1;
-        match rng.random_range(0..20) {
+        match rng.random_range(0..28) {
             _ if !world.hosts[host].is_up() => world.start(host),
             0 => world.crash(host),
             1..=3 => {
@@ -125,11 +135,27 @@ impl Storm {
                 world.hosts[host].disk.delay = Duration::from_millis(milliseconds);
             }
             16 | 17 => world.sense(host, |state| state.on_battery = !state.on_battery),
+            18 => _ = world.request(host, Request::Drain(rng.random())),
+            19..=25 => self.wish(host),
             _ => {
                 if let Some(id) = world.node(host).jobs().map(|job| job.id).choose(rng) {
                     world.request(host, Request::Cancel(id));
                 }
             }
+        }
+    }
+
+    fn wish(&mut self, host: usize) {
+        let deadline = Some(Duration::from_secs(self.rng.random_range(1..60)));
+        let wish = match self.rng.random_range(0..6) {
+            0 => Wish::Checkpoint,
+            1 => Wish::Amend { deadline, confidence: None },
+            _ => Wish::Move(None),
+        };
+        let jobs =
+            self.world.node(host).jobs().filter(|job| job.spec.needs.checkpointing.is_some());
+        if let Some(job) = jobs.choose(&mut self.rng).cloned() {
+            self.world.request(host, Request::Wish(Box::new(job), wish));
         }
     }
 
@@ -145,6 +171,7 @@ impl Storm {
                     self.world.start(host);
                 }
                 self.world.sense(host, |state| state.on_battery = false);
+                self.world.request(host, Request::Drain(false));
             }
             self.world.run_for(Duration::from_secs(30));
             if self.leftover().is_none() || self.world.now() >= end {

@@ -163,7 +163,7 @@ impl Pool {
         for _ in 0..askers {
             world.request(
                 self.rng.random_range(0..world.hosts.len()),
-                Request::Bid(ask.clone(), None),
+                Request::Bid(ask.clone().into(), None),
             );
         }
         let end = world.now() + LONGEST_QUERY;

@@ -3,10 +3,13 @@
 use std::time::Duration;
 
 use sord_profiles::{Confidence, Human};
-use sord_protocol::{JobSpec, JobState, Needs, Reply, RequestId, Task, Time, Tuning, User};
+use sord_protocol::{
+    Checkpointer, Checkpointing, JobSpec, JobState, Needs, Reply, RequestId, Task, Time, Tuning,
+    User,
+};
 
 use super::{
-    Options, Policy,
+    Options, Policy, Recovery,
     faults::Saboteur,
     report::{Fate, Replay, Turnout},
     workload::{Job, Workload},
@@ -31,6 +34,7 @@ struct Pool {
     opened: Time,
     confidence: Confidence,
     deadlines: Deadlines,
+    recovery: Recovery,
     /// Each job's keeper, and the request by which it was submitted there.
     submissions: Vec<(usize, RequestId)>,
     last_due: Time,
@@ -68,6 +72,7 @@ impl Pool {
             saboteur: Saboteur::new(&mut world, options.faults, workload.seed),
             opened: world.now(),
             confidence: options.confidence,
+            recovery: options.recovery,
             deadlines,
             submissions: Vec::new(),
             last_due: world.now(),
@@ -87,15 +92,18 @@ impl Pool {
                 f64::from(node.estimate(self.world.now(), &user, &signature).typical) * job.slack
             }),
         };
+        let checkpointing = (self.recovery == Recovery::Checkpoint)
+            .then(|| Checkpointing::by(Checkpointer::Criu).into());
         let spec = JobSpec {
             name: None,
             user,
             signature: Some(signature),
             baseline: None,
-            needs: Needs::default(),
+            needs: Needs { checkpointing, ..Needs::default() },
             task: Task::default(),
             confidence: self.confidence,
-            retries: 0,
+            retries: if self.recovery == Recovery::None { 0 } else { JobSpec::MOST_RETRIES },
+            stakes: Default::default(),
             lost_after: JobSpec::DEFAULT_LOST_AFTER,
         };
 
@@ -139,10 +147,10 @@ impl Pool {
             Some(true) => Turnout::OnTime,
             Some(false) | None => Turnout::Late,
         };
-        let bid = job.placement().map(|placement| placement.agreement.acceptance.bid);
+
         Fate {
             turnout,
-            promised: bid.is_some_and(|bid| bid.promised),
+            promised: job.promise().is_some(),
             stated: job.placement().and_then(|placement| placement.stated()),
         }
     }

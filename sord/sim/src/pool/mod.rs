@@ -14,7 +14,7 @@ mod workload;
 use self::{bidding::Deadlines, spot::Sharing, workload::Workload};
 pub use self::{
     faults::Faults,
-    options::{Options, OptionsError, Policy},
+    options::{Options, OptionsError, Policy, Recovery},
     report::{Band, Report},
 };
 use crate::swf::Entry;

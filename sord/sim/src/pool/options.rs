@@ -21,6 +21,7 @@ pub struct Options {
     pub confidence: Confidence,
     /// The baselines suffer none.
     pub faults: Faults,
+    pub recovery: Recovery,
     /// See [`Tuning::stretch`](sord_protocol::Tuning::stretch). By default it suits the log.
     pub stretch: Option<u32>,
 }
@@ -37,12 +38,25 @@ pub enum Policy {
     Central,
 }
 
+/// What becomes of a job whose machine fails.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Recovery {
+    /// It is lost.
+    None,
+    /// It is retried from zero.
+    Restart,
+    /// It is checkpointed at the default interval, and retried.
+    Checkpoint,
+}
+
 #[derive(Debug, Clone, PartialEq, thiserror::Error)]
 pub enum OptionsError {
     #[error("{option} must be from {} to {}", allowed.start(), allowed.end())]
     OutOfRange { option: &'static str, allowed: RangeInclusive<f64> },
     #[error("`{0}` is not a policy: choose sord, spot, spot-edf or central")]
     Policy(String),
+    #[error("`{0}` is not a way to recover: choose none, restart or checkpoint")]
+    Recovery(String),
     #[error("the log holds no job that ran")]
     NothingRan,
 }
@@ -58,6 +72,7 @@ impl Default for Options {
             policy: Policy::Sord,
             confidence: Confidence::ANY,
             faults: Faults::default(),
+            recovery: Recovery::None,
             stretch: None,
         }
     }
@@ -112,5 +127,22 @@ impl FromStr for Policy {
     fn from_str(text: &str) -> Result<Self, OptionsError> {
         let named = Self::ALL.into_iter().find(|policy| policy.to_string() == text);
         named.ok_or_else(|| OptionsError::Policy(text.into()))
+    }
+}
+
+impl fmt::Display for Recovery {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.pad(&format!("{self:?}").to_lowercase())
+    }
+}
+
+impl FromStr for Recovery {
+    type Err = OptionsError;
+
+    fn from_str(text: &str) -> Result<Self, OptionsError> {
+        let named = [Self::None, Self::Restart, Self::Checkpoint]
+            .into_iter()
+            .find(|way| way.to_string() == text);
+        named.ok_or_else(|| OptionsError::Recovery(text.into()))
     }
 }

@@ -13,6 +13,8 @@ pub struct Report {
     pub refused: usize,
     pub lost: usize,
     pub promised: usize,
+    /// Those of the promised that did not end on time.
+    pub broken: usize,
     /// The part of the pool's capacity that was in use after warm-up.
     pub load: f64,
     /// Quotes, sweeps, lookups and their answers, for each job.
@@ -73,6 +75,11 @@ impl Report {
             refused: count(Turnout::Refused),
             lost: count(Turnout::Lost),
             promised: promised(&replay.fates),
+            broken: replay
+                .fates
+                .iter()
+                .filter(|fate| fate.promised && fate.turnout != Turnout::OnTime)
+                .count(),
             load: replay.load,
             messages_per_query: replay.query_messages as f64 / jobs as f64,
             calibration: (0..BANDS).filter_map(|band| Band::of(band, audited)).collect(),

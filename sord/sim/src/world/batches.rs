@@ -73,8 +73,7 @@ impl World {
         let runtime = self.task_times.get(&task).copied().unwrap_or(usual);
         self.hosts[host].processor.start(self.now, attempt, (cores, runtime), pace);
         self.watch_processes(host);
-        let start = self.starts.iter_mut().rfind(|it| (it.attempt, it.host) == (attempt, host));
-        start.into_iter().for_each(|start| start.tasks.push(task));
+        self.start_of(host, attempt).into_iter().for_each(|start| start.tasks.push(task));
         true
     }
 }

@@ -5,7 +5,7 @@ use std::{collections::BTreeMap, sync::Arc, time::Duration};
 use serde::{Serialize, de::DeserializeOwned};
 use sord_profiles::{Memo, MemoKey};
 use sord_protocol::{
-    AttemptId, Contract, Input, Job, JobId, Limits, Remembered, Seq, Stored, Uptime, Write,
+    AttemptId, Contract, Digest, Input, Job, JobId, Limits, Remembered, Seq, Stored, Uptime, Write,
 };
 use sord_trust::NodeId;
 
@@ -21,6 +21,8 @@ pub struct Disk {
     pub contracts: BTreeMap<AttemptId, Contract>,
     peers: BTreeMap<NodeId, Remembered>,
     pub limits: Arc<Limits>,
+    /// The copies that it keeps of each job's checkpoints.
+    pub checkpoints: BTreeMap<JobId, Vec<Digest>>,
     draining: bool,
     uptime: Uptime,
     /// Each with its place in the order of writing.
@@ -39,6 +41,7 @@ impl Default for Disk {
             contracts: BTreeMap::new(),
             peers: BTreeMap::new(),
             limits: Arc::default(),
+            checkpoints: BTreeMap::new(),
             draining: false,
             uptime: Uptime::default(),
             memos: BTreeMap::new(),
@@ -75,9 +78,10 @@ impl Disk {
     fn apply(&mut self, write: Write) {
         match write {
             Write::Job(id, job) => {
-                // A batch is erased in the end, and an array that is resumed starts a new attempt.
+                // A batch is erased in the end, and a job that is resumed starts a new attempt.
                 let is_same = |earlier: &&Job| match &job {
-                    Some(job) => job.array.is_none() || job.attempts() == earlier.attempts(),
+                    Some(job) if job.array.is_some() => job.attempts() == earlier.attempts(),
+                    Some(job) => job.recovery.resumed == earlier.recovery.resumed,
                     None => earlier.batch_of().is_none(),
                 };
                 let earlier = self

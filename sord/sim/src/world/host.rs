@@ -8,8 +8,8 @@ use std::{
 
 use sord_profiles::{Bytes, ComputerProfile, Facts, Gpu, Inventory, Marks, Volatile};
 use sord_protocol::{
-    Address, AttemptId, Config, Contact, Input, Node, Outbox, Policy, Seq, Time, Tuning, User,
-    Write,
+    Address, AttemptId, Checkpoint, Checkpointer, Config, Contact, Input, Node, Outbox, Policy,
+    Seq, Time, Tuning, User, Write,
 };
 use sord_trust::{Application, Certificate, NodeId, PoolId, Role, SecretKey, Signatory, Trust};
 
@@ -96,6 +96,7 @@ impl Setup {
         };
         (facts.gpus, facts.memory.offered) = ((0..self.gpus).map(gpu).collect(), Self::MEMORY);
         facts.enforcement.cpu_weights = self.cpu_weights;
+        facts.checkpointers = vec![Checkpointer::Criu.name().into()];
         facts
     }
 }
@@ -110,6 +111,8 @@ pub struct Host {
     pub(super) folders: BTreeMap<AttemptId, Folder>,
     pub(super) batches: BTreeMap<AttemptId, batches::Progress>,
     pub(super) processor: Processor,
+    /// The latest that each attempt has made.
+    pub(super) checkpoints: BTreeMap<AttemptId, Box<Checkpoint>>,
     /// When its processes are next looked at.
     pub(super) next_look: Option<Time>,
     pub(super) agent: Option<Box<Agent>>,
@@ -164,6 +167,7 @@ impl Host {
             volatile: self.volatile,
             policy: Policy { owner: User("owner".into()), unconfined: false },
             tuning,
+            closures: Vec::new(),
             seed: self.seed,
         }
     }
@@ -184,6 +188,7 @@ impl Host {
             profile: Arc::new(ComputerProfile { facts, inventory: Inventory::default() }),
             folders: BTreeMap::new(),
             batches: BTreeMap::new(),
+            checkpoints: BTreeMap::new(),
             processor,
             next_look: None,
             agent: None,

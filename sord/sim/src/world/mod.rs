@@ -6,6 +6,7 @@
 
 mod agenda;
 mod batches;
+mod checkpoints;
 mod disk;
 mod faults;
 mod host;
@@ -23,8 +24,8 @@ use std::{
 
 use rand::{RngExt, SeedableRng, rngs::Xoshiro256PlusPlus};
 use sord_protocol::{
-    Input, JobSpec, Node, Outbox, Output, Reply, Request, RequestId, Seq, TaskSet, Time, Tuning,
-    Write,
+    Digest, Input, JobSpec, Node, Outbox, Output, Reply, Request, RequestId, Seq, TaskSet, Time,
+    Tuning, Write,
 };
 use sord_trust::NodeId;
 
@@ -73,6 +74,8 @@ pub struct World {
     /// The tasks of any array that take another time than its usual one, and those that exit with 1.
     pub task_times: BTreeMap<u32, Duration>,
     pub failing_tasks: TaskSet,
+    /// How much of its true run time each checkpoint has behind it.
+    images: BTreeMap<Digest, Duration>,
     rng: Xoshiro256PlusPlus,
 }
 
@@ -103,6 +106,7 @@ impl World {
             runtimes: Vec::new(),
             task_times: BTreeMap::new(),
             failing_tasks: TaskSet::default(),
+            images: BTreeMap::new(),
             rng: Xoshiro256PlusPlus::seed_from_u64(seed),
         }
     }
@@ -141,7 +145,10 @@ impl World {
         deadline: Option<Duration>,
         runtime: Duration,
     ) -> RequestId {
-        spec.task.command = self.command_that_takes(runtime);
+        let command = self.command_that_takes(runtime);
+        if !spec.needs.is_reservation() {
+            spec.task.command = command;
+        }
         self.request(host, Request::Submit { spec: Arc::new(spec), deadline })
     }
 
@@ -226,6 +233,10 @@ impl World {
             Output::Collect { attempt, node, outcome, .. } => {
                 self.collect(host, self.number(node), attempt, &outcome)
             }
+            Output::Secure { attempt, node, checkpoint, kept } => {
+                self.secure(host, self.number(node), attempt, (checkpoint.index, kept))
+            }
+            Output::DropCheckpoints(job) => _ = self.hosts[host].disk.checkpoints.remove(&job),
             Output::Fetch { job, from, .. } => self.fetch(host, from, job),
             Output::Reply(request, reply) => {
                 assert!(self.replies.insert(request, reply).is_none(), "answered twice");

@@ -4,6 +4,7 @@
 //! simulation. So a node gets samples only when they can matter: before its plan is read or changed,
 //! when a job falls due, and otherwise at growing intervals.
 
+use std::sync::Arc;
 use std::time::Duration;
 
 use sord_profiles::{Bytes, Text, Volatile};
@@ -12,7 +13,7 @@ use sord_protocol::{
 };
 use sord_trust::NodeId;
 
-use super::{Event, World};
+use super::{Event, World, checkpoints::Supply};
 
 const STAGING_INPUTS: Duration = Duration::from_secs(1);
 const STAGING_NOTHING: Duration = Duration::from_millis(1);
@@ -26,9 +27,10 @@ pub(super) enum Folder {
 }
 
 pub(super) enum Step {
-    Staged { attempt: AttemptId, run: u32, source: Option<usize> },
+    Staged { attempt: AttemptId, run: u32, keeper: usize, spec: Arc<JobSpec> },
+    Checkpointed { attempt: AttemptId, run: u32, last: bool },
     Stopped(AttemptId, Ending),
-    FallsDue(AttemptId),
+    Sample(AttemptId),
     SliceOver(AttemptId),
     Look,
 }
@@ -46,6 +48,8 @@ pub struct Start {
     /// Its job's place among all that were handed in.
     pub command: usize,
     pub retries: u32,
+    /// How much of its true run time was behind it.
+    pub resumed: Duration,
     /// As declared.
     pub memory: Option<Bytes>,
     pub gpus: Vec<String>,
@@ -70,9 +74,13 @@ impl World {
 
     pub(super) fn obey(&mut self, host: usize, attempt: AttemptId, order: Process) {
         match order {
-            Process::Stage { keeper, spec } => self.stage(host, attempt, keeper, &spec),
+            Process::Stage { keeper, spec } => self.stage(host, attempt, keeper, spec),
             Process::Start { spec, gpus, pace } => self.launch(host, attempt, &spec, gpus, pace),
-            Process::Adopt { .. } => self.follow(host, attempt),
+            Process::Adopt { spec } => {
+                self.follow(host, attempt);
+                self.greet(host, attempt, &spec);
+            }
+            Process::Checkpoint { last } => self.begin_checkpoint(host, attempt, last),
             Process::Pace(pace) => {
                 self.hosts[host].processor.set_pace(self.now, attempt, pace);
                 self.hosts[host].batches.entry(attempt).and_modify(|batch| batch.pace = pace);
@@ -84,6 +92,7 @@ impl World {
                 self.schedule(STOPPING, host, Event::Step(Step::Stopped(attempt, ending)));
             }
             Process::Discard => {
+                self.hosts[host].checkpoints.remove(&attempt);
                 let folder = self.hosts[host].folders.remove(&attempt);
                 assert!(!matches!(folder, Some(Folder::Running)), "{attempt} is still running");
             }
@@ -92,21 +101,19 @@ impl World {
 
     pub(super) fn take_step(&mut self, host: usize, step: Step) {
         match step {
-            Step::Staged { run, .. } if !self.hosts[host].is_in(run) => {}
-            Step::Staged { attempt, source: Some(keeper), .. } if !self.reaches(host, keeper) => {
-                self.input(host, Input::Report(attempt, Report::StagingInterrupted));
+            Step::Staged { run, .. } | Step::Checkpointed { run, .. }
+                if !self.hosts[host].is_in(run) => {}
+            Step::Staged { attempt, keeper, spec, .. } => {
+                self.finish_staging(host, attempt, keeper, &spec)
             }
-            Step::Staged { attempt, .. } => {
-                self.hosts[host].folders.insert(attempt, Folder::Staged);
-                self.input(host, Input::Report(attempt, Report::Staged));
-            }
+            Step::Checkpointed { attempt, last, .. } => self.finish_checkpoint(host, attempt, last),
             Step::Stopped(attempt, ending) => self.end(host, attempt, ending),
             Step::SliceOver(attempt) => self.close_batch(host, attempt),
-            Step::FallsDue(attempt) if self.hosts[host].folders.contains_key(&attempt) => {
+            Step::Sample(attempt) if self.hosts[host].folders.contains_key(&attempt) => {
                 self.report_samples(host, true);
             }
             Step::Look if self.hosts[host].next_look == Some(self.now) => self.look(host),
-            Step::FallsDue(_) | Step::Look => {}
+            Step::Sample(_) | Step::Look => {}
         }
     }
 
@@ -119,7 +126,7 @@ impl World {
         outcome: &Outcome,
     ) {
         let source = &self.hosts[from];
-        let is_there = outcome.usage.active.is_zero()
+        let is_there = outcome.usage.cpu.is_zero()
             || source.folders.contains_key(&attempt)
             || source.disk.jobs.get(&attempt.job).is_some_and(|job| job.outcome().is_some());
         let result = (is_there && self.reaches(to, from)).then_some(()).ok_or("not found".into());
@@ -146,14 +153,44 @@ impl World {
         }
     }
 
-    fn stage(&mut self, host: usize, attempt: AttemptId, keeper: NodeId, spec: &JobSpec) {
-        let run = self.hosts[host].run;
-        let source = (spec.needs.disk > Bytes::ZERO).then(|| self.number(keeper));
-        let time = if source.is_some() { STAGING_INPUTS } else { STAGING_NOTHING };
-        self.schedule(time, host, Event::Step(Step::Staged { attempt, run, source }));
+    /// The latest process that was started for an attempt on a host.
+    pub(super) fn start_of(&mut self, host: usize, attempt: AttemptId) -> Option<&mut Start> {
+        self.starts.iter_mut().rfind(|it| (it.attempt, it.host) == (attempt, host))
+    }
+
+    fn finish_staging(&mut self, host: usize, attempt: AttemptId, keeper: usize, spec: &JobSpec) {
+        let report = match self.supply(host, keeper, attempt, spec) {
+            _ if spec.task.inputs.is_some() && !self.reaches(host, keeper) => {
+                Report::StagingInterrupted
+            }
+            Supply::OutOfReach => Report::StagingInterrupted,
+            Supply::Gone => {
+                let ending =
+                    Ending::NotRestored { why: "its checkpoint is gone".into(), is_damaged: true };
+                Report::Ended { outcome: Box::new(ending.into()), ago: Duration::ZERO }
+            }
+            Supply::Whole => {
+                self.hosts[host].folders.insert(attempt, Folder::Staged);
+                Report::Staged
+            }
+        };
+        self.input(host, Input::Report(attempt, report));
+    }
+
+    /// A job is checkpointed only once it has been seen running, so it is sampled at once.
+    fn greet(&mut self, host: usize, attempt: AttemptId, spec: &JobSpec) {
+        if spec.needs.checkpointing.is_some() {
+            self.schedule(STAGING_NOTHING, host, Event::Step(Step::Sample(attempt)));
+        }
+    }
+
+    fn stage(&mut self, host: usize, attempt: AttemptId, keeper: NodeId, spec: Arc<JobSpec>) {
+        let (run, keeper) = (self.hosts[host].run, self.number(keeper));
+        let time = if spec.needs.disk > Bytes::ZERO { STAGING_INPUTS } else { STAGING_NOTHING };
+        self.schedule(time, host, Event::Step(Step::Staged { attempt, run, keeper, spec }));
         let contract = self.node(host).contract(attempt);
         if let Some(deadline) = contract.and_then(|contract| contract.agreement.order.deadline) {
-            self.schedule(deadline, host, Event::Step(Step::FallsDue(attempt)));
+            self.schedule(deadline, host, Event::Step(Step::Sample(attempt)));
         }
     }
 
@@ -167,7 +204,9 @@ impl World {
     ) {
         let number = spec.task.command[0].to_string().parse::<usize>();
         let command = number.expect("every job comes through `hand_in`");
-        let runtime = self.runtimes[command];
+        let resumed =
+            spec.task.resume.as_ref().map_or(Duration::ZERO, |from| self.images[&from.index]);
+        let runtime = self.runtimes[command].saturating_sub(resumed);
         let folder = self.hosts[host].folders.insert(attempt, Folder::Running);
         assert!(matches!(folder, Some(Folder::Staged)), "{attempt} was not freshly staged");
         self.starts.push(Start {
@@ -178,6 +217,7 @@ impl World {
             user: spec.user.clone(),
             command,
             retries: spec.retries,
+            resumed,
             memory: spec.needs.memory,
             gpus,
             at: self.now,
@@ -191,6 +231,7 @@ impl World {
         }
         self.watch_processes(host);
         self.follow(host, attempt);
+        self.greet(host, attempt, spec);
     }
 
     fn look(&mut self, host: usize) {
@@ -214,11 +255,17 @@ impl World {
     pub(super) fn end(&mut self, host: usize, attempt: AttemptId, ending: Ending) {
         let Some(usage) = self.hosts[host].processor.stop(self.now, attempt) else { return };
         self.watch_processes(host);
-        let Some(outcome) = self.after_process(host, attempt, (ending, usage)).map(Box::new) else {
+        let Some(mut outcome) = self.after_process(host, attempt, (ending, usage)).map(Box::new)
+        else {
             return;
         };
-        let start = self.starts.iter_mut().rfind(|it| (it.attempt, it.host) == (attempt, host));
-        start.into_iter().for_each(|start| start.end = Some((self.now, Outcome::clone(&outcome))));
+        if outcome.ending == Ending::Vacated {
+            outcome.checkpoint = self.hosts[host].checkpoints.get(&attempt).cloned();
+        }
+        let end = (self.now, Outcome::clone(&outcome));
+        if let Some(start) = self.start_of(host, attempt) {
+            start.end = Some(end);
+        }
         self.hosts[host].folders.insert(attempt, Folder::Ended(outcome, self.now));
         if self.hosts[host].agent.as_mut().is_some_and(|agent| agent.following.remove(&attempt)) {
             self.follow(host, attempt);

@@ -33,6 +33,8 @@ struct Run {
     needed: f64,
     cpu: f64,
     active: f64,
+    /// The processor time that has gone on checkpoints, or is about to.
+    spent: f64,
     /// When it was last sampled, and its processor time then.
     sampled: (Time, f64),
     held: bool,
@@ -63,8 +65,17 @@ impl Processor {
     ) {
         let (threads, sampled) = (cores.get(), (now, 0.0));
         let needed = runtime.as_secs_f64() * threads / self.speed;
-        let run =
-            Run { threads, pace, rate: 0.0, needed, cpu: 0.0, active: 0.0, sampled, held: false };
+        let run = Run {
+            threads,
+            pace,
+            rate: 0.0,
+            needed,
+            cpu: 0.0,
+            active: 0.0,
+            spent: 0.0,
+            sampled,
+            held: false,
+        };
         self.change(now, |runs| runs.insert(attempt, run));
     }
 
@@ -78,13 +89,32 @@ impl Processor {
     }
 
     pub(super) fn lift_limits(&mut self, now: Time) {
-        self.change(now, |runs| runs.values_mut().for_each(|run| run.pace.limit = None));
+        self.change(now, |runs| {
+            runs.values_mut().for_each(|run| (run.pace.limit, run.pace.is_parked) = (None, false))
+        });
     }
 
     pub(super) fn stop(&mut self, now: Time, attempt: AttemptId) -> Option<Usage> {
-        let run = self.change(now, |runs| runs.remove(&attempt))?;
-        let (cpu, active) = (Human::seconds(run.cpu).0, Human::seconds(run.active).0);
-        Some(Usage { cpu, active, peak_memory: MEMORY, ..Usage::default() })
+        Some(self.change(now, |runs| runs.remove(&attempt))?.usage())
+    }
+
+    /// Makes a job take so much longer.
+    pub(super) fn hold_up(&mut self, now: Time, attempt: AttemptId, time: Duration) {
+        self.advance(now);
+        if let Some(run) = self.runs.get_mut(&attempt) {
+            let lost = run.rate * time.as_secs_f64();
+            (run.needed, run.spent) = (run.needed + lost, run.spent + lost);
+        }
+    }
+
+    /// What a job has used, and how much of its run time it has behind it.
+    pub(super) fn headway(&mut self, now: Time, attempt: AttemptId) -> Option<(Usage, Duration)> {
+        self.advance(now);
+        let run = self.runs.get(&attempt)?;
+        Some((
+            run.usage(),
+            Human::seconds((run.cpu - run.spent).max(0.0) * self.speed / run.threads).0,
+        ))
     }
 
     pub(super) fn finished(&mut self, now: Time) -> Vec<AttemptId> {
@@ -138,9 +168,15 @@ impl Processor {
 }
 
 impl Run {
+    fn usage(&self) -> Usage {
+        let (cpu, active) = (Human::seconds(self.cpu).0, Human::seconds(self.active).0);
+        Usage { cpu, active, peak_memory: MEMORY, ..Usage::default() }
+    }
+
     /// The most cores that it can use.
     fn most(&self) -> f64 {
-        self.pace.limit.map_or(self.threads, |limit| limit.get().min(self.threads))
+        let limit = if self.pace.is_parked { Some(Cores::ZERO) } else { self.pace.limit };
+        limit.map_or(self.threads, |limit| limit.get().min(self.threads))
     }
 
     fn is_limited(&self) -> bool {

@@ -17,6 +17,6 @@ fn every_guarantee_outlasts_a_hundred_storms() {
     let report = chaos::run(0..100);
     let breaches: Vec<String> = report.breaches.iter().map(ToString::to_string).collect();
     assert!(breaches.is_empty(), "{}", breaches.join("\n"));
-    let cases = [report.handed_over, report.retried, report.lost];
+    let cases = [report.handed_over, report.retried, report.lost, report.moved, report.resumed];
     assert!(cases.iter().all(|count| *count > 20), "the storms were mild: {report:?}");
 }

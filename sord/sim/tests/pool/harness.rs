@@ -7,8 +7,8 @@ use std::{
 
 use sord_profiles::{Bytes, Confidence, Cores, Estimate};
 use sord_protocol::{
-    Ask, Digest, Job, JobId, JobSpec, JobState, Needs, Presence, Refusal, Repeat, Reply, Request,
-    RequestId, Tally, Task, TaskSet, Tuning, User,
+    Ask, Checkpointer, Checkpointing, Digest, Job, JobId, JobSpec, JobState, Needs, Presence,
+    Refusal, Repeat, Reply, Request, RequestId, Tally, Task, TaskSet, Tuning, User, Wish,
 };
 
 pub(crate) use sord_sim::world::Setup;
@@ -44,11 +44,35 @@ pub(crate) fn job(seconds: u64) -> Submission {
         confidence: Confidence::DEFAULT,
         retries: 0,
         lost_after: JobSpec::DEFAULT_LOST_AFTER,
+        stakes: Default::default(),
     };
     Submission { spec, deadline: None, runtime: secs(seconds) }
 }
 
+/// One core of `ada`'s, from so many seconds from now and for so many.
+pub(crate) fn reservation(start: u64, length: u64) -> Submission {
+    let mut reservation = job(0).starting_in(start);
+    (reservation.spec.needs.length, reservation.spec.needs.estimate) = (Some(secs(length)), None);
+    reservation
+}
+
 impl Submission {
+    /// At the default interval.
+    pub(crate) fn checkpointed(mut self) -> Self {
+        self.spec.needs.checkpointing = Some(Checkpointing::by(Checkpointer::Criu).into());
+        self
+    }
+
+    pub(crate) fn starting_in(mut self, seconds: u64) -> Self {
+        self.spec.needs.start = Some(secs(seconds));
+        self
+    }
+
+    pub(crate) fn in_booking(mut self, id: JobId) -> Self {
+        self.spec.needs.booking = Some(id);
+        self
+    }
+
     pub(crate) fn within(self, seconds: u64) -> Self {
         Self { deadline: Some(secs(seconds)), ..self }
     }
@@ -209,7 +233,7 @@ impl Pool {
     pub(crate) fn bids(&mut self, host: usize, job: Submission) -> Tally {
         let JobSpec { user, needs, confidence, signature, .. } = job.spec;
         let ask = Ask { user, needs, deadline: job.deadline, confidence };
-        match self.call(host, Request::Bid(ask, signature.map(Box::new))) {
+        match self.call(host, Request::Bid(ask.into(), signature.map(Box::new))) {
             Reply::Bids(tally) => tally,
             other => panic!("{other:?}"),
         }
@@ -217,6 +241,33 @@ impl Pool {
 
     pub(crate) fn cancel(&mut self, keeper: usize, id: JobId) {
         assert!(matches!(self.call(keeper, Request::Cancel(id)), Reply::Done));
+    }
+
+    #[track_caller]
+    pub(crate) fn wish(&mut self, keeper: usize, id: JobId, wish: Wish) -> Result<(), String> {
+        let job = self.node(keeper).job(id).unwrap_or_else(|| &self.hosts[keeper].disk.jobs[&id]);
+        match self.call(keeper, Request::Wish(Box::new(job.clone()), wish)) {
+            Reply::Done => Ok(()),
+            Reply::Refused(why) => Err(why.to_string()),
+            other => panic!("{other:?}"),
+        }
+    }
+
+    /// Closes a host for each of these spans of seconds from now.
+    pub(crate) fn close(&mut self, host: usize, spans: &[(u64, u64)]) {
+        let now = self.now();
+        let closures = spans.iter().map(|(from, until)| now + secs(*from)..now + secs(*until));
+        self.input(host, sord_protocol::Input::Closures(closures.collect()));
+    }
+
+    /// Who is to blame for a term of a job that has ended.
+    pub(crate) fn blame(&self, id: JobId, term: sord_protocol::Term) -> sord_protocol::Blame {
+        self.job(id).rulings().iter().find(|ruling| ruling.term == term).unwrap().blame
+    }
+
+    /// The reference core-seconds that all jobs have had.
+    pub(crate) fn work_done(&self) -> f64 {
+        self.hosts.iter().map(|host| host.work_done(self.now())).sum()
     }
 
     pub(crate) fn drain(&mut self, host: usize, draining: bool) {

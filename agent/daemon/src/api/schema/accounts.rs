@@ -25,6 +25,9 @@ pub struct UsageRow {
     /// The deadlines among those that had been promised.
     pub promises_kept: u64,
     pub promises_broken: u64,
+    /// What users owe under their agreements, and what they are owed for the pool's breaches.
+    pub price: f64,
+    pub penalty: f64,
 }
 
 #[derive(Debug, Clone, Serialize, Deserialize, ToSchema)]
@@ -91,6 +94,9 @@ pub struct JobEnd {
     /// Its time limit, or else its declared run time.
     pub declared_seconds: Option<f64>,
     pub declared_memory: Option<u64>,
+    /// Whichever of the agreed amounts fell due.
+    pub price: f64,
+    pub penalty: f64,
 }
 
 #[derive(Debug, Clone, Serialize, Deserialize, ToSchema)]
@@ -196,6 +202,7 @@ impl UsageRow {
         } = sums;
         let [cpu_seconds, core_seconds] =
             [sums.cpu_millis, sums.core_millis].map(|millis| millis as f64 / 1000.0);
+        let [price, penalty] = [sums.price, sums.penalty].map(|millionths| millionths as f64 / 1e6);
         Self {
             key,
             jobs,
@@ -207,6 +214,8 @@ impl UsageRow {
             deadlines_missed,
             promises_kept,
             promises_broken,
+            price,
+            penalty,
         }
     }
 }
@@ -260,6 +269,8 @@ impl From<Listed> for Record {
                     ended_at: before(summary.ended),
                     declared_seconds: summary.declared_time.map(seconds),
                     declared_memory: summary.declared_memory.map(|memory| memory.0),
+                    price: summary.dues.price.into(),
+                    penalty: summary.dues.penalty.into(),
                 };
                 Self {
                     node: summary.name.to_string(),

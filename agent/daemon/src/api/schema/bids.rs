@@ -47,11 +47,14 @@ pub struct Bid {
 pub struct Declined {
     pub node: String,
     pub node_id: String,
-    /// `requirement`, `deadline`, `promises`, `busy`, `draining`, `battery`, `disk`, `unconfined`,
-    /// `limit`, `absent` or `other`.
+    /// `requirement`, `deadline`, `promises`, `busy`, `booked`, `closed`, `draining`, `battery`,
+    /// `disk`, `unconfined`, `limit`, `absent` or `other`.
     pub reason: String,
     pub detail: String,
     pub earliest_finish: Option<f64>,
+    /// The nearest start for which it could set the resources aside.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub earliest_start: Option<f64>,
 }
 
 impl From<Tally> for Bids {
@@ -75,6 +78,7 @@ impl From<Tally> for Bids {
                     reason: decline.reason.to_string(),
                     detail: decline.detail,
                     earliest_finish: decline.earliest.map(seconds),
+                    earliest_start: decline.free_from.map(seconds),
                 }),
             }
         }

@@ -4,8 +4,8 @@ use utoipa::ToSchema;
 /// What one of the doctor's checks found.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize, ToSchema)]
 pub struct Diagnosis {
-    /// `identity`, `neighbours`, `reachability`, `clock`, `offer`, `confinement`, `limits`, `disk`,
-    /// `store` or `ledger`.
+    /// `identity`, `neighbours`, `reachability`, `clock`, `offer`, `confinement`, `limits`,
+    /// `checkpoints`, `disk`, `store` or `ledger`.
     pub check: String,
     pub status: Health,
     pub detail: String,

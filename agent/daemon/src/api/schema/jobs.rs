@@ -1,8 +1,8 @@
 use std::collections::BTreeMap;
 
 use serde::{Deserialize, Serialize};
-use sord_profiles::{Basis, Bytes, Confidence, Cores, Requirement, Text};
-use sord_protocol::{Digest, TaskSet};
+use sord_profiles::{Basis, Bytes, Confidence, Cores, Money, Requirement, Text};
+use sord_protocol::{Checkpointer, Digest, TaskSet};
 use sord_runner::Manifest;
 use utoipa::ToSchema;
 
@@ -60,6 +60,25 @@ pub struct JobRequest {
     /// gets as `SORD_TASK`. The deadline and confidence are for the whole, and all else for each task.
     #[schema(value_type = Option<String>)]
     pub array: Option<TaskSet>,
+    /// Seconds from now. Its resources are set aside from then on.
+    pub start: Option<f64>,
+    /// Makes it a reservation, which has no command, and holds its resources for so many seconds.
+    pub length: Option<f64>,
+    /// The id of a reservation to run in.
+    pub booking: Option<String>,
+    /// `criu`, `signal:USR1` or the like, or the name of an admin's checkpointer.
+    #[schema(value_type = Option<String>)]
+    pub checkpoint: Option<Checkpointer>,
+    /// By default it follows from the job's slack and what a checkpoint costs.
+    pub checkpoint_every: Option<f64>,
+    /// How long a job that is signalled may take to save its state. The default is 10.
+    pub checkpoint_grace: Option<f64>,
+    /// What the accounts are to report as owed for the job.
+    #[schema(value_type = f64)]
+    pub price: Money,
+    /// What they are to report as owed to its user, if the pool breaks a term.
+    #[schema(value_type = f64)]
+    pub penalty: Money,
 }
 
 #[derive(Debug, Clone, Serialize, Deserialize, ToSchema)]
@@ -94,6 +113,8 @@ pub struct Job {
     pub state: String,
     /// Why it waits or failed, for people.
     pub detail: Option<String>,
+    /// What threatens its promise or its checkpoints at present.
+    pub warning: Option<String>,
     pub node: Option<String>,
     pub node_id: Option<String>,
     /// The member that keeps it for this node, once that one has it on its disk.
@@ -101,6 +122,15 @@ pub struct Job {
     /// Its own code, or 128 plus the signal that killed it.
     pub exit_code: Option<u8>,
     pub attempts: u32,
+    /// The attempt with which its present output began. Those that resume from a checkpoint add to it.
+    pub output_since: u32,
+    /// From when its resources are set aside, and for a reservation until when.
+    pub start_at: Option<f64>,
+    pub until: Option<f64>,
+    /// The reservation that it runs in.
+    pub booking: Option<String>,
+    /// Present if it is checkpointed.
+    pub checkpoints: Option<Checkpoints>,
     pub submitted_at: f64,
     pub started_at: Option<f64>,
     pub ended_at: Option<f64>,
@@ -125,6 +155,29 @@ pub struct Job {
     /// Present for an array, whose exit code is that of its lowest task that failed.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub array: Option<ArrayProgress>,
+}
+
+#[derive(Debug, Clone, Serialize, Deserialize, ToSchema)]
+pub struct Checkpoints {
+    pub by: String,
+    /// How many have reached its keeper's disk.
+    pub copied: u32,
+    /// How often it has changed nodes, or made way, with no work lost.
+    pub moves: u32,
+    /// The one from which it would resume.
+    pub latest: Option<Checkpoint>,
+}
+
+#[derive(Debug, Clone, Serialize, Deserialize, ToSchema)]
+pub struct Checkpoint {
+    pub made_at: f64,
+    /// How long the job had run.
+    pub active_seconds: f64,
+    pub size: u64,
+    /// How long it took to make.
+    pub cost: f64,
+    /// What a node must have to restore it.
+    pub require: Vec<String>,
 }
 
 /// In bytes. Files that the other side has already are not counted.
@@ -171,6 +224,15 @@ impl Job {
             steward: job.away().filter(|away| away.confirmed).map(|away| away.name.to_string()),
             exit_code: job.exit_code(),
             attempts: job.attempts(),
+            output_since: job.output_since(),
+            warning: job.warning(),
+            start_at: job.start().map(|start| clock.to_unix(start)),
+            until: job
+                .start()
+                .zip(job.spec.needs.length)
+                .map(|(start, length)| clock.to_unix(start + length)),
+            booking: job.spec.needs.booking.map(|id| id.to_string()),
+            checkpoints: Checkpoints::of(job, clock),
             submitted_at: clock.to_unix(job.submitted),
             started_at: job.started().map(|at| clock.to_unix(at)),
             ended_at: job.conclusion().map(|conclusion| clock.to_unix(conclusion.at)),
@@ -204,4 +266,41 @@ impl Job {
     pub fn has_ended(&self) -> bool {
         self.ended_at.is_some()
     }
+}
+
+impl Checkpoints {
+    fn of(job: &sord_protocol::Job, clock: Clock) -> Option<Self> {
+        let (terms, recovery) = (job.spec.needs.checkpointing.as_ref()?, &job.recovery);
+        let latest = recovery
+            .latest()
+            .filter(|_| job.conclusion().is_none() || job.is_resumable())
+            .map(|saved| Checkpoint {
+                made_at: clock.to_unix(job.submitted + saved.at),
+                active_seconds: seconds(saved.active),
+                size: saved.checkpoint.size.0,
+                cost: seconds(saved.checkpoint.cost),
+                require: saved.checkpoint.require.iter().map(ToString::to_string).collect(),
+            });
+        Some(Self {
+            by: terms.by.to_string(),
+            copied: recovery.copied,
+            moves: recovery.moves,
+            latest,
+        })
+    }
+}
+
+/// Where a job is to move.
+#[derive(Debug, Clone, Default, Serialize, Deserialize, ToSchema)]
+#[serde(default, deny_unknown_fields)]
+pub struct Migration {
+    /// A name or id. The default is the best bidder.
+    pub node: Option<String>,
+}
+
+#[derive(Debug, Clone, Default, Serialize, Deserialize, ToSchema)]
+#[serde(default, deny_unknown_fields)]
+pub struct Resumption {
+    /// Throws its checkpoint away.
+    pub from_zero: bool,
 }

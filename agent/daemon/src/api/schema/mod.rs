@@ -1,6 +1,7 @@
 //! The API's documents. Times are seconds, moments are seconds since 1970, and sizes are bytes.
 
 mod accounts;
+mod agreements;
 mod alerts;
 mod apps;
 mod bids;
@@ -18,11 +19,17 @@ pub use self::{
         Aggregator, AggregatorChange, AuditFault, AuditReport, Checked, JobEnd, JobRecord, Limit,
         LimitChange, Policy, Record, Records, Unchecked, UsageRow, Used,
     },
+    agreements::{
+        Agreement, CounterOffer, Offers, Party, Phase, Renegotiation, Template, Terms, Verdict,
+    },
     alerts::{ActionChange, Alert, Pattern, Watch, WatchRequest},
     apps::{App, Apps, Stated},
     bids::{Bid, Bids, Declined},
     doctor::{Diagnosis, Health},
-    jobs::{Fed, Job, JobRequest, Promise, SharedFile, Transfer},
+    jobs::{
+        Checkpoint, Checkpoints, Fed, Job, JobRequest, Migration, Promise, Resumption, SharedFile,
+        Transfer,
+    },
     pool::{
         ApiToken, Drain, InvitationRequest, Invited, Neighbour, NodeSummary, Profile,
         RevocationRequest, Revoked, Status, TokenRequest,
@@ -31,12 +38,15 @@ pub use self::{
 };
 
 /// The body of every response that is not a success.
-#[derive(Debug, Clone, Serialize, Deserialize, ToSchema)]
+#[derive(Debug, Clone, Default, Serialize, Deserialize, ToSchema)]
 pub struct Problem {
     pub error: String,
     /// Each node's reason, when a job is refused.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub answers: Option<Bids>,
+    /// When an offer is rejected.
+    #[serde(flatten)]
+    pub offers: Option<Offers>,
 }
 
 /// Bytes that are usually UTF-8: a string where that is exact, and otherwise an array of bytes.

@@ -106,7 +106,8 @@ fn the_owners_load_is_subtracted() {
     assert!(rig.quote(&ask(10.0, Some(20.0))).is_ok());
     let (free_memory, free_disk, outside_load) = (MEMORY, MEMORY, Cores::about(0.5));
     for _ in 0..20 {
-        rig.machine.sense(Volatile { outside_load, free_memory, free_disk, on_battery: false });
+        rig.machine
+            .sense(rig.now, Volatile { outside_load, free_memory, free_disk, on_battery: false });
     }
     assert_eq!(rig.quote(&ask(10.0, Some(20.0))).unwrap_err().earliest.unwrap().as_secs(), 28);
 }

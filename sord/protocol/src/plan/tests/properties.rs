@@ -58,7 +58,7 @@ proptest! {
     #[test]
     fn no_admission_takes_a_promise_below_its_agreed_confidence(asks in vec(any_ask(), 1..16)) {
         let offered = Cores::whole(CORES);
-        let capacity = Capacity { offered, cores: offered.get(), speed: 1.0, memory: MEMORY, staging: Staging::default(), uptime: Default::default() };
+        let capacity = Capacity { offered, cores: offered.get(), speed: 1.0, memory: MEMORY, staging: Staging::default(), uptime: Default::default(), gpus: u64::MAX, supply: Default::default() };
         let mut rig = Rig::new(CORES, Lever::Weights);
         for ask in asks {
             let _ = rig.book(ask, 1.0);

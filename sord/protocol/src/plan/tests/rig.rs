@@ -136,6 +136,7 @@ impl Rig {
                 Turn::Start { gpus } => assert!(job.gpus.replace(gpus).is_none()),
                 Turn::Pace(pace) => job.pace = pace,
                 Turn::Evict(ending) => panic!("a job {ending}"),
+                Turn::Vacate | Turn::Warn(_) => {}
             }
         }
     }
@@ -144,7 +145,7 @@ impl Rig {
     fn shares(&self) -> Vec<(usize, f64)> {
         let weight = |job: &Job| match self.lever {
             Lever::Weights => f64::from(job.pace.weight),
-            Lever::Pauses | Lever::Caps => job.appetite,
+            Lever::Pauses | Lever::Caps | Lever::Parks => job.appetite,
         };
         let mut rivals: Vec<_> = self.running().map(|(n, j)| (n, j.allowed(), weight(j))).collect();
         rivals.sort_by(|a, b| (a.1 / a.2).total_cmp(&(b.1 / b.2)));

@@ -1,5 +1,8 @@
 //! A task for each attempt on this node, which carries out the protocol's orders in turn.
 
+mod saving;
+mod staging;
+
 use std::{
     collections::HashMap,
     io,
@@ -10,8 +13,8 @@ use std::{
 
 use sord_profiles::{Action, Finding, Rules};
 use sord_protocol::{AttemptId, Ending, Input, JobSpec, Pace, Process, Report, Suspect};
-use sord_runner::{Copies, Event, FileError, Instruction, Launched, Staged, frame};
-use sord_trust::NodeId;
+use sord_runner::{Event, Instruction, Launched, Staged, frame};
+
 use tokio::{
     io::AsyncWriteExt,
     sync::{
@@ -22,7 +25,8 @@ use tokio::{
     time::timeout,
 };
 
-use crate::{agent::Agent, handle::blocking, net::framing, sensing::JobMeter, transfer};
+use self::saving::{Cue, Saver};
+use crate::{agent::Agent, handle::blocking, net::framing, sensing::JobMeter};
 
 /// A job has the processors for this long before the next supervisor is made ready.
 const HEAD_START: Duration = Duration::from_millis(10);
@@ -76,7 +80,10 @@ impl Attempt {
                     let supervisor = self.agent.runner.folder(self.id).connect().ok();
                     self.follow(spec, supervisor, frame::encode(&Instruction::Watch)).await
                 }
-                Process::Pace(_) | Process::Halt(_) | Process::Stop(_) => continue,
+                Process::Pace(_)
+                | Process::Halt(_)
+                | Process::Stop(_)
+                | Process::Checkpoint { .. } => continue,
                 Process::Discard => break,
             };
             if let Report::Ended { outcome, .. } = &report {
@@ -119,47 +126,11 @@ impl Attempt {
         self.orders.recv().await
     }
 
-    /// Gives `None` if the attempt is discarded meanwhile.
-    async fn stage(&mut self, keeper: NodeId, spec: Arc<JobSpec>) -> Option<Report> {
-        let (agent, id) = (self.agent.clone(), self.id);
-        let discarded = async {
-            while self.orders.recv().await.is_some_and(|order| order != Process::Discard) {}
-        };
-        let mut copies = Some(Copies::default());
-        let fetch = async {
-            let Some(inputs) = spec.task.inputs else { return Ok(()) };
-            transfer::fetch_inputs(&agent, keeper, id, (&spec.user, inputs), &mut copies).await
-        };
-        let fetched = tokio::select! {
-            fetched = fetch => fetched,
-            () = discarded => return None,
-        };
-        let staged = match fetched {
-            Ok(()) => {
-                let (cache, copies) = (agent.pool.cache(&spec.user), copies.unwrap_or_default());
-                blocking(move || agent.runner.stage(id, &spec, (&cache, copies))).await
-            }
-            Err(error) => Err(error),
-        };
-        Some(match staged {
-            Ok(staged) => {
-                self.staged = Some(staged);
-                Report::Staged
-            }
-            Err(FileError::Transfer(error)) => {
-                tracing::debug!(attempt = %id, %error, "staging broke off");
-                Report::StagingInterrupted
-            }
-            Err(error) => {
-                ended(Ending::CannotStart(format!("its inputs could not be staged: {error}")))
-            }
-        })
-    }
-
     async fn start(&mut self, spec: Arc<JobSpec>, gpus: Vec<String>, pace: Pace) -> Report {
         let Some(staged) = self.staged.take() else { return Report::NeverStarted };
         let (agent, id, launched, is_ready) =
             (self.agent.clone(), self.id, spec.clone(), staged.is_attended());
+        let resumes = spec.task.resume.is_some();
         let launch = move || agent.runner.launch(id, staged, &launched, (&gpus, pace));
         let failure = match if is_ready { launch() } else { blocking(launch).await } {
             Ok(Launched { mut child, connection, orders }) => {
@@ -172,7 +143,12 @@ impl Attempt {
             }
             Err(error) => error.to_string(),
         };
-        ended(Ending::Vanished(format!("its supervisor could not start: {failure}")))
+        let why = format!("its supervisor could not start: {failure}");
+        ended(if resumes {
+            Ending::NotRestored { why, is_damaged: false }
+        } else {
+            Ending::Vanished(why)
+        })
     }
 
     /// Greets the supervisor, if there is one, waits for it to hang up, and reports what it left.
@@ -227,11 +203,12 @@ impl Attempt {
         &mut self,
         supervisor: UnixStream,
         greeting: &[u8],
-        spec: &JobSpec,
+        spec: &Arc<JobSpec>,
     ) -> io::Result<()> {
         supervisor.set_nonblocking(true)?;
         let (mut reader, mut writer) = tokio::net::UnixStream::from_std(supervisor)?.into_split();
         let (agent, id) = (&self.agent, self.id);
+        let (saver, cues, mut savers_words) = Saver::new(agent.clone(), id, spec.clone());
         let instruct = async {
             let mut rules = agent.rules.subscribe();
             rules.mark_changed();
@@ -240,7 +217,8 @@ impl Attempt {
                 tracing::info!(attempt = %id, user = %spec.user, "a job runs");
             }
             while sent.is_ok()
-                && let Some(next) = next_instruction(&mut self.orders, &mut rules).await
+                && let Some(next) =
+                    next_instruction(&mut self.orders, &mut rules, (&cues, &mut savers_words)).await
             {
                 sent = framing::send(&mut writer, &next).await;
             }
@@ -259,6 +237,10 @@ impl Attempt {
                         alert(id, finding, action)
                     }
                     Ok(Event::Closed(closure)) => Input::Report(id, Report::Closed(closure)),
+                    Ok(Event::Frozen(frozen)) => {
+                        let _ = cues.send(Cue::Frozen(frozen)).await;
+                        continue;
+                    }
                     Ok(Event::Fed(_)) | Err(_) => continue,
                 };
                 agent.node.input(input).await;
@@ -273,6 +255,7 @@ impl Attempt {
             end = instruct => end,
             end = listen => end,
             end = relieve => end,
+            () = saver.run() => Ok(()),
         };
         stand_by(agent);
         end
@@ -289,18 +272,25 @@ pub(crate) fn stand_by(agent: &Arc<Agent>) {
     tokio::task::spawn_blocking(move || agent.runner.stand_by());
 }
 
+/// An order to checkpoint goes to the saver, which has words of its own for the supervisor.
 async fn next_instruction(
     orders: &mut mpsc::Receiver<Process>,
     rules: &mut watch::Receiver<Rules>,
+    (cues, savers_words): (&mpsc::Sender<Cue>, &mut mpsc::Receiver<Instruction>),
 ) -> Option<Instruction> {
-    tokio::select! {
-        Ok(()) = rules.changed() => Some(Instruction::Patterns(rules.borrow().patterns().into())),
-        order = orders.recv() => match order? {
-            Process::Pace(pace) => Some(Instruction::Pace(pace)),
-            Process::Halt(halted) => Some(Instruction::Halt(halted)),
-            Process::Stop(ending) => Some(Instruction::Stop(ending)),
-            _ => None,
-        },
+    loop {
+        let order = tokio::select! {
+            Ok(()) = rules.changed() => return Some(Instruction::Patterns(rules.borrow().patterns().into())),
+            instruction = savers_words.recv() => return instruction,
+            order = orders.recv() => order?,
+        };
+        match order {
+            Process::Pace(pace) => return Some(Instruction::Pace(pace)),
+            Process::Halt(halted) => return Some(Instruction::Halt(halted)),
+            Process::Stop(ending) => return Some(Instruction::Stop(ending)),
+            Process::Checkpoint { last } => cues.send(Cue::Wanted { last }).await.ok()?,
+            _ => return None,
+        }
     }
 }
 

@@ -1,15 +1,17 @@
 //! The local machine as a [`Provider`]: its profile and volatile state, applied to the plan.
 
-use std::{mem, sync::Arc, time::Duration};
+mod providing;
 
-use sord_profiles::{
-    Bytes, ComputerProfile, Confidence, Cores, Facts, Human, Marks, Volatile, Work,
-};
+use std::{ops::Range, sync::Arc, time::Duration};
+
+use sord_profiles::{Bytes, ComputerProfile, Confidence, Cores, Facts, Volatile, Work};
 use sord_trust::NodeId;
 
 use crate::{
-    Ask, AttemptId, Bid, Decline, Ending, Limits, Load, Provider, Reason, Report, Time, Turn, User,
-    plan::{Booking, Capacity, Lever, Plan, Stage, Staging, Terms, Uptime},
+    Ask, AttemptId, Decline, Ending, Limits, Load, Reason, Time, User,
+    plan::{
+        Booking, Calendar, Capacity, Lever, Plan, Stage, Staging, Supply, Terms, Threats, Uptime,
+    },
 };
 
 /// How far ahead unsubscribed capacity is counted when there is no deadline.
@@ -39,12 +41,17 @@ pub(crate) struct Machine {
     is_cloned: bool,
     limits: Arc<Limits>,
     store_failure: Option<String>,
-    plan: Plan,
+    calendar: Calendar,
     staging: Staging,
     pub(crate) uptime: Uptime,
     /// Nobody else is evicted until this one is gone.
     evicting: Option<AttemptId>,
     changed: bool,
+    /// When the calendar next calls for steering, and when risks may next be reviewed.
+    next_change: Option<Time>,
+    next_review: Time,
+    /// The bytes by which the disk has lately filled in a second, and when that was last read.
+    filling: (f64, Time),
 }
 
 impl Machine {
@@ -64,11 +71,14 @@ impl Machine {
             is_cloned: false,
             limits: Arc::default(),
             store_failure: None,
-            plan: Plan::default(),
+            calendar: Calendar::default(),
             staging: Staging::default(),
             uptime: Uptime::default(),
             evicting: None,
             changed: true,
+            next_change: None,
+            next_review: Time::ZERO,
+            filling: (0.0, Time::ZERO),
         }
     }
 
@@ -78,7 +88,7 @@ impl Machine {
 
     #[cfg(test)]
     pub(crate) fn plan(&self) -> &Plan {
-        &self.plan
+        self.calendar.plans().next().expect("there is a common plan")
     }
 
     pub(crate) fn volatile(&self) -> Volatile {
@@ -94,7 +104,7 @@ impl Machine {
     }
 
     pub(crate) fn set_draining(&mut self, draining: bool) {
-        (self.draining, self.changed) = (draining, true);
+        (self.draining, self.changed, self.next_review) = (draining, true, Time::ZERO);
     }
 
     pub(crate) fn set_cloned(&mut self) {
@@ -114,7 +124,17 @@ impl Machine {
         self.store_failure = failure;
     }
 
-    pub(crate) fn sense(&mut self, volatile: Volatile) {
+    pub(crate) fn set_closures(&mut self, closures: &[Range<Time>]) {
+        self.calendar.set_closures(closures);
+        self.changed = true;
+    }
+
+    pub(crate) fn sense(&mut self, now: Time, volatile: Volatile) {
+        /// One large write is no trend.
+        const SMOOTHING: f64 = 30.0;
+        let (rate, seconds) = (self.filling.0, now.since(self.filling.1).as_secs_f64());
+        let filled = self.volatile.free_disk.0 as f64 - volatile.free_disk.0 as f64;
+        self.filling = ((rate * SMOOTHING + filled) / (SMOOTHING + seconds), now);
         self.usual_outside_load += (volatile.outside_load.get() - self.usual_outside_load) * 0.3;
         (self.volatile, self.changed) = (volatile, true);
     }
@@ -129,16 +149,18 @@ impl Machine {
     }
 
     pub(crate) fn load(&self, now: Time) -> Load {
+        let is_closed = self.is_closed() || self.calendar.is_closed(now);
+        let promises = || self.calendar.plans().flat_map(Plan::promises);
         Load {
-            room: if self.is_closed() {
+            room: if is_closed {
                 Cores::ZERO
             } else {
-                self.facts().cores.offered - self.plan.cores()
+                self.facts().cores.offered - self.calendar.cores(now)
             },
-            jobs: self.plan.iter().len() as u32,
-            promises: self.plan.promises().count() as u32,
-            subscribed: Work(self.plan.promises().fold(0.0, |sum, (_, work)| sum + work.0)),
-            unsubscribed: self.plan.unsubscribed(now, &self.capacity(Cores::ONE), HORIZON),
+            jobs: self.calendar.len() as u32,
+            promises: promises().count() as u32,
+            subscribed: Work(promises().fold(0.0, |sum, (_, work)| sum + work.0)),
+            unsubscribed: self.calendar.unsubscribed(now, &self.capacity(now, Cores::ONE), HORIZON),
             draining: self.draining,
         }
     }
@@ -156,28 +178,51 @@ impl Machine {
     }
 
     /// What there is to hand out, were `extra` more cores at work.
-    fn capacity(&self, extra: Cores) -> Capacity {
+    fn capacity(&self, now: Time, extra: Cores) -> Capacity {
         /// Jobs run at low priority, and get about this much of a core that the owner is using.
         const SCRAPS: f64 = 0.1;
-        let Facts { cores, memory, benchmark, .. } = self.facts();
+        let Facts { cores, memory, bandwidth, .. } = self.facts();
         let offered = cores.offered;
         // An offer beyond the processors is the admin's word that jobs mostly wait.
         let oversold = (offered.get() / f64::from(self.facts().cpus.max(1))).max(1.0);
         Capacity {
             offered,
             cores: (self.unloaded_cpus().max(SCRAPS) * oversold).min(offered.get()),
-            speed: benchmark.per_core(offered.min(self.plan.cores() + extra)).speed(),
+            speed: self.speed(now, extra),
             memory: memory.offered.min(self.volatile.free_memory + self.memory_in_use()),
-            staging: self.staging,
+            staging: self.staging.capped(*bandwidth),
             uptime: self.uptime,
+            gpus: u64::MAX,
+            supply: Supply::default(),
+        }
+    }
+
+    /// Of each core, were `extra` more at work.
+    fn speed(&self, now: Time, extra: Cores) -> f64 {
+        let Facts { cores, benchmark, .. } = self.facts();
+        benchmark.per_core(cores.offered.min(self.calendar.cores(now) + extra)).speed()
+    }
+
+    fn threats(&self) -> Threats {
+        /// Time enough to move a job, and too short for most bursts of writing to fill a disk.
+        const WARNING: f64 = 120.0;
+        Threats {
+            is_draining: self.draining,
+            is_filling_up: self.volatile.free_disk.0 as f64 <= self.filling.0.max(0.0) * WARNING,
+            is_loaded: self.unloaded_cpus() + 0.25
+                < self.facts().cores.offered.get().min(self.facts().cpus.into()),
         }
     }
 
     /// With no promise to protect, the kernel's priorities are enough to put the owner first.
-    fn capacity_to_run(&self) -> Capacity {
-        let capacity = self.capacity(Cores::ZERO);
+    fn capacity_to_run(&self, now: Time) -> Capacity {
+        let capacity = self.capacity(now, Cores::ZERO);
         let offered = capacity.offered.get();
-        let least = if self.plan.promises().next().is_some() { offered.min(1.0) } else { offered };
+        let least = if self.calendar.plans().flat_map(Plan::promises).next().is_some() {
+            offered.min(1.0)
+        } else {
+            offered
+        };
         // A node that offers nothing any more still finishes what it took.
         Capacity { cores: capacity.cores.max(least).max(0.1), ..capacity }
     }
@@ -192,16 +237,11 @@ impl Machine {
     }
 
     fn memory_in_use(&self) -> Bytes {
-        self.plan.iter().filter_map(|(_, booking)| booking.run()).map(|run| run.memory).sum()
+        self.calendar.iter().filter_map(|(_, booking)| booking.run()).map(|run| run.memory).sum()
     }
 
     fn booking(&self, now: Time, ask: &Ask, promised: bool) -> Booking {
-        let terms = match ask.deadline.map(|deadline| now + deadline) {
-            Some(due) if promised => Terms::Promise { due, confidence: ask.confidence },
-            Some(due) => Terms::Effort { due },
-            None => Terms::Filler,
-        };
-        Booking::new(now, ask.user.clone(), terms, &ask.needs, self.facts())
+        Booking::new(now, ask.user.clone(), terms(now, ask, promised), &ask.needs, self.facts())
     }
 
     /// The reasons, other than the plan, for which a matching job is not taken.
@@ -209,7 +249,7 @@ impl Machine {
         let own = keeper == self.me && ask.needs.origin.is_none();
         let exposed = self.facts().enforcement.unconfined.as_ref();
         let trusted = self.policy.unconfined || (own && ask.user == self.policy.owner);
-        let incoming = self.plan.iter().map(|(_, booking)| match booking.stage {
+        let incoming = self.calendar.iter().map(|(_, booking)| match booking.stage {
             Stage::Staging(size) => size,
             _ => Bytes::ZERO,
         });
@@ -240,8 +280,8 @@ impl Machine {
 
     /// A user may have nine tenths of the bookings that the others leave.
     fn most_bookings_reached_by(&self, user: &User) -> Option<usize> {
-        let own = self.plan.iter().filter(|(_, booking)| booking.user == *user).count();
-        let most = MOST_BOOKINGS.saturating_sub(self.plan.iter().len() - own) * 9 / 10;
+        let own = self.calendar.iter().filter(|(_, booking)| booking.user == *user).count();
+        let most = MOST_BOOKINGS.saturating_sub(self.calendar.len() - own) * 9 / 10;
         (own >= most).then_some(most)
     }
 
@@ -261,13 +301,13 @@ impl Machine {
     }
 
     /// When memory really runs out, the job furthest over its plan goes.
-    fn victim(&self) -> Option<(AttemptId, Ending)> {
+    fn victim(&self, now: Time) -> Option<(AttemptId, Ending)> {
         let offered = self.facts().memory.offered;
         if self.memory_in_use() <= offered && self.volatile.free_memory >= SCARCE_MEMORY {
             return None;
         }
-        let capacity = self.capacity(Cores::ZERO);
-        let excesses = self.plan.iter().filter_map(|(attempt, booking)| {
+        let capacity = self.capacity(now, Cores::ZERO);
+        let excesses = self.calendar.iter().filter_map(|(attempt, booking)| {
             let (used, planned) = (booking.run()?.memory, capacity.planned_memory(booking));
             (used > planned).then_some((used - planned, attempt, planned, used))
         });
@@ -276,128 +316,10 @@ impl Machine {
     }
 }
 
-impl Provider for Machine {
-    fn quote(&self, now: Time, keeper: NodeId, ask: &Ask) -> Result<Bid, Decline> {
-        let needs = &ask.needs;
-        needs.check().map_err(|error| Decline::new(Reason::Other, error.to_string()))?;
-        needs.matches(self.facts(), &self.profile.inventory)?;
-        self.is_open_to(keeper, ask)?;
-
-        let is_array = needs.tasks > 0;
-        let capacity =
-            self.capacity(if is_array { self.facts().cores.offered } else { needs.cores });
-        let fits = self.holds(ask)?;
-        let booking = self.booking(now, ask, fits && needs.founded().is_some());
-        let lanes = if is_array { self.plan.lanes_for(&capacity, &booking) } else { 0 };
-        let odds = self.plan.admit(now, &capacity, booking).map_err(|mut decline| {
-            if let Some(earliest) = decline.earliest {
-                decline.detail += &format!("; could promise {}", Human(earliest));
-            }
-            decline
-        })?;
-        Ok(Bid {
-            marks: Marks::from_speed(capacity.speed),
-            model: self.facts().model(),
-            unsubscribed: self.plan.unsubscribed(now, &capacity, ask.deadline.unwrap_or(HORIZON)),
-            idle: Cores::about(capacity.cores) - self.plan.cores(),
-            finish: odds.finish.filter(|_| fits),
-            confidence: odds.confidence.filter(|_| fits),
-            promises_confidence: odds.promises_confidence,
-            basis: needs.estimate.as_ref().map(|estimate| estimate.basis),
-            runs: needs.estimate.as_ref().map_or(0, |estimate| estimate.runs),
-            promised: odds.promised,
-            lead: odds.lead,
-            merit: odds.merit.filter(|_| fits),
-            lanes,
-            tasks: 0,
-        })
-    }
-
-    fn commit(&mut self, now: Time, attempt: AttemptId, ask: &Ask, bid: &Bid) {
-        self.plan.insert(attempt, self.booking(now, ask, bid.promised).on_the_terms_of(bid));
-        self.changed = true;
-    }
-
-    fn start(&mut self, now: Time, attempt: AttemptId, gpus: &[String]) {
-        let listed = self.facts().gpus.iter().take(64).enumerate();
-        let held = listed.filter(|(_, gpu)| gpus.contains(&gpu.uuid));
-        let mask = held.fold(0, |mask, (index, _)| mask | 1 << index);
-        if let Some(booking) = self.plan.get_mut(attempt) {
-            booking.start(now, mask);
-            self.changed = true;
-        }
-    }
-
-    fn observe(&mut self, now: Time, attempt: AttemptId, report: &Report) {
-        let speed = self.capacity(Cores::ZERO).speed;
-        let Some(booking) = self.plan.get_mut(attempt) else { return };
-        match report {
-            Report::Staged => {
-                if let Stage::Staging(size) = mem::replace(&mut booking.stage, Stage::Ready) {
-                    self.staging.note(size, now.since(booking.booked));
-                }
-            }
-            Report::NeverStarted => booking.stage = Stage::Staging(Bytes::ZERO),
-            Report::Sample(sample) => {
-                let is_news = booking.sample(now, *sample, speed) | self.plan.mark_overdue(now);
-                // Limits follow what each job uses, and weights do not.
-                if !is_news && self.lever() == Lever::Weights {
-                    return;
-                }
-            }
-            Report::Ended { outcome, ago } => {
-                let was_lost = matches!(outcome.ending, Ending::Vanished(_));
-                return self.uptime.note(now.before(*ago).since(booking.booked), was_lost);
-            }
-            Report::StagingInterrupted | Report::Closed(_) => return,
-        }
-        self.changed = true;
-    }
-
-    fn rest(&mut self, attempt: AttemptId, peak_memory: Bytes) {
-        self.plan.get_mut(attempt).into_iter().for_each(|booking| booking.rest(peak_memory));
-        self.changed = true;
-    }
-
-    fn stop(&mut self, attempt: AttemptId) {
-        // The memory is free now, though the next reading has yet to show it.
-        let used = self.plan.get_mut(attempt).and_then(|booking| Some(booking.run()?.memory));
-        self.volatile.free_memory = self.volatile.free_memory + used.unwrap_or_default();
-        self.plan.remove(attempt);
-        self.evicting.take_if(|evicting| *evicting == attempt);
-        self.changed = true;
-    }
-
-    fn steer(&mut self, now: Time) -> Option<Vec<(AttemptId, Turn)>> {
-        if !mem::take(&mut self.changed) {
-            return None;
-        }
-        self.plan.mark_overdue(now);
-        let capacity = self.capacity_to_run();
-        self.plan.review_lanes(now, &capacity);
-        let mut turns = Vec::new();
-        for (attempt, mask) in self.plan.due_to_start(&capacity) {
-            let listed = self.facts().gpus.iter().take(64).enumerate();
-            let given = listed.filter(|(index, _)| mask >> index & 1 == 1);
-            let gpus: Vec<String> = given.map(|(_, gpu)| gpu.uuid.clone()).collect();
-            self.start(now, attempt, &gpus);
-            turns.push((attempt, Turn::Start { gpus }));
-        }
-        let paces = self.plan.pace(&capacity, self.lever());
-        turns.extend(paces.into_iter().map(|(attempt, pace)| (attempt, Turn::Pace(pace))));
-        if let (None, Some((attempt, ending))) = (self.evicting, self.victim()) {
-            self.evicting = Some(attempt);
-            turns.push((attempt, Turn::Evict(ending)));
-        }
-        self.changed = false;
-        Some(turns)
-    }
-
-    fn cores_of(&self, user: &User) -> Cores {
-        self.plan.iter().filter(|(_, b)| b.user == *user).map(|(_, b)| b.cores).sum()
-    }
-
-    fn is_idle(&self) -> bool {
-        self.plan.iter().len() == 0
+fn terms(now: Time, ask: &Ask, promised: bool) -> Terms {
+    match ask.deadline.map(|deadline| now + deadline) {
+        Some(due) if promised => Terms::Promise { due, confidence: ask.confidence },
+        Some(due) => Terms::Effort { due },
+        None => Terms::Filler,
     }
 }

@@ -1,0 +1,84 @@
+//! Checkpointing, moving and resuming a job.
+
+use axum::{Json, http::StatusCode};
+use sord_protocol::{JobId, JobSpec, Reply, Request, Wish};
+use tokio::sync::Mutex;
+
+use super::{
+    caller::Caller,
+    failure::{Document, Failure, InPath, Result},
+    jobs::view,
+    schema::{Job, Migration, Resumption},
+};
+use crate::{agent::Agent, handle::blocking};
+
+/// Checkpoint a job now
+///
+/// It answers once the checkpoint is whole on the keeper's disk.
+#[utoipa::path(post, path = "/v1/jobs/{id}/checkpoint", params(("id" = String, Path)), responses((status = 200, body = Job)))]
+pub(super) async fn checkpoint(caller: Caller, InPath(id): InPath<String>) -> Result<Json<Job>> {
+    view(&caller.agent, grant(&caller, &id, Wish::Checkpoint).await?).await
+}
+
+/// Move a job to another node, with no work lost
+///
+/// It answers once the job runs again, or waits for its turn there. If no node will take it, it is left as it was.
+#[utoipa::path(post, path = "/v1/jobs/{id}/migrate", params(("id" = String, Path)), request_body = Migration, responses((status = 200, body = Job)))]
+pub(super) async fn migrate(
+    caller: Caller,
+    InPath(id): InPath<String>,
+    Document(to): Document<Migration>,
+) -> Result<Json<Job>> {
+    view(&caller.agent, grant(&caller, &id, Wish::Move(to.node)).await?).await
+}
+
+/// Try a job again that is lost or unreachable
+///
+/// It goes on from its last checkpoint, if it has one.
+#[utoipa::path(post, path = "/v1/jobs/{id}/recover", params(("id" = String, Path)), request_body = Resumption, responses((status = 200, body = Job)))]
+pub(super) async fn recover(
+    caller: Caller,
+    InPath(id): InPath<String>,
+    Document(Resumption { from_zero }): Document<Resumption>,
+) -> Result<Json<Job>> {
+    /// The job must not change between being read from the store and being opened.
+    static ONE_AT_A_TIME: Mutex<()> = Mutex::const_new(());
+    let _turn = ONE_AT_A_TIME.lock().await;
+    let (job, agent) = (caller.job(&id).await?, caller.agent.clone());
+    if job.state() == sord_protocol::JobState::Lost && job.away().is_none() {
+        blocking(move || {
+            must_have_inputs(&agent, &job.spec, "submit it anew")?;
+            match job.is_resumable() && !from_zero && agent.checkpoints.kept(&job).is_none() {
+                true => Err(Failure::new(
+                    StatusCode::GONE,
+                    "the job's checkpoint has been cleared; --from-zero starts it again",
+                )),
+                false => Ok(()),
+            }
+        })
+        .await?;
+    }
+    view(&caller.agent, grant(&caller, &id, Wish::Resume { from_zero }).await?).await
+}
+
+pub(super) async fn grant(caller: &Caller, id: &str, wish: Wish) -> Result<JobId> {
+    let job = Box::new(caller.job(id).await?);
+    let id = job.id;
+    match caller.agent.node.request(Request::Wish(job, wish)).await {
+        Reply::Done => Ok(id),
+        other => Err(other.into()),
+    }
+}
+
+/// It blocks.
+pub(super) fn must_have_inputs(agent: &Agent, spec: &JobSpec, remedy: &str) -> Result<()> {
+    let cache = agent.pool.cache(&spec.user);
+    let inputs = spec.task.inputs.map(|list| cache.manifest(list)).transpose();
+    match inputs.is_ok_and(|inputs| cache.absent(inputs.unwrap_or_default().digests()).is_empty()) {
+        true => Ok(()),
+        false => Err(Failure::new(
+            StatusCode::GONE,
+            format_args!("the job's inputs have been cleared; {remedy}"),
+        )),
+    }
+}

@@ -1,0 +1,94 @@
+//! The three checkpointers, as the first process of a job works them.
+
+use std::{
+    ffi::OsString,
+    fs, io,
+    path::{Path, PathBuf},
+    process::{Command, Stdio},
+};
+
+use rustix::process::Pid;
+use serde::{Deserialize, Serialize};
+use sord_profiles::Text;
+
+use super::{IMAGE, Program, Step, command::empty, criu};
+
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub(crate) struct Saving {
+    pub(crate) method: Method,
+    /// Whether its folders were laid out from a checkpoint.
+    pub(crate) resumes: bool,
+}
+
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub(crate) enum Method {
+    Criu(PathBuf),
+    /// The supervisor sends it, and the command is simply started again.
+    Signal(u8),
+    /// It is run as `run DIR COMMAND...`, `save DIR PID` and `restore DIR COMMAND...`.
+    Custom(PathBuf),
+}
+
+impl Saving {
+    pub(crate) fn is_by_criu(&self) -> bool {
+        matches!(self.method, Method::Criu(_))
+    }
+
+    /// Whether the job's processes are brought back, and its command is not run.
+    pub(crate) fn is_restored(&self) -> bool {
+        self.resumes && self.is_by_criu()
+    }
+
+    /// Puts an admin's checkpointer before the command.
+    pub(super) fn wrap(&self, program: &mut Program) {
+        if let Method::Custom(checkpointer) = &self.method {
+            let verb = if self.resumes { "restore" } else { "run" };
+            program
+                .command
+                .splice(..0, [Text::from(checkpointer.as_path()), verb.into(), IMAGE.into()]);
+        }
+    }
+
+    pub(super) fn restore(&self) -> Option<io::Result<Pid>> {
+        match &self.method {
+            Method::Criu(criu) if self.resumes => Some(criu::restore(criu)),
+            _ => None,
+        }
+    }
+
+    /// Has the state of the processes beneath `root` written to the image's folder.
+    pub(super) fn save(&self, program: &Program, root: Pid) -> io::Result<()> {
+        empty(IMAGE);
+        match &self.method {
+            Method::Criu(criu) => criu::dump(criu, root),
+            Method::Custom(checkpointer) => save_with(checkpointer, program, root),
+            Method::Signal(_) => Ok(()),
+        }
+    }
+}
+
+fn save_with(checkpointer: &Path, program: &Program, root: Pid) -> io::Result<()> {
+    let log = Path::new(super::SCRATCH).join("log");
+    let words: [OsString; 3] = ["save".into(), IMAGE.into(), root.to_string().into()];
+    let mut command = Command::new(checkpointer);
+    command
+        .args(words)
+        .env_clear()
+        .envs(program.variables())
+        .stdin(Stdio::null())
+        .stdout(Stdio::null());
+    match command.stderr(fs::File::create(&log)?).status().step("run its checkpointer")? {
+        status if status.success() => Ok(()),
+        status => Err(io::Error::other(format!(
+            "its checkpointer ended with {status}: {}",
+            last_words(&fs::read(log)?)
+        ))),
+    }
+}
+
+/// The end of what a program has complained of, on one line.
+pub(super) fn last_words(log: &[u8]) -> String {
+    let log = String::from_utf8_lossy(log);
+    let lines: Vec<&str> = log.lines().map(str::trim).filter(|line| !line.is_empty()).collect();
+    format!("{:.600}", lines[lines.len().saturating_sub(4)..].join("; "))
+}

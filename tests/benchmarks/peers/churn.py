@@ -1,0 +1,15 @@
+"""Holds 256 MiB, and changes every part of it so many times. It prints a line after each sixteenth."""
+
+import hashlib
+import os
+import sys
+
+PIECE = 64 << 10
+memory = bytearray(256 << 20)
+for start in range(0, len(memory), PIECE):
+    memory[start : start + PIECE] = os.urandom(PIECE)
+for turn in range(int(sys.argv[1])):
+    for start in range(0, len(memory), PIECE):
+        memory[start : start + 64] = hashlib.blake2b(memory[start : start + PIECE]).digest()
+        if start % (16 << 20) == 0:
+            print(turn, start, flush=True)
