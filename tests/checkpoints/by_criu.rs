@@ -5,8 +5,8 @@ use std::{fs, process::Command, time::Instant};
 use super::{COUNTER, assert_counted, await_checkpoint, await_output, checkpointed_jobs};
 use crate::harness::{ALICE, Hosts, Lab, criu, eventually, number};
 
-const RENDER: &str = "povray scene.pov -D +W1000 +H750 +A0.05 +WT1 +FP";
-const PIXELS: usize = 1000 * 750 * 3;
+const RENDER: &str = "povray scene.pov -D +W640 +H480 +A0.05 +WT1 +FP";
+const PIXELS: usize = 640 * 480 * 3;
 
 /// The file's header holds the date.
 fn pixels(lab: &Lab) -> Vec<u8> {
@@ -89,17 +89,20 @@ fn a_restored_job_has_its_memory_files_and_clocks_and_no_more_rights_than_before
     lab.write("changed", "as it was sent");
     let rights =
         r#"[l for l in open("/proc/self/status") if l.startswith(("Uid", "Gid", "Cap", "NoNew"))]"#;
-    lab.write("job.py", format!(
-        "import os, time\n\
+    lab.write(
+        "job.py",
+        format!(
+            "import os, time\n\
          before, began, secret = {rights}, time.monotonic(), os.urandom(8).hex()\n\
          places = ['changed', '/tmp/t', '/dev/shm/s', os.environ['HOME'] + '/h']\n\
          for place in places: open(place, 'w').write(secret)\n\
-         os.symlink('/etc/hostname', 'link'); own = os.readlink('/proc/self/ns/pid'); print('ready')\n\
-         while os.readlink('/proc/self/ns/pid') == own: time.sleep(0.05)\n\
+         os.symlink('data', 'link'); own = os.readlink('/proc/self/ns/time'); print('ready')\n\
+         while os.readlink('/proc/self/ns/time') == own: time.sleep(0.05)\n\
          assert all(open(place).read() == secret for place in places) and os.path.islink('link')\n\
          assert open('data').read() == 'as it was sent' and 0 < time.monotonic() - began < 60\n\
          assert {rights} == before and 'CapPrm:\\t0000000000000000\\n' in before\n"
-    ));
+        ),
+    );
     let id =
         a.sord("submit --checkpoint criu --memory 200MiB -- python3 job.py data changed").text();
     eventually("it is ready", || a.sord("logs").arg(&id).text() == "ready");

@@ -88,6 +88,38 @@ fn a_checkpoint_that_the_keepers_disk_has_damaged_is_never_used() {
 }
 
 #[test]
+fn a_wrapping_shell_is_spared_and_a_job_that_saves_too_slowly_is_not_left_waiting() {
+    let lab = Lab::new();
+    let (a, _workers) = keeper_and_two_workers(&lab, "");
+    lab.write("count.sh", COUNTER.replace("is_asked=\n", "is_asked=; sleep 1\n"));
+    lab.write("wrap.sh", "trap : EXIT; sh count.sh 100000");
+    let id = a.sord(&format!("{SUBMIT} --checkpoint-every 1h --checkpoint-grace 0.2s --input count.sh -- bash wrap.sh")).text();
+    await_output(&a, &id);
+
+    a.sord("checkpoint").arg(&id).exits(0);
+    await_output(&a, &id);
+    a.sord("checkpoint").arg(&id).says(1, "--checkpoint-grace");
+    await_output(&a, &id);
+}
+
+#[test]
+fn a_job_that_is_cancelled_between_two_attempts_keeps_its_output() {
+    let lab = Lab::new();
+    let (a, _b) = lab.pair("--cores 1");
+    lab.write("count.sh", COUNTER);
+    let id = a.sord(&format!("{SUBMIT} -- sh count.sh 100000")).text();
+    await_output(&a, &id);
+    a.sord("reserve --for 1h").exits(0);
+    eventually("it has made way", || {
+        a.job(&id)["state"] == "queued" && a.sord("logs").arg(&id).text().starts_with("1\n2\n")
+    });
+
+    a.sord("cancel").arg(&id).exits(0);
+    eventually("its checkpoints are deleted", || checkpointed_jobs(&a) == 0);
+    assert!(a.sord("logs").arg(&id).text().starts_with("1\n2\n"));
+}
+
+#[test]
 fn a_job_that_cannot_be_checkpointed_is_not_harmed_by_the_try() {
     let lab = Lab::new();
     let (a, _workers) = keeper_and_two_workers(&lab, "");

@@ -21,7 +21,7 @@ impl Checkpoints {
     }
 
     /// It blocks.
-    pub(crate) fn discard(&self, job: JobId) {
+    fn discard(&self, job: JobId) {
         match fs::remove_dir_all(self.0.checkpoints().join(job.to_string())) {
             Err(error) if error.kind() != io::ErrorKind::NotFound => {
                 tracing::warn!(%job, %error, "cannot delete a job's checkpoints")
@@ -50,12 +50,26 @@ pub(crate) async fn clear(agent: &Agent, age: Duration) -> Vec<(User, Digest)> {
             {
                 inputs.extend(job.spec.task.inputs.map(|list| (job.spec.user.clone(), list)));
             }
-            Ok(_) => {
-                let checkpoints = agent.checkpoints.clone();
-                blocking(move || checkpoints.discard(id)).await;
-            }
+            Ok(_) => retire(agent, id).await,
             Err(error) => tracing::warn!(%error, "cannot clear old checkpoints"),
         }
     }
     inputs
+}
+
+/// Deletes a job's. If it ended between two attempts, its output so far is first put among the results.
+pub(crate) async fn retire(agent: &Agent, id: JobId) {
+    let is_silent = |job: &Job| job.outcome().is_none_or(|outcome| outcome.logs == [0, 0]);
+    let job = agent.job(id).await.ok().flatten().filter(is_silent);
+    let (checkpoints, results) = (agent.checkpoints.clone(), agent.results.clone());
+    let retire = move || {
+        if let Some(index) =
+            job.and_then(|job| checkpoints.kept(&job)).filter(|_| !results.is_kept(id))
+            && let Err(error) = results.salvage(id, |stream| index.log(&checkpoints.of(id), stream))
+        {
+            tracing::warn!(job = %id, %error, "cannot keep a job's output");
+        }
+        checkpoints.discard(id);
+    };
+    blocking(retire).await;
 }

@@ -186,8 +186,8 @@ impl Driver {
                     })
                 }
                 Output::DropCheckpoints(job) => {
-                    let checkpoints = self.agent.checkpoints.clone();
-                    tokio::task::spawn_blocking(move || checkpoints.discard(job));
+                    let agent = self.agent.clone();
+                    tokio::spawn(async move { crate::checkpoints::retire(&agent, job).await });
                 }
                 Output::Merged(batch) => {
                     let results = self.agent.results.clone();

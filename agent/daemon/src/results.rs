@@ -113,6 +113,22 @@ impl Results {
         if is_new || !held.is_empty() { self.sync(array) } else { Ok(()) }
     }
 
+    /// Joins the pieces of a job's logs that its last checkpoint has. They are cleared as if collected.
+    pub(crate) fn salvage(
+        &self,
+        job: JobId,
+        pieces: impl Fn(Stream) -> Vec<(PathBuf, u64)>,
+    ) -> io::Result<()> {
+        self.create(job)?;
+        for stream in Stream::BOTH {
+            let mut log = File::create(self.log(job, stream))?;
+            pieces(stream)
+                .iter()
+                .try_for_each(|(piece, _)| io::copy(&mut File::open(piece)?, &mut log).map(drop))?;
+        }
+        self.mark_collected(job)
+    }
+
     pub(crate) fn sync(&self, job: JobId) -> io::Result<()> {
         [self.folder(job), self.0.results()]
             .iter()

@@ -4,6 +4,8 @@ import hashlib
 import os
 import sys
 
+# CRIU cannot save a descriptor that comes from another mount namespace.
+os.closerange(3, 1024)
 PIECE = 64 << 10
 memory = bytearray(256 << 20)
 for start in range(0, len(memory), PIECE):

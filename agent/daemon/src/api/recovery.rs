@@ -1,5 +1,7 @@
 //! Checkpointing, moving and resuming a job.
 
+use std::time::Duration;
+
 use axum::{Json, http::StatusCode};
 use sord_protocol::{JobId, JobSpec, Reply, Request, Wish};
 use tokio::sync::Mutex;
@@ -11,6 +13,9 @@ use super::{
     schema::{Job, Migration, Resumption},
 };
 use crate::{agent::Agent, handle::blocking};
+
+/// For a lost job's checkpoint to come from its steward.
+const HANDOVER: Duration = Duration::from_secs(60);
 
 /// Checkpoint a job now
 ///
@@ -43,12 +48,18 @@ pub(super) async fn recover(
 ) -> Result<Json<Job>> {
     /// The job must not change between being read from the store and being opened.
     static ONE_AT_A_TIME: Mutex<()> = Mutex::const_new(());
+    let id = caller.job(&id).await?.id;
+    let _ = tokio::time::timeout(HANDOVER, homecoming(&caller.agent, id)).await;
+    let id = id.to_string();
     let _turn = ONE_AT_A_TIME.lock().await;
     let (job, agent) = (caller.job(&id).await?, caller.agent.clone());
     if job.state() == sord_protocol::JobState::Lost && job.away().is_none() {
         blocking(move || {
             must_have_inputs(&agent, &job.spec, "submit it anew")?;
-            match job.is_resumable() && !from_zero && agent.checkpoints.kept(&job).is_none() {
+            match job.recovery.kept.is_some()
+                && !from_zero
+                && agent.checkpoints.kept(&job).is_none()
+            {
                 true => Err(Failure::new(
                     StatusCode::GONE,
                     "the job's checkpoint has been cleared; --from-zero starts it again",
@@ -59,6 +70,17 @@ pub(super) async fn recover(
         .await?;
     }
     view(&caller.agent, grant(&caller, &id, Wish::Resume { from_zero }).await?).await
+}
+
+async fn homecoming(agent: &Agent, id: JobId) {
+    let mut watch = agent.watch(id);
+    while agent
+        .job(id)
+        .await
+        .is_ok_and(|job| job.is_some_and(|job| job.is_settled() && job.away().is_some()))
+    {
+        watch.changed().await;
+    }
 }
 
 pub(super) async fn grant(caller: &Caller, id: &str, wish: Wish) -> Result<JobId> {

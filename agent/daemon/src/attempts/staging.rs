@@ -21,6 +21,16 @@ enum Hitch {
     Unfit(String),
 }
 
+impl Hitch {
+    /// A job that has work behind it is not ended for what may be only this node's trouble.
+    fn of_inputs(error: FileError, spec: &JobSpec) -> Self {
+        match error {
+            FileError::Disk { .. } if spec.task.resume.is_some() => Self::Unfit(error.to_string()),
+            error => Self::Inputs(error),
+        }
+    }
+}
+
 impl Attempt {
     /// Gives `None` if the attempt is discarded meanwhile.
     pub(super) async fn stage(&mut self, keeper: NodeId, spec: Arc<JobSpec>) -> Option<Report> {
@@ -37,15 +47,10 @@ impl Attempt {
         };
         let staged = async {
             let (copies, resumed) = fetched?;
-            let hitch = if resumed.is_some() {
-                |error: FileError| Hitch::Unfit(error.to_string())
-            } else {
-                Hitch::Inputs
-            };
-            let cache = agent.pool.cache(&spec.user);
-            blocking(move || agent.runner.stage(id, &spec, (&cache, copies), resumed))
-                .await
-                .map_err(hitch)
+            let (cache, job) = (agent.pool.cache(&spec.user), spec.clone());
+            let staged =
+                blocking(move || agent.runner.stage(id, &job, (&cache, copies), resumed)).await;
+            staged.map_err(|error| Hitch::of_inputs(error, &spec))
         };
         Some(match staged.await {
             Ok(staged) => {
@@ -89,7 +94,7 @@ async fn fetch(
     if let Some(inputs) = spec.task.inputs {
         transfer::fetch_inputs(agent, keeper, (id, urgency), (&spec.user, inputs), &mut copies)
             .await
-            .map_err(Hitch::Inputs)?;
+            .map_err(|error| Hitch::of_inputs(error, spec))?;
     }
     let mut resumed = None;
     if let Some(from) = &spec.task.resume {

@@ -143,9 +143,14 @@ async fn copy_checkpointed(
     if job.recovery.kept.is_none() {
         return Ok(());
     }
-    let store = agent.checkpoints.clone();
-    let pieces = blocking(move || Some(store.kept(&job)?.log(&store.of(job.id), stream))).await;
-    for (path, length) in pieces.unwrap_or_default() {
+    let (store, id) = (agent.checkpoints.clone(), job.id);
+    let Some(pieces) = blocking(move || Some(store.kept(&job)?.log(&store.of(id), stream))).await
+    else {
+        let salvaged =
+            tokio::fs::metadata(agent.results.log(id, stream)).await.map_or(0, |log| log.len());
+        return copy_kept(agent, (id, stream), offset..salvaged, sink).await;
+    };
+    for (path, length) in pieces {
         if offset < length {
             let piece = tokio::fs::read(path).await?;
             sink.write_all(piece.get(offset as usize..).unwrap_or_default()).await?;

@@ -13,7 +13,7 @@ use std::{
 };
 
 use rustix::{
-    event::{PollFd, PollFlags, poll},
+    event::{PollFd, PollFlags, Timespec, poll},
     fs::{Access, access},
     process::{self, Pid, PidfdFlags, Signal, WaitOptions},
 };
@@ -121,17 +121,19 @@ impl Servant<'_> {
 
     /// Waits for the command's end, and saves it whenever it is told to meanwhile.
     fn attend(&mut self, root: Pid) -> io::Result<Ending> {
-        if self.saving.is_some() {
-            let end = process::pidfd_open(root, PidfdFlags::empty())?;
-            while self.is_ordered_before(&end) {
-                frame::read::<Order>(&mut self.orders)?;
-                let saved = self.aside(|saving, program| saving.save(program, root));
-                self.say(&Word::Saved(saved.unwrap_or(Ok(())).map_err(|error| error.to_string())))?;
-            }
-        }
+        let end =
+            self.saving.map(|_| process::pidfd_open(root, PidfdFlags::empty())).transpose()?;
         let status = loop {
-            match process::wait(WaitOptions::empty())? {
-                Some((pid, status)) if pid == root => break status,
+            let patience = if end.is_some() { WaitOptions::NOHANG } else { WaitOptions::empty() };
+            match (process::wait(patience)?, &end) {
+                (Some((pid, status)), _) if pid == root => break status,
+                (None, Some(end)) if self.is_ordered_before(end) => {
+                    frame::read::<Order>(&mut self.orders)?;
+                    let saved = self.aside(|saving, program| saving.save(program, root));
+                    self.say(&Word::Saved(
+                        saved.unwrap_or(Ok(())).map_err(|error| error.to_string()),
+                    ))?;
+                }
                 _ => {}
             }
         };
@@ -142,10 +144,15 @@ impl Servant<'_> {
     }
 
     fn is_ordered_before(&self, end: &OwnedFd) -> bool {
+        /// Orphans that have ended are waited for this often.
+        const ORPHANS: Timespec = Timespec { tv_sec: 0, tv_nsec: 500_000_000 };
         let mut sources =
             [PollFd::new(end, PollFlags::IN), PollFd::new(self.orders.get_ref(), PollFlags::IN)];
-        while self.orders.buffer().is_empty() && poll(&mut sources, None).is_err() {}
-        sources[0].revents().is_empty()
+        let is_read = !self.orders.buffer().is_empty();
+        is_read
+            || (poll(&mut sources, Some(&ORPHANS)).is_ok()
+                && sources[0].revents().is_empty()
+                && !sources[1].revents().is_empty())
     }
 
     /// Has a checkpointer work, if there is one, and counts none of that as the job's.

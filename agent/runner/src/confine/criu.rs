@@ -5,7 +5,7 @@
 
 use std::{
     fs::{self, File},
-    io,
+    io::{self, Read},
     os::fd::{AsFd, AsRawFd},
     path::Path,
     process::{Command, Stdio},
@@ -13,6 +13,7 @@ use std::{
 };
 
 use rustix::{
+    fs::{Mode, OFlags},
     process::Pid,
     stdio,
     thread::{self, CapabilitySet, CapabilitySets, LinkNameSpaceType},
@@ -136,6 +137,11 @@ impl Notes {
     }
 
     fn load() -> io::Result<Self> {
-        frame::from_cbor(&fs::read(Self::path())?)
+        // This is read before root is given up, and the job may have put anything there.
+        let flags = OFlags::NOFOLLOW | OFlags::NONBLOCK | OFlags::CLOEXEC;
+        let (file, mut bytes) =
+            (File::from(rustix::fs::open(Self::path(), flags, Mode::empty())?), Vec::new());
+        file.take(4096).read_to_end(&mut bytes)?;
+        frame::from_cbor(&bytes)
     }
 }

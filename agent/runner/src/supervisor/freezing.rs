@@ -25,6 +25,8 @@ pub(super) struct Freezer<'a> {
     saving: Option<&'a Saving>,
     folder: &'a Folder,
     step: Step,
+    /// Whether it has ever said that it has saved its state. Its silence then means that it has not.
+    speaks_up: bool,
 }
 
 #[derive(Debug, Clone, Copy, PartialEq)]
@@ -51,7 +53,12 @@ impl<'a> Freezer<'a> {
         if saving.is_some() {
             let _ = fs::remove_file(folder.image().join(DONE));
         }
-        Self { saving, folder, step: if is_restored { Step::Delegated } else { Step::Idle } }
+        Self {
+            saving,
+            folder,
+            speaks_up: false,
+            step: if is_restored { Step::Delegated } else { Step::Idle },
+        }
     }
 
     /// One that is under way will do.
@@ -85,10 +92,26 @@ impl<'a> Freezer<'a> {
         matches!(self.step, Step::Signalled { .. }).then_some(LOOK)
     }
 
-    /// Whether a job that was signalled has saved its state, or has had its time for that.
-    pub(super) fn has_saved_itself(&self) -> bool {
-        let is_done = || self.folder.image().join(DONE).symlink_metadata().is_ok();
-        matches!(self.step, Step::Signalled { until } if Instant::now() >= until || is_done())
+    /// Whether a job that was signalled has saved its state, once it says so or has had its time.
+    pub(super) fn has_saved_itself(&mut self) -> Option<Result<(), String>> {
+        let Step::Signalled { until } = self.step else { return None };
+        let is_done = self.folder.image().join(DONE).symlink_metadata().is_ok();
+        self.speaks_up |= is_done;
+        let is_late = self.speaks_up && !is_done;
+        (is_done || Instant::now() >= until).then(|| {
+            if is_late {
+                Err("it took longer to save its state than --checkpoint-grace allows".into())
+            } else {
+                Ok(())
+            }
+        })
+    }
+
+    /// A job that says so only after its grace must not be left waiting for an answer.
+    pub(super) fn release_latecomer(&mut self) {
+        if self.step == Step::Idle && self.saving.is_some() {
+            self.speaks_up |= fs::remove_file(self.folder.image().join(DONE)).is_ok();
+        }
     }
 
     pub(super) fn freeze(&mut self, watchdog: &mut Watchdog<'_>) -> Result<Frozen, String> {
@@ -111,28 +134,41 @@ impl<'a> Freezer<'a> {
 
 /// It goes to the uppermost processes that catch it. It would kill a shell that only wraps them.
 fn send(number: u8, processes: &[Pid]) -> Result<(), String> {
-    let mut covered = BTreeSet::new();
+    let mut catchers = uppermost_catchers(number, processes, false);
+    if catchers.is_empty() {
+        catchers = uppermost_catchers(number, processes, true);
+    }
+    let signal = Signal::from_named_raw(number.into()).filter(|_| !catchers.is_empty());
+    let signal = signal.ok_or_else(|| {
+        format!("none of its processes has a handler for {}", Checkpointer::Signal(number))
+    })?;
+    catchers.into_iter().for_each(|pid| _ = kill_process(pid, signal));
+    Ok(())
+}
+
+/// A bash that has an `EXIT` trap catches every fatal signal, and may well die of this one. It counts only
+/// as a `last_resort`.
+fn uppermost_catchers(number: u8, processes: &[Pid], last_resort: bool) -> Vec<Pid> {
+    let (mut catchers, mut covered) = (Vec::new(), BTreeSet::new());
     for pid in processes {
         let status = fs::read_to_string(format!("/proc/{pid}/status")).unwrap_or_default();
         let field = |name: &str| {
             status.lines().find_map(|line| line.strip_prefix(name)).unwrap_or_default().trim()
         };
-        let catches = u64::from_str_radix(field("SigCgt:"), 16)
-            .is_ok_and(|caught| caught >> (number - 1) & 1 == 1);
+        let catches = |number: i32| {
+            u64::from_str_radix(field("SigCgt:"), 16)
+                .is_ok_and(|caught| caught >> (number - 1) & 1 == 1)
+        };
+        let is_bash = || {
+            fs::read_link(format!("/proc/{pid}/exe")).is_ok_and(|program| program.ends_with("bash"))
+        };
+        let is_catcher = catches(number.into())
+            && (last_resort || !(catches(Signal::ILL.as_raw()) && is_bash()));
         let is_covered = covered.contains(field("PPid:"));
-        if let Some(signal) =
-            Signal::from_named_raw(number.into()).filter(|_| catches && !is_covered)
-        {
-            let _ = kill_process(*pid, signal);
-        }
-        covered.extend((catches || is_covered).then(|| pid.to_string()));
+        catchers.extend((is_catcher && !is_covered).then_some(*pid));
+        covered.extend((is_catcher || is_covered).then(|| pid.to_string()));
     }
-    match covered.is_empty() {
-        true => {
-            Err(format!("none of its processes has a handler for {}", Checkpointer::Signal(number)))
-        }
-        false => Ok(()),
-    }
+    catchers
 }
 
 fn describe(processes: &[Pid], usage: Usage) -> Frozen {

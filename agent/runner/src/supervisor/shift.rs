@@ -167,11 +167,12 @@ impl Work<'_> {
                 self.watchdog.tick(None);
             }
             Some(Word::Saved(saved)) => self.freeze(saved),
-            None if self.freezer.has_saved_itself() => self.freeze(Ok(())),
+            None if let Some(saved) = self.freezer.has_saved_itself() => self.freeze(saved),
             None => {}
         }
         if self.watchdog.until_next_tick().is_zero() {
             self.watchdog.tick(self.stdin.fed());
+            self.freezer.release_latecomer();
         }
         let closure = self.batch.as_mut().and_then(Batch::close_if_due);
         for event in self.watchdog.take_events().into_iter().chain(closure.map(Event::Closed)) {

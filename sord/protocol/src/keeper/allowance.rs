@@ -20,6 +20,8 @@ pub(super) struct Allowance {
     pub(super) bound: Option<User>,
     users: BTreeMap<User, Account>,
     held: BTreeSet<JobId>,
+    /// The jobs in each open reservation, which has been counted for them.
+    reservations: BTreeMap<JobId, BTreeMap<JobId, Cores>>,
 }
 
 #[derive(Debug, Default)]
@@ -36,7 +38,10 @@ impl Allowance {
         needs: &Needs,
         has_deadline: bool,
     ) -> Result<(), Refusal> {
-        let (user, cores) = (self.user_of(user), counted(needs));
+        if needs.booking.is_some_and(|id| self.reservations.contains_key(&id)) && needs.tasks == 0 {
+            return Ok(());
+        }
+        let (user, cores) = (self.user_of(user), needs.cores);
         let in_use = if has_deadline { self.in_use(user) } else { Cores::ZERO };
         match self.limits.cores(user).filter(|limit| in_use + cores > *limit) {
             Some(limit) => Err(Refusal::Cores { user: user.clone(), limit, in_use, needs: cores }),
@@ -57,18 +62,20 @@ impl Allowance {
         if job.array.is_some() {
             return true;
         }
+        if job.spec.needs.is_reservation() {
+            self.reservations.entry(job.id).or_default();
+        } else if let Some(inside) = self.reservation_of(job) {
+            inside.insert(job.id, job.spec.needs.cores);
+            return true;
+        }
         let user = self.user_of(&job.spec.user).clone();
-        let (cores, limit) = (counted(&job.spec.needs), self.limits.cores(&user));
+        let (cores, limit) = (job.spec.needs.cores, self.limits.cores(&user));
         let account = self.users.entry(user).or_default();
         let fits = account.next(limit).is_none()
             && limit.is_none_or(|limit| account.in_use + cores <= limit);
         let is_under_way =
             job.placement().is_some() || job.away().is_some() || job.batch_of().is_some();
-        let counts = fits
-            || job.due.is_some()
-            || job.spec.needs.is_timed()
-            || cores == Cores::ZERO
-            || is_under_way;
+        let counts = fits || job.due.is_some() || job.spec.needs.is_timed() || is_under_way;
         if counts {
             account.in_use = account.in_use + cores;
         } else {
@@ -79,14 +86,20 @@ impl Allowance {
     }
 
     pub(super) fn give_back(&mut self, job: &Job) {
+        if self.reservation_of(job).is_some_and(|inside| inside.remove(&job.id).is_some()) {
+            return;
+        }
         let user = self.user_of(&job.spec.user).clone();
         let Some(account) = self.users.get_mut(&user).filter(|_| job.array.is_none()) else {
             return;
         };
         match self.held.remove(&job.id) {
             true => account.held.retain(|(id, _)| *id != job.id),
-            false => account.in_use = account.in_use - counted(&job.spec.needs),
+            false => account.in_use = account.in_use - job.spec.needs.cores,
         }
+        // Jobs that outlast their reservation count for themselves.
+        account.in_use = account.in_use
+            + self.reservations.remove(&job.id).unwrap_or_default().into_values().sum();
         if account.in_use == Cores::ZERO && account.held.is_empty() {
             self.users.remove(&user);
         }
@@ -115,6 +128,10 @@ impl Allowance {
         Some(format!("it waits under {user}'s limit of {limit} cores at once"))
     }
 
+    fn reservation_of(&mut self, job: &Job) -> Option<&mut BTreeMap<JobId, Cores>> {
+        self.reservations.get_mut(&job.spec.needs.booking.filter(|_| job.batch_of().is_none())?)
+    }
+
     fn user_of<'a>(&'a self, user: &'a User) -> &'a User {
         self.bound.as_ref().unwrap_or(user)
     }
@@ -130,9 +147,4 @@ impl Account {
         let sizes = self.held.iter().map(|(_, cores)| *cores);
         sizes.enumerate().find(|(_, cores)| limit.is_none_or(|limit| *cores <= limit))
     }
-}
-
-/// A reservation has been counted for the jobs in it.
-fn counted(needs: &Needs) -> Cores {
-    if needs.booking.is_some() && needs.tasks == 0 { Cores::ZERO } else { needs.cores }
 }

@@ -87,6 +87,16 @@ impl Cares {
         }
     }
 
+    pub(super) fn give_up_writes(&mut self, cx: &mut Context<'_>, failure: &str) {
+        let waiting = self
+            .jobs
+            .iter()
+            .filter(|(_, care)| matches!(care.errand, Some(Errand::Write | Errand::Amend)));
+        for id in waiting.map(|(id, _)| *id).collect::<Vec<_>>() {
+            self.finish(cx, id, Err(format!("this cannot be saved at present ({failure}); `sord show` will tell what came of it")));
+        }
+    }
+
     pub(super) fn give_up_on(&mut self, cx: &mut Context<'_>, steward: NodeId) {
         for (request, _) in self.relayed.extract_if(.., |_, node| *node == steward) {
             let why = "the member that keeps the job fell silent; `sord show` will tell what came of this";
@@ -126,9 +136,12 @@ impl Keeper {
         wish: Wish,
     ) {
         let wisher = Wisher::Origin(from, request);
-        match self.job(id).filter(|job| job.origin() == Some(from)).cloned() {
+        // A job that has ended for good is on its way home, and only its origin may open it again.
+        match self.job(id).filter(|job| job.origin() == Some(from) && !job.is_settled()).cloned() {
             Some(job) => self.grant(cx, wisher, job, wish),
-            None => wisher.tell(cx, Err("the job is changing hands; try again".into())),
+            None => {
+                wisher.tell(cx, Err("the job has ended, or is changing hands; try again".into()))
+            }
         }
     }
 
@@ -155,9 +168,9 @@ impl Keeper {
         for id in due.collect::<Vec<_>>() {
             self.chase_parting(cx, id, alone);
             self.check_on_move(cx, id);
-            let is_unplaced = self
-                .job(id)
-                .is_some_and(|job| job.phase == Phase::Queued && job.spec.needs.is_timed());
+            let is_unplaced = self.job(id).is_some_and(|job| {
+                job.phase == Phase::Queued && job.spec.needs.is_timed() && job.away().is_none()
+            });
             if is_unplaced && !self.placing.contains_key(&id) {
                 self.withdraw(id);
                 self.ask_for_bids(now, id, 1);

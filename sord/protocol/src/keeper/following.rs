@@ -229,8 +229,13 @@ impl Keeper {
         let placement = self.unplace(id);
         let Some(entry) = self.jobs.get_mut(&id) else { return };
         let (outcome, at) = last.map_or((None, cx.now), |(outcome, at)| (Some(outcome), at));
+        // Its user may resume it, so its latest checkpoint is still to be copied.
+        let is_resumable = verdict == Verdict::Lost && entry.job.origin().is_none();
         entry.job.phase = Phase::Ended(Box::new(Conclusion { verdict, at, placement, outcome }));
-        let parting = entry.job.recovery.parting.take();
+        let parting = entry.job.recovery.parting.take_if(|_| !is_resumable);
+        if entry.job.recovery.parting.is_some() {
+            self.cares.set_alarm(id, cx.now);
+        }
         self.learner.ended(cx, &entry.job);
         self.allowance.give_back(&entry.job);
         Event::concluded(cx.now, &entry.job).into_iter().for_each(|event| cx.record(event));

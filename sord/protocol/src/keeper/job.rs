@@ -309,7 +309,10 @@ impl Job {
     /// Whether this node still has anything to do for it, or to hope for. A batch is open until its
     /// array takes it in, and is then erased.
     pub fn is_open(&self) -> bool {
-        !self.is_settled() || self.custody != Custody::Own || self.batch_of().is_some()
+        !self.is_settled()
+            || self.custody != Custody::Own
+            || self.batch_of().is_some()
+            || self.recovery.parting.is_some()
     }
 
     pub fn away(&self) -> Option<&Away> {
@@ -325,7 +328,7 @@ impl Job {
     }
 
     /// Whether it has ended, and no late result can come.
-    pub(super) fn is_settled(&self) -> bool {
+    pub fn is_settled(&self) -> bool {
         self.conclusion().is_some_and(|conclusion| {
             conclusion.verdict != Verdict::Lost
                 || self.batch_of().is_some()

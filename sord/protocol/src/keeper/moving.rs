@@ -42,7 +42,8 @@ pub(super) enum Move {
     },
     Arriving {
         from: NodeId,
-        since: Time,
+        /// Since when it has had its files on its new node, and not its turn.
+        waiting: Option<Time>,
     },
 }
 
@@ -197,7 +198,7 @@ impl Keeper {
             self.cares.set_alarm(id, cx.now + RETRY);
         }
         job.recovery.moves += 1;
-        let arriving = Errand::Move(Move::Arriving { from: node, since: cx.now });
+        let arriving = Errand::Move(Move::Arriving { from: node, waiting: None });
         let bids = match &mut self.cares.of(id).errand {
             Some(errand @ Errand::Move(Move::Leaving { .. })) => {
                 match mem::replace(errand, arriving) {
@@ -212,15 +213,16 @@ impl Keeper {
 
     /// Ends a move once the job runs again, or is found to be waiting.
     pub(super) fn check_on_move(&mut self, cx: &mut Context<'_>, id: JobId) {
-        let Some(job) = self.job(id) else { return };
+        let Some(job) = self.jobs.get(&id).map(|entry| &entry.job) else { return };
         let has_begun = job.placement().is_some_and(|it| it.started.is_some());
-        if let Some(&Errand::Move(Move::Arriving { from, since })) = self.cares.errand(id) {
-            let has_settled = |progress: &Progress| {
-                has_begun || (*progress == Progress::Waiting && cx.now >= since + SETTLED)
-            };
+        let errand = self.cares.jobs.get_mut(&id).and_then(|care| care.errand.as_mut());
+        if let Some(Errand::Move(Move::Arriving { from, waiting })) = errand {
+            let is_waiting = job.placement().is_some_and(|it| it.progress == Progress::Waiting);
+            *waiting = is_waiting.then(|| waiting.unwrap_or(cx.now));
+            let has_settled = has_begun || waiting.is_some_and(|since| cx.now >= since + SETTLED);
             let verdict = match job.placement() {
-                Some(there) if !has_settled(&there.progress) => None,
-                Some(there) if there.contact.id != from => Some(Ok(())),
+                Some(_) if !has_settled => None,
+                Some(there) if there.contact.id != *from => Some(Ok(())),
                 Some(there) => Some(Err(format!(
                     "no other node took the job after all, so it goes on at {}{}",
                     there.name,
@@ -264,11 +266,13 @@ impl Keeper {
         if is_lost {
             self.may_take(&job.spec, false).map_err(|refusal| refusal.to_string())?;
             job.reopen(cx.now);
+            let care = self.cares.jobs.remove(&id);
             let submitter = self.remove(id).and_then(|mut old| {
                 self.wards.forget(&mut old);
                 old.submitter
             });
             self.hold(job, submitter);
+            self.cares.jobs.extend(care.map(|care| (id, care)));
         }
         self.withdraw(id);
         let Some(job) = self.jobs.get_mut(&id).map(|entry| &mut entry.job) else {

@@ -146,7 +146,7 @@ impl Job {
     /// Whether it has ended, and its user could still resume it from a checkpoint.
     pub fn is_resumable(&self) -> bool {
         self.state() == super::JobState::Lost
-            && self.recovery.kept.is_some()
+            && self.recovery.latest().is_some()
             && !self.has_late_result()
     }
 

@@ -35,6 +35,7 @@ impl Keeper {
             self.refuse(cx, id, Refusal::Store(failure.clone()));
         }
         self.replies.drain(..).for_each(|(_, request, reply)| cx.reply(request, reply));
+        self.cares.give_up_writes(cx, &failure);
         self.store_failure = Some(failure);
     }
 
@@ -98,7 +99,7 @@ impl Keeper {
         let job = &entry.job;
         let agreed = job.placement().filter(|placed| placed.agreement.keeper() == cx.me);
         let booking = agreed.map(|placed| (placed.contact.id, placed.agreement.ticket()));
-        let (has_ended, is_open) = (job.conclusion().is_some(), job.is_open());
+        let has_ended = job.conclusion().is_some();
         match (job.away(), booking) {
             (Some(away), _) if !away.confirmed || has_ended => {
                 let steward = away.steward.id;
@@ -123,9 +124,6 @@ impl Keeper {
         }
         self.array_saved(cx, id);
         self.care_saved(cx, id);
-        self.drop_checkpoints(cx, id);
-        if !is_open {
-            self.remove(id);
-        }
+        self.clear_away(cx, id);
     }
 }

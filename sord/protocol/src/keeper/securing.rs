@@ -127,7 +127,8 @@ impl Keeper {
                 },
             );
         }
-        let is_wanted = job.conclusion().is_none() || job.away().is_some();
+        let is_wanted =
+            job.conclusion().is_none() || job.away().is_some() || job.recovery.parting.is_some();
         if let Some(source) =
             copying.next.take_if(|_| copying.under_way.is_none()).filter(|_| is_wanted)
         {
@@ -149,8 +150,7 @@ impl Keeper {
         let source = self.cares.jobs.get_mut(&id).and_then(|care| care.copying.under_way.take());
         let Some((source, job)) = source.zip(self.jobs.get_mut(&id).map(|entry| &mut entry.job))
         else {
-            // It ended while the copy was under way.
-            return cx.emit(Output::DropCheckpoints(id));
+            return;
         };
         let (copying, recovery) = (&mut self.cares.of(id).copying, &mut job.recovery);
         let is_parting =
@@ -190,8 +190,8 @@ impl Keeper {
             }
             _ => {}
         }
-        self.drop_checkpoints(cx, id);
         self.secure(cx, id);
+        self.clear_away(cx, id);
     }
 
     /// Copies the checkpoint with which the job last made way, or gives up on it.
@@ -255,11 +255,15 @@ impl Keeper {
         is_home
     }
 
-    /// Those of a job whose end is on disk go, unless it can be resumed here.
-    pub(super) fn drop_checkpoints(&self, cx: &mut Context<'_>, id: JobId) {
+    /// Once a job's end is on disk and no copy is under way, its checkpoints go unless it can be resumed here,
+    /// and it leaves memory unless it is open.
+    pub(super) fn clear_away(&mut self, cx: &mut Context<'_>, id: JobId) {
         let Some(entry) = self.jobs.get(&id).filter(|it| it.written <= self.durable) else {
             return;
         };
+        if self.cares.jobs.get(&id).is_some_and(|care| care.copying.under_way.is_some()) {
+            return;
+        }
         let job = &entry.job;
         let is_handed_back = job.origin().is_some() && !job.is_open();
         if job.spec.needs.checkpointing.is_some()
@@ -268,11 +272,16 @@ impl Keeper {
         {
             cx.emit(Output::DropCheckpoints(id));
         }
+        if !job.is_open() {
+            self.remove(id);
+        }
     }
 
     /// Unless the next attempt has it already, that is as bad as a failure of the node that held it.
     pub(super) fn drop_parting(&mut self, cx: &mut Context<'_>, id: JobId, what: String) {
-        let has_begun = self.job(id).and_then(|job| job.placement()?.started).is_some();
+        let has_begun = self.job(id).is_some_and(|job| {
+            job.conclusion().is_some() || job.placement().is_some_and(|it| it.started.is_some())
+        });
         if !has_begun {
             self.withdraw(id);
         }

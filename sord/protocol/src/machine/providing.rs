@@ -117,14 +117,15 @@ impl Provider for Machine {
                     return;
                 }
             }
-            Report::Checkpointed(Ok(checkpoint)) => {
-                booking.saving.iter_mut().for_each(|saving| saving.cost = checkpoint.cost)
-            }
+            Report::Checkpointed(result) => booking
+                .saving
+                .iter_mut()
+                .for_each(|saving| saving.note(result.as_ref().ok().map(|it| it.cost))),
             Report::Ended { outcome, ago } => {
                 let was_lost = matches!(outcome.ending, Ending::Vanished(_));
                 return self.uptime.note(now.before(*ago).since(booking.booked), was_lost);
             }
-            Report::StagingInterrupted | Report::Closed(_) | Report::Checkpointed(Err(_)) => return,
+            Report::StagingInterrupted | Report::Closed(_) => return,
         }
         self.changed = true;
     }

@@ -49,14 +49,22 @@ pub(crate) struct Booking {
 
 #[derive(Debug, Clone, Copy)]
 pub(crate) struct Saving {
-    pub(crate) cost: Duration,
+    cost: Duration,
     /// Whether it would outlive this node's failure.
     pub(super) is_retried: bool,
     /// Whether it has been told to make way.
     is_vacating: bool,
+    /// Whether the last try at a checkpoint failed, so that it cannot be counted on to make way.
+    has_failed: bool,
 }
 
 impl Saving {
+    /// Notes what a checkpoint has cost, or that it failed.
+    pub(crate) fn note(&mut self, cost: Option<Duration>) {
+        self.is_vacating &= !(self.has_failed && cost.is_some());
+        (self.cost, self.has_failed) = (cost.unwrap_or(self.cost), cost.is_none());
+    }
+
     /// How long it needs to make way, with a margin.
     pub(super) fn notice(self) -> Duration {
         self.cost.saturating_mul(2).min(Duration::from_secs(3600)) + Duration::from_millis(500)
@@ -128,6 +136,7 @@ impl Booking {
             cost: terms.expected_cost(memory),
             is_retried: terms.is_retried,
             is_vacating: false,
+            has_failed: false,
         };
         Self {
             user,
@@ -188,7 +197,7 @@ impl Booking {
 
     /// Whether it is checkpointed to make way for a reservation, and so gives its memory back.
     pub(super) fn makes_way(&self) -> bool {
-        self.saving.is_some() && self.terms == Terms::Filler
+        self.saving.is_some_and(|saving| !saving.has_failed) && self.terms == Terms::Filler
     }
 
     pub(crate) fn start(&mut self, now: Time, gpus: u64) {

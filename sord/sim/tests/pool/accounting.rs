@@ -58,3 +58,20 @@ fn jobs_past_a_users_limit_take_turns_also_across_a_restart_and_hold_up_nobody_e
     let succeeded = ids.iter().filter(|id| pool.state(**id) == JobState::Succeeded);
     assert_eq!(succeeded.count(), 6);
 }
+
+#[test]
+fn jobs_in_a_reservation_count_against_a_limit_only_once_it_is_over() {
+    let mut pool = Pool::of([Setup::keeper(), Setup::cores(8)]);
+    let limits = Limits { cores: Some(Cores::whole(2)), ..Limits::default() };
+    pool.input(0, sord_protocol::Input::Limits(Arc::new(limits)));
+    let booking = pool.submit(0, crate::harness::reservation(0, 1000).on_cores(2));
+    pool.run_for(secs(1));
+    let inside = pool.submit_and_start(0, job(50).on_cores(2).in_booking(booking));
+
+    pool.cancel(0, booking);
+    let next = pool.submit(0, job(1));
+    pool.run_for(secs(20));
+    assert!(pool.ran_on(next).is_empty());
+    pool.run_until(secs(40), |pool| pool.state(next).is_final());
+    assert!(pool.state(inside).is_final());
+}

@@ -101,3 +101,22 @@ fn a_lost_jobs_checkpoint_comes_home_from_its_steward() {
     pool.run_until(secs(60), |pool| pool.hosts[3].disk.jobs[&id].state() == JobState::Succeeded);
     assert!(pool.starts[1].resumed > secs(45));
 }
+
+#[test]
+fn a_job_that_is_lost_at_any_moment_after_a_move_resumes_from_its_latest_checkpoint() {
+    for moment in (0..3_500).step_by(250) {
+        let mut pool = keeper_and_two_workers();
+        let id = pool.submit_and_start(KEEPER, job(100).checkpointed());
+        pool.run_for(secs(30));
+        pool.wish(KEEPER, id, Wish::Move(None)).unwrap();
+        pool.run_for(crate::harness::millis(moment));
+        let second = pool.ran_on(id)[1];
+        pool.reboot(second);
+        pool.run_for(secs(20));
+
+        pool.wish(KEEPER, id, Wish::Resume { from_zero: false }).unwrap();
+        pool.wait_for(id, JobState::Succeeded, secs(80));
+        assert!(pool.starts[2].resumed >= pool.starts[1].resumed, "at {moment} ms");
+        pool.run_until(secs(15), Pool::holds_nothing);
+    }
+}

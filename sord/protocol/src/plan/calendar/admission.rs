@@ -75,19 +75,25 @@ impl Calendar {
     ) -> Result<Odds, Decline> {
         let key = self.slot_of(attempt);
         let capacity = self.capacity(now, whole, key);
-        let plan = self.plan_mut(key);
-        let before = plan
+        let before = self
+            .plan_mut(key)
             .bookings
             .remove(&attempt)
             .ok_or_else(|| Decline::new(Reason::Other, "has no such job"))?;
         let amended = before.on_new_terms(terms);
-        let odds = plan.admit(now, &capacity, amended.clone());
+        // With a deadline it no longer makes way for reservations.
+        let room = if key.is_none() && before.makes_way() {
+            self.leaves_room_for(now, whole, &capacity, &amended)
+        } else {
+            Ok(())
+        };
+        let odds = room.and_then(|()| self.plan(key).admit(now, &capacity, amended.clone()));
         let after = match odds {
             Ok(odds) if odds.promised => amended,
             Ok(_) => amended.unpromised(),
             Err(_) => before,
         };
-        plan.bookings.insert(attempt, after);
+        self.plan_mut(key).bookings.insert(attempt, after);
         odds
     }
 
@@ -100,7 +106,8 @@ impl Calendar {
         common: &Capacity,
         newcomer: &Booking,
     ) -> Result<(), Decline> {
-        let soon = now + newcomer.saving.map_or(EARLY, |saving| saving.notice() * 2);
+        let soon =
+            now + newcomer.saving.map_or(EARLY, |saving| saving.notice().max(self.notice()) * 2);
         for at in self.lows(now..soon, None).filter(|_| newcomer.terms == Terms::Filler) {
             if let Some(closure) = self.closure_at(at) {
                 return Err(Decline::new(

@@ -125,7 +125,7 @@ impl Calendar {
     }
 
     /// How long before they must be gone jobs are told so.
-    fn notice(&self) -> Duration {
+    pub(super) fn notice(&self) -> Duration {
         self.common
             .iter()
             .filter_map(|(_, job)| Some(job.saving?.notice()))
