@@ -35,6 +35,7 @@ pub struct Capture {
     /// Those files that are in the draft, each under the digest of its path.
     pub(super) copies: BTreeMap<Digest, Copy>,
     pub(super) frozen: Frozen,
+    pub(super) is_last: bool,
 }
 
 #[derive(Debug, Clone)]
@@ -58,7 +59,6 @@ struct Scene<'a> {
     inputs: BTreeMap<&'a Path, &'a Kind>,
     staged: Metadata,
     earlier: &'a Unchanged,
-    is_last: bool,
 }
 
 impl Capture {
@@ -72,8 +72,9 @@ impl Capture {
         fs::create_dir_all(folder.snapshots()).at(&folder.snapshots())?;
         let draft = tempfile::tempdir_in(folder.snapshots()).at(&folder.snapshots())?;
         let staged = folder.staged().metadata().at(&folder.staged())?;
-        let scene = Scene { inputs: inputs.by_path(), staged, earlier, is_last };
-        let mut capture = Self { draft, entries: Vec::new(), copies: BTreeMap::new(), frozen };
+        let scene = Scene { inputs: inputs.by_path(), staged, earlier };
+        let mut capture =
+            Self { draft, entries: Vec::new(), copies: BTreeMap::new(), frozen, is_last };
 
         let root = File::open(&folder.0).at(&folder.0)?;
         let tops = Folder::JOBS_OWN.into_iter().chain(Stream::BOTH.map(Stream::name));
@@ -148,7 +149,7 @@ impl Capture {
             .filter(|it| it.version.is_some() && it.version == copy.version);
         // Logs only grow, and images are never written again.
         let stays =
-            scene.is_last || path.starts_with("image") || path.parent() == Some(Path::new(""));
+            self.is_last || path.starts_with("image") || path.parent() == Some(Path::new(""));
         if let Some(same) = same
             .filter(|_| fs::hard_link(scene.earlier.folder.join(name.to_string()), &target).is_ok())
         {

@@ -15,7 +15,7 @@ use sord_protocol::{Checkpointer, Ending};
 
 use crate::{
     Event, Folder, Instruction, Runner,
-    confine::{Method, Program, Saving},
+    confine::{Criu, KERNEL_FACTS, Method, Program, Saving},
     control::Record,
     frame,
     standby::Standby,
@@ -27,22 +27,20 @@ const PATIENCE: Duration = Duration::from_secs(30);
 
 #[derive(Debug, Clone, Default)]
 pub struct Checkpointers {
-    programs: BTreeMap<String, PathBuf>,
+    methods: BTreeMap<String, Method>,
     /// Those that were named or found and do not work, each with the reason.
     pub broken: BTreeMap<String, String>,
 }
 
 impl Checkpointers {
     pub fn names(&self) -> Vec<String> {
-        self.programs.keys().cloned().chain(["signal".into()]).collect()
+        self.methods.keys().cloned().chain(["signal".into()]).collect()
     }
 
     pub(crate) fn method(&self, by: &Checkpointer) -> Option<Method> {
-        let program = self.programs.get(by.name()).cloned();
         match by {
             Checkpointer::Signal(signal) => Some(Method::Signal(*signal)),
-            Checkpointer::Criu => program.map(Method::Criu),
-            Checkpointer::Custom(_) => program.map(Method::Custom),
+            Checkpointer::Criu | Checkpointer::Custom(_) => self.methods.get(by.name()).cloned(),
         }
     }
 }
@@ -53,14 +51,17 @@ impl Runner {
         if let Some(criu) = installed(CRIU) {
             programs.entry(CRIU.into()).or_insert(criu);
         }
-        let mut broken = BTreeMap::new();
-        programs.retain(|name, program| {
-            self.check(name, program, trial).map_err(|why| broken.insert(name.clone(), why)).is_ok()
-        });
-        Checkpointers { programs, broken }
+        let mut found = Checkpointers::default();
+        for (name, program) in programs {
+            match self.check(&name, &program, trial) {
+                Ok(method) => _ = found.methods.insert(name, method),
+                Err(why) => _ = found.broken.insert(name, why),
+            }
+        }
+        found
     }
 
-    fn check(&self, name: &str, program: &Path, trial: &Folder) -> Result<(), String> {
+    fn check(&self, name: &str, program: &Path, trial: &Folder) -> Result<Method, String> {
         let shown = SYSTEM_FOLDERS
             .iter()
             .map(Path::new)
@@ -74,26 +75,32 @@ impl Runner {
             ))
         } else if name == CRIU {
             self.check_criu(program, trial)
+                .map(Method::Criu)
+                .map_err(|error| format!("{} failed a trial: {error}", program.display()))
         } else {
-            Ok(())
+            Ok(Method::Custom(program.into()))
         }
     }
 
     /// A success is remembered until the machine restarts or the program changes.
-    fn check_criu(&self, program: &Path, trial: &Folder) -> Result<(), String> {
+    fn check_criu(&self, program: &Path, trial: &Folder) -> io::Result<Criu> {
         let edition = program.canonicalize().ok().and_then(|real| sord_host::edition(&real));
         let (note, stamp) =
             (self.site.state.join(CRIU), format!("{} {edition:?}\n", clock::boot_id()));
-        if !fs::read_to_string(&note).is_ok_and(|noted| noted == stamp) {
-            let saving = |resumes| Saving { method: Method::Criu(program.into()), resumes };
-            let tried = self.prepare(trial, &self.stranger(), true).and_then(|()| {
-                [false, true].into_iter().try_for_each(|it| self.try_out(trial, saving(it)))
-            });
-            tried.map_err(|error| format!("{} failed a trial: {error}", program.display()))?;
-            // Without the note, the next start only tries again.
-            let _ = fs::write(note, stamp);
+        let criu = |kernel_facts: &[u8]| Criu {
+            program: program.into(),
+            kernel_facts: kernel_facts.into(),
+        };
+        if let Some(facts) = fs::read(&note).unwrap_or_default().strip_prefix(stamp.as_bytes()) {
+            return Ok(criu(facts));
         }
-        Ok(())
+        self.prepare(trial, &self.stranger(), true)?;
+        self.try_out(trial, Saving { method: Method::Criu(criu(&[])), resumes: false })?;
+        let facts = fs::read(trial.image().join(KERNEL_FACTS)).unwrap_or_default();
+        self.try_out(trial, Saving { method: Method::Criu(criu(&facts)), resumes: true })?;
+        // Without the note, the next start only tries again.
+        let _ = fs::write(note, [stamp.as_bytes(), &facts].concat());
+        Ok(criu(&facts))
     }
 
     /// Starts a process and checkpoints it, or else restores it.

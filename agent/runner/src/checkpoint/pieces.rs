@@ -3,7 +3,13 @@
 //! An image of memory gains and loses whole pages, which shifts all that follows. Cuts that move with
 //! the pages leave the later pieces as they were.
 
-use std::io::{self, Read};
+use std::{
+    fs::File,
+    io::{self, Read, Seek, SeekFrom},
+    iter,
+    path::Path,
+    thread,
+};
 
 use serde::{Deserialize, Serialize};
 use sord_protocol::Digest;
@@ -17,7 +23,31 @@ const RARITY: u32 = 7;
 #[derive(Debug, Clone, Copy, PartialEq, Serialize, Deserialize)]
 pub(super) struct Piece(pub(super) Digest, pub(super) u32);
 
-pub(super) fn cut(mut file: impl Read, size: u64) -> io::Result<Vec<Piece>> {
+/// A large file is cut in parts, on so many `threads`.
+pub(super) fn cut_file(path: &Path, size: u64, threads: usize) -> io::Result<Vec<Piece>> {
+    const PART: u64 = 64 << 20;
+    let cut_part = |start: u64| {
+        let mut file = File::open(path)?;
+        file.seek(SeekFrom::Start(start))?;
+        cut(file, PART.min(size - start))
+    };
+    let starts: Vec<u64> = (0..size).step_by(PART as usize).collect();
+    let mut pieces = Vec::new();
+    for round in starts.chunks(threads) {
+        thread::scope(|scope| {
+            let others: Vec<_> =
+                round[1..].iter().map(|start| scope.spawn(|| cut_part(*start))).collect();
+            let rest =
+                others.into_iter().map(|other| other.join().expect("cutting does not panic"));
+            iter::once_with(|| cut_part(round[0]))
+                .chain(rest)
+                .try_for_each(|part| part.map(|part| pieces.extend(part)))
+        })?;
+    }
+    Ok(pieces)
+}
+
+fn cut(mut file: impl Read, size: u64) -> io::Result<Vec<Piece>> {
     let mut buffer = vec![0; size.min(SMALLEST.into()) as usize];
     let (mut pieces, mut hasher, mut left) = (Vec::new(), blake3::Hasher::new(), size);
     while left > 0 {

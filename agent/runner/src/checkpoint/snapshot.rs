@@ -6,6 +6,7 @@ use std::{
     io::{self, Write},
     os::unix::fs::FileExt,
     path::PathBuf,
+    thread,
     time::Duration,
 };
 
@@ -30,11 +31,17 @@ impl Capture {
         (by, node): (&Checkpointer, &ComputerProfile),
         began: Duration,
     ) -> Result<(Checkpoint, Unchanged), FileError> {
-        let Self { draft, entries, mut copies, frozen } = self;
+        let Self { draft, entries, mut copies, frozen, is_last } = self;
+        // Only a job that stands still leaves processors free for this.
+        let threads = if is_last {
+            thread::available_parallelism().map_or(1, |count| count.get().min(8))
+        } else {
+            1
+        };
         let mut pieces = BTreeMap::new();
         for (name, copy) in &mut copies {
             let path = draft.path().join(name.to_string());
-            let cut = || File::open(&path).and_then(|file| pieces::cut(file, copy.size)).at(&path);
+            let cut = || pieces::cut_file(&path, copy.size, threads).at(&path);
             let known = copy.pieces.take().map_or_else(cut, Ok)?;
             pieces.insert(*name, copy.pieces.insert(known).clone());
         }

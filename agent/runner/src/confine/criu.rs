@@ -7,7 +7,7 @@ use std::{
     fs::{self, File},
     io::{self, Read},
     os::fd::{AsFd, AsRawFd},
-    path::Path,
+    path::{Path, PathBuf},
     process::{Command, Stdio},
     time::Duration,
 };
@@ -28,6 +28,17 @@ const TO_RESTORE: CapabilitySet = CapabilitySet::CHECKPOINT_RESTORE;
 const TO_DUMP: CapabilitySet = TO_RESTORE.union(CapabilitySet::SYS_PTRACE);
 const CLOCKS: [(&str, ClockId); 2] =
     [("monotonic", ClockId::Monotonic), ("boottime", ClockId::Boottime)];
+
+/// The file in which CRIU keeps what it has found out about the kernel. A dump that had none leaves a copy with its image.
+pub(crate) const KERNEL_FACTS: &str = "criu.kdat";
+
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub(crate) struct Criu {
+    pub(crate) program: PathBuf,
+    /// From this node's trial, never from a job. Finding them out takes longer than most dumps.
+    #[serde(with = "serde_bytes")]
+    pub(crate) kernel_facts: Vec<u8>,
+}
 
 /// What has to be known to restore an image, beside the image.
 #[derive(Debug, Serialize, Deserialize)]
@@ -62,11 +73,16 @@ pub(super) fn carry_clocks_on() -> io::Result<()> {
 }
 
 /// Leaves the job's processes stopped, unless it fails.
-pub(super) fn dump(program: &Path, root: Pid) -> io::Result<()> {
+pub(super) fn dump(criu: &Criu, root: Pid) -> io::Result<()> {
     let [out, err] = [stdio::stdout(), stdio::stderr()].map(rustix::fs::fstat);
-    let mut command = Command::new(program);
+    let mut command = criu.command()?;
     command.args(["dump", "--leave-stopped", "--ghost-limit=1G", "--tree"]).arg(root.to_string());
     run(command, TO_DUMP)?;
+    if criu.kernel_facts.is_empty() {
+        // Without them, CRIU only takes longer.
+        let _ =
+            fs::copy(Path::new(SCRATCH).join(KERNEL_FACTS), Path::new(IMAGE).join(KERNEL_FACTS));
+    }
     let notes = Notes {
         root: root.as_raw_pid(),
         pipes: [out?.st_ino, err?.st_ino],
@@ -75,7 +91,7 @@ pub(super) fn dump(program: &Path, root: Pid) -> io::Result<()> {
     fs::write(Notes::path(), frame::to_cbor(&notes))
 }
 
-pub(super) fn restore(program: &Path) -> io::Result<Pid> {
+pub(super) fn restore(criu: &Criu) -> io::Result<Pid> {
     let notes = Notes::load()?;
     // CRIU itself must not get an id that one of the job's threads had.
     let names =
@@ -86,7 +102,7 @@ pub(super) fn restore(program: &Path) -> io::Result<Pid> {
         .step("reserve its ids")?;
 
     let streams = [rustix::io::dup(stdio::stdout())?, rustix::io::dup(stdio::stderr())?];
-    let mut command = Command::new(program);
+    let mut command = criu.command()?;
     command.args(["restore", "--restore-detached"]);
     for (stream, pipe) in streams.iter().zip(notes.pipes) {
         command.arg(format!("--inherit-fd=fd[{}]:pipe:[{pipe}]", stream.as_raw_fd()));
@@ -106,7 +122,7 @@ fn run(mut command: Command, capabilities: CapabilitySet) -> io::Result<()> {
         "--images-dir",
         IMAGE,
     ]);
-    // It keeps what it has found out about the kernel there.
+
     command.env_clear().env("XDG_RUNTIME_DIR", SCRATCH).current_dir(IMAGE);
     command.stdin(Stdio::null()).stdout(Stdio::null()).stderr(File::create(&log)?);
     lend(capabilities)?;
@@ -131,8 +147,17 @@ fn read(clock: ClockId) -> Duration {
     clock_gettime(clock).try_into().unwrap_or_default()
 }
 
+impl Criu {
+    fn command(&self) -> io::Result<Command> {
+        if !self.kernel_facts.is_empty() {
+            fs::write(Path::new(SCRATCH).join(KERNEL_FACTS), &self.kernel_facts)?;
+        }
+        Ok(Command::new(&self.program))
+    }
+}
+
 impl Notes {
-    fn path() -> std::path::PathBuf {
+    fn path() -> PathBuf {
         Path::new(IMAGE).join("notes")
     }
 

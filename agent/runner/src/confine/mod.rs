@@ -20,6 +20,7 @@ use sord_profiles::{Bytes, Share};
 
 pub(crate) use self::{
     command::{Program, Ran, Word},
+    criu::{Criu, KERNEL_FACTS},
     init::{Init, Pipes},
     saving::{Method, Saving},
     second_layer::is_available as landlock_is_available,

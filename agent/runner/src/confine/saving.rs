@@ -11,7 +11,11 @@ use rustix::process::Pid;
 use serde::{Deserialize, Serialize};
 use sord_profiles::Text;
 
-use super::{IMAGE, Program, Step, command::empty, criu};
+use super::{
+    IMAGE, Program, Step,
+    command::empty,
+    criu::{self, Criu},
+};
 
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 pub(crate) struct Saving {
@@ -22,7 +26,7 @@ pub(crate) struct Saving {
 
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 pub(crate) enum Method {
-    Criu(PathBuf),
+    Criu(Criu),
     /// The supervisor sends it, and the command is simply started again.
     Signal(u8),
     /// It is run as `run DIR COMMAND...`, `save DIR PID` and `restore DIR COMMAND...`.
