@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use proptest::{prelude::*, test_runner::RngSeed};
 use sord_profiles::{
-    Bytes, Confidence, Cores, Estimate, Facts, Human, Inventory, Label, Requirement,
+    Bytes, Confidence, Cores, Estimate, Facts, Human, Inventory, Label, Money, Requirement, Window,
     parse_deadline, parse_duration,
 };
 
@@ -25,6 +25,8 @@ proptest! {
             text.parse::<Cores>().err().map(|error| error.to_string()),
             text.parse::<Confidence>().err().map(|error| error.to_string()),
             text.parse::<Label>().err().map(|error| error.to_string()),
+            text.parse::<Money>().err().map(|error| error.to_string()),
+            text.parse::<Window>().err().map(|error| error.to_string()),
         ];
         prop_assert!(errors.iter().flatten().all(|message| message.contains('`')));
     }

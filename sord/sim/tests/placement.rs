@@ -6,7 +6,7 @@ use std::time::Duration;
 use rand::{RngExt, SeedableRng, rngs::Xoshiro256PlusPlus};
 use sord_profiles::Confidence;
 use sord_sim::{
-    pool::{self, Faults, Options, OptionsError, Policy, Report},
+    pool::{self, Faults, Options, OptionsError, Policy, Recovery, Report},
     swf::{self, Entry},
 };
 
@@ -14,10 +14,14 @@ const JOBS: usize = 600;
 
 /// Six users, whose jobs take from about 20 seconds to about 10 minutes.
 fn log() -> Vec<Entry> {
+    log_stretched(1.0)
+}
+
+fn log_stretched(factor: f64) -> Vec<Entry> {
     let mut rng = Xoshiro256PlusPlus::seed_from_u64(1);
     let line = |number: usize| {
         let user = rng.random_range(0..6);
-        let runtime = f64::from(20 << user) * rng.random_range(0.7..1.4);
+        let runtime = f64::from(20 << user) * factor * rng.random_range(0.7..1.4);
         format!("{number} {number} 0 {runtime:.0} 1 -1 -1 1 -1 -1 1 {user} 1 -1 1 1 -1 -1\n")
     };
     swf::read((0..JOBS).map(line).collect::<String>().as_bytes()).unwrap()
@@ -69,6 +73,22 @@ fn the_same_seed_gives_the_same_report_even_amid_faults() {
     let [first, again, other] = [1, 1, 2].map(seeded);
     assert!(first == again && first != other);
     assert!(first.lost > 0 && first.late >= first.lost, "{first:?}");
+}
+
+#[test]
+fn where_each_node_fails_daily_checkpoints_break_at_most_a_fifth_as_many_promises() {
+    let faults = Faults { uptime: Some(Duration::from_secs(86_400)), ..Faults::default() };
+    let [restarted, checkpointed] = [Recovery::Restart, Recovery::Checkpoint].map(|recovery| {
+        let confidence = Confidence::of(0.7);
+        let options =
+            Options { faults, recovery, confidence, load: 0.5, jobs: 400, ..options(Policy::Sord) };
+        pool::run(&log_stretched(60.0), &options).unwrap()
+    });
+    assert!(
+        restarted.broken >= 5 && checkpointed.broken * 5 <= restarted.broken,
+        "{restarted:?} {checkpointed:?}"
+    );
+    assert!(checkpointed.promised >= restarted.promised);
 }
 
 #[test]

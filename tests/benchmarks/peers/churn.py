@@ -1,8 +1,9 @@
-"""Holds 256 MiB, and changes every part of it so many times. It prints a line after each sixteenth."""
+"""Holds 256 MiB, and changes every part of it so many times. Its last line is its processor time."""
 
 import hashlib
 import os
 import sys
+import time
 
 # CRIU cannot save a descriptor that comes from another mount namespace.
 os.closerange(3, 1024)
@@ -15,3 +16,4 @@ for turn in range(int(sys.argv[1])):
         memory[start : start + 64] = hashlib.blake2b(memory[start : start + PIECE]).digest()
         if start % (16 << 20) == 0:
             print(turn, start, flush=True)
+print(time.process_time())

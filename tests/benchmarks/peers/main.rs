@@ -20,7 +20,7 @@ mod wide;
 
 use std::{env, fs, os::unix::process::CommandExt, process::Command, thread, time::Duration};
 
-const PARTS: [(&str, fn()); 10] = [
+const PARTS: [(&str, fn()); 11] = [
     ("bids", bids::whole_commands),
     ("api", bids::through_the_api),
     ("run", jobs::latency),
@@ -31,6 +31,7 @@ const PARTS: [(&str, fn()); 10] = [
     ("cpu", jobs::overhead),
     ("wide", wide::run),
     ("moving", moving::run),
+    ("checkpoints", moving::cost),
 ];
 
 fn main() {

@@ -4,7 +4,6 @@ use std::{
     fs,
     path::Path,
     process::{Command, Stdio},
-    time::Instant,
 };
 
 use crate::{
@@ -19,7 +18,6 @@ const FOR_EVER: &str = "-- python3 churn.py 1000000";
 pub(crate) fn run() {
     moves();
     recoveries();
-    cost();
 }
 
 fn lab() -> Lab {
@@ -28,8 +26,7 @@ fn lab() -> Lab {
     lab
 }
 
-/// From the command's start until the job runs again. The bare job is out of the way meanwhile, and this one
-/// is then.
+/// From the command's start until the job runs again.
 fn moves() {
     let lab = lab();
     let (Hosts { keeper, .. }, ssh) = (&Hosts::with_criu(&lab, [None; 2]), Ssh::start(&lab));
@@ -111,22 +108,32 @@ fn recoveries() {
     );
 }
 
-/// The wall time of the same work, with checkpoints and without.
-fn cost() {
+/// The wall time of the same work, with checkpoints and without. A machine's speed drifts by more than they
+/// cost, so each is also taken for a second of the job's own processor time.
+pub(crate) fn cost() {
     let lab = lab();
     let Hosts { keeper, .. } = &Hosts::with_criu(&lab, [None; 2]);
-    let wall_time = |submit: &str| {
-        let (began, id) =
-            (Instant::now(), keeper.sord(&format!("{submit} -- python3 churn.py 200")).text());
-        time(&mut keeper.sord("wait").arg(&id).command);
-        began.elapsed().as_secs_f64()
-    };
-    let [ours, theirs] = in_turn((3, 1), [&mut || wall_time(SUBMIT), &mut || wall_time("submit")]);
+    let mut sums = [[0.0; 2]; 2];
+    for (submit, turn) in [SUBMIT, "submit", "submit", SUBMIT].into_iter().zip([0, 1, 1, 0]) {
+        let id = keeper.sord(&format!("{submit} -- python3 churn.py 100")).text();
+        sums[turn][0] += time(&mut keeper.sord("wait").arg(&id).command) / 2.0;
+        sums[turn][1] +=
+            keeper.sord("logs").arg(&id).text().lines().last().unwrap().parse::<f64>().unwrap()
+                / 2.0;
+    }
+    let [[ours, our_cpu], [theirs, their_cpu]] = sums;
     row(
         "a job checkpointed at the default interval",
         "s",
         ours,
         ("the same with none", theirs),
+        Target::None,
+    );
+    row(
+        "  for 100 s of its own processor time",
+        "s",
+        100.0 * ours / our_cpu,
+        ("the same with none", 100.0 * theirs / their_cpu),
         Target::AtMost(1.03),
     );
 }

@@ -83,7 +83,8 @@ fn spec(runtime: Duration) -> JobSpec {
         baseline: None,
         confidence: Confidence::DEFAULT,
         retries: 1,
-        lost_after: runtime * 5, stakes: Default::default(),
+        lost_after: runtime * 5,
+        stakes: Default::default(),
     }
 }
 

@@ -7,10 +7,7 @@ use clap::{ArgGroup, Args};
 use sord_daemon::schema::{Agreement, CounterOffer, Offers, Renegotiation, Terms};
 use sord_profiles::Confidence;
 
-use super::{
-    flags::{self, until},
-    look_up, view,
-};
+use super::{draft::until, flags, look_up, view};
 use crate::{
     client::Client,
     console::{Console, count, moment, span},

@@ -10,11 +10,7 @@ use anyhow::{Context, Result, bail};
 use sord_daemon::schema::{JobRequest, Status};
 use sord_profiles::Text;
 
-use super::{
-    flags::{JobFlags, until},
-    inputs::Inputs,
-    program::Surroundings,
-};
+use super::{flags::JobFlags, inputs::Inputs, program::Surroundings};
 use crate::{
     client::Client,
     exit::{Misuse, Refusal},
@@ -115,4 +111,9 @@ impl Draft {
 
 fn utf8(path: &Path) -> Result<String> {
     path.to_str().map(str::to_owned).context("a shared folder's path must be UTF-8")
+}
+
+/// The seconds from now until then. A moment that has passed is as good as now.
+pub(super) fn until(moment: Instant) -> f64 {
+    moment.saturating_duration_since(Instant::now()).as_secs_f64().max(0.001)
 }

@@ -113,8 +113,3 @@ fn variable(text: OsString) -> Result<(String, Text)> {
     };
     Ok((name.into(), value))
 }
-
-/// The seconds from now until then. A moment that has passed is as good as now.
-pub(super) fn until(moment: Instant) -> f64 {
-    moment.saturating_duration_since(Instant::now()).as_secs_f64().max(0.001)
-}

@@ -7,10 +7,7 @@ use clap::{ArgGroup, Args};
 use sord_daemon::schema::JobRequest;
 use sord_profiles::{Bytes, Cores, Money, Requirement, parse_duration};
 
-use super::{
-    flags::{self, until},
-    submission,
-};
+use super::{draft::until, flags, submission};
 use crate::{
     client::Client,
     console::{Console, moment},

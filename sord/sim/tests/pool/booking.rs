@@ -1,5 +1,6 @@
 //! Start times, reservations and windows.
 
+use proptest::{collection::vec, prelude::*, test_runner::RngSeed};
 use sord_protocol::{Blame, Ending, JobState, Reason, Tally, Term};
 
 use crate::harness::{Pool, Setup, job, reservation, secs};
@@ -108,4 +109,30 @@ fn a_node_promises_only_what_its_windows_allow_and_runs_nothing_outside_them() {
     pool.run_for(secs(140));
     assert!(pool.work_done() <= 50.0 && pool.state(id) == JobState::Paused);
     pool.wait_for(id, JobState::Succeeded, secs(45));
+}
+
+proptest! {
+    #![proptest_config(ProptestConfig {
+        cases: 16,
+        rng_seed: RngSeed::Fixed(7),
+        failure_persistence: None,
+        ..ProptestConfig::default()
+    })]
+
+    #[test]
+    fn a_reservation_is_taken_exactly_when_its_cores_are_free_throughout(
+        wishes in vec((1..20_u64, 1..8_u64, 1..=4_u32), 1..12),
+    ) {
+        let mut pool = Pool::of([Setup::keeper(), Setup::cores(4)]);
+        let mut taken = [0; 28];
+        for (hour, hours, cores) in wishes {
+            let mut wish = reservation(hour * 3600, hours * 3600 - 60).on_cores(cores);
+            wish.spec.needs.memory = Some(sord_profiles::Bytes::gib(1));
+            let span = &mut taken[hour as usize..(hour + hours) as usize];
+            let fits = span.iter().all(|taken| taken + cores <= 4);
+            let request = pool.hand_in(KEEPER, wish);
+            prop_assert_eq!(pool.decision(request).is_ok(), fits);
+            span.iter_mut().filter(|_| fits).for_each(|taken| *taken += cores);
+        }
+    }
 }
