@@ -61,7 +61,7 @@ fn resuming_runs_only_the_tasks_that_failed() {
     assert_eq!(a.sord("logs").arg(&id).text().lines().count(), 50);
     a.sord("resume").arg(&id).says(0, "every task");
     let plain = a.sord("submit -- false").text();
-    a.sord("resume").arg(plain).says(1, "not an array");
+    a.sord("resume").arg(plain).says(1, "only an array");
 }
 
 #[test]

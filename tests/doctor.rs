@@ -15,7 +15,7 @@ fn a_healthy_node_passes_every_check_and_each_fault_gets_its_remedy() {
         findings.as_array().unwrap().iter().map(|it| it["check"].as_str().unwrap()).collect();
     assert_eq!(
         checks.join(" "),
-        "identity neighbours reachability clock offer confinement limits disk store ledger"
+        "identity neighbours reachability clock offer confinement limits checkpoints disk store ledger"
     );
     assert!(b.finding("reachability").starts_with("ok: a can dial this node by UDP and TCP"));
 

@@ -48,7 +48,8 @@ fn a_job_moves_when_it_is_told_to_and_when_its_node_drains() {
     let id = a.sord(&format!("{SUBMIT} -- sh count.sh 300")).text();
     await_output(&a, &id);
     let first = usize::from(a.job(&id)["node"] == "c");
-    a.sord("migrate").arg(&id).arg("nowhere").says(1, "no other node can take the job");
+    a.sord("migrate").arg(&id).arg("nowhere").says(1, "no node answers to");
+    a.sord("migrate").arg(&id).arg("a").says(1, "no other node can take the job");
 
     workers[first].stop(Signal::KILL);
     workers[first].start("");

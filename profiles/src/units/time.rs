@@ -196,7 +196,7 @@ mod tests {
             ("19:00:00", "write 19:00 for the time of day, or 19h0m"),
             ("2030-05-03", "add the time"),
             ("2020-01-01T00:00:00Z", "in the future"),
-            ("soon", "not a deadline"),
+            ("soon", "not a time"),
         ] {
             let message = at_six_in_the_evening(text).unwrap_err();
             assert!(message.contains(hint), "{text}: {message}");

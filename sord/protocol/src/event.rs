@@ -87,7 +87,11 @@ impl Event {
             peak_memory: usage.peak_memory,
             declared_time: spec.task.time_limit.or(hint.map(Hint::duration)),
             declared_memory: spec.needs.memory,
-            dues: job.dues(),
+            dues: if job.recovery.was_lost {
+                Stakes { penalty: Default::default(), ..job.dues() }
+            } else {
+                job.dues()
+            },
         };
         Some(Self::Concluded { subject: Subject::new(job.attempt(), &spec.user, spec), summary })
     }

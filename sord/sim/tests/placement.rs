@@ -14,14 +14,10 @@ const JOBS: usize = 600;
 
 /// Six users, whose jobs take from about 20 seconds to about 10 minutes.
 fn log() -> Vec<Entry> {
-    log_stretched(1.0)
-}
-
-fn log_stretched(factor: f64) -> Vec<Entry> {
     let mut rng = Xoshiro256PlusPlus::seed_from_u64(1);
     let line = |number: usize| {
         let user = rng.random_range(0..6);
-        let runtime = f64::from(20 << user) * factor * rng.random_range(0.7..1.4);
+        let runtime = f64::from(20 << user) * rng.random_range(0.7..1.4);
         format!("{number} {number} 0 {runtime:.0} 1 -1 -1 1 -1 -1 1 {user} 1 -1 1 1 -1 -1\n")
     };
     swf::read((0..JOBS).map(line).collect::<String>().as_bytes()).unwrap()
@@ -76,19 +72,15 @@ fn the_same_seed_gives_the_same_report_even_amid_faults() {
 }
 
 #[test]
-fn where_each_node_fails_daily_checkpoints_break_at_most_a_fifth_as_many_promises() {
-    let faults = Faults { uptime: Some(Duration::from_secs(86_400)), ..Faults::default() };
-    let [restarted, checkpointed] = [Recovery::Restart, Recovery::Checkpoint].map(|recovery| {
-        let confidence = Confidence::of(0.7);
-        let options =
-            Options { faults, recovery, confidence, load: 0.5, jobs: 400, ..options(Policy::Sord) };
-        pool::run(&log_stretched(60.0), &options).unwrap()
-    });
-    assert!(
-        restarted.broken >= 5 && checkpointed.broken * 5 <= restarted.broken,
-        "{restarted:?} {checkpointed:?}"
-    );
-    assert!(checkpointed.promised >= restarted.promised);
+fn jobs_that_may_recover_are_not_lost_with_their_nodes() {
+    let faults = Faults {
+        uptime: Some(Duration::from_secs(1200)),
+        outage: Duration::from_secs(60),
+        ..Faults::default()
+    };
+    let lost = [Recovery::None, Recovery::Restart, Recovery::Checkpoint]
+        .map(|recovery| run(&Options { faults, recovery, jobs: 60, ..options(Policy::Sord) }).lost);
+    assert!(matches!(lost, [1.., 0, 0]), "{lost:?}");
 }
 
 #[test]

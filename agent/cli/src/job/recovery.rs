@@ -6,7 +6,7 @@ use sord_profiles::Bytes;
 
 use super::{look_up, tasks};
 use crate::{
-    client::{Client, document},
+    client::{CallError, Client, document},
     console::{Console, count, moment, span},
     exit::{Exit, Misuse},
 };
@@ -26,8 +26,13 @@ pub(crate) fn migrate(
     node: Option<String>,
     console: Console,
 ) -> Result<Exit> {
-    let job: Job =
-        client.post(&format!("jobs/{}/migrate", look_up(client, id)?.id), &Migration { node })?;
+    let job: Job = client
+        .post(&format!("jobs/{}/migrate", look_up(client, id)?.id), &Migration { node })
+        .map_err(|error| match error {
+            CallError::Broken(_) => anyhow::Error::new(error)
+                .context("the move may be going on, which `sord show` will tell"),
+            error => error.into(),
+        })?;
     console.print(&job, || {
         format!("Job {} has moved to {}.", job.id, job.node.as_deref().unwrap_or("another node"))
     })

@@ -1,7 +1,7 @@
 //! Handing a job to the agent.
 
 use anyhow::{Result, bail};
-use sord_daemon::schema::{Bids, Job, JobRequest, Problem};
+use sord_daemon::schema::{Bids, Job, JobRequest, Offers, Problem};
 use sord_profiles::{Bytes, Confidence};
 
 use super::{draft::Draft, flags::JobFlags};
@@ -79,7 +79,10 @@ pub(super) fn offer(client: &Client, request: &JobRequest) -> Result<Job> {
         CallError::Broken(_) => anyhow::Error::new(error)
             .context("the job may have been taken, which `sord jobs` will show"),
         CallError::Refused { status, mut problem } if problem.answers.is_some() => {
-            problem.offers = client.post("offers", request).ok();
+            problem.offers = client
+                .post("offers", request)
+                .ok()
+                .map(|offers| Offers { declined: Vec::new(), ..offers });
             CallError::Refused { status, problem }.into()
         }
         error => error.into(),

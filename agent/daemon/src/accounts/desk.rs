@@ -23,6 +23,7 @@ use super::{Heads, aggregator, courier};
 use crate::{
     agent::Agent,
     net::{Opening, framing, framing::Channel},
+    store,
 };
 
 /// Longer than a courier keeps a quiet stream.
@@ -65,7 +66,15 @@ pub(crate) enum Trouble {
     Ledger(#[from] Error),
 }
 
-type Errand = Box<dyn FnOnce(Result<&mut Books, Error>) -> bool + Send>;
+type Errand = Box<dyn FnOnce(Result<&mut Books, Error>) -> Health + Send>;
+
+/// What an errand has shown of the books.
+#[derive(Debug, Clone, Copy, PartialEq)]
+enum Health {
+    Sound,
+    ToBeReopened,
+    Corrupt,
+}
 
 /// The books have a thread of their own, which starts when they are first needed.
 #[derive(Debug)]
@@ -106,9 +115,13 @@ impl Desk {
         let (reply, done) = oneshot::channel();
         let errand: Errand = Box::new(move |books| {
             let result = books.and_then(&*work);
-            let is_sound = !matches!(result, Err(Error::Postgres(_) | Error::Sqlite(_)));
+            let health = match &result {
+                Err(Error::Sqlite(error)) if store::is_corruption(error) => Health::Corrupt,
+                Err(Error::Postgres(_) | Error::Sqlite(_)) => Health::ToBeReopened,
+                _ => Health::Sound,
+            };
             let _ = reply.send(result);
-            is_sound
+            health
         });
         let _ = self.errands.get_or_init(|| spawn(self.books.clone())).send(errand).await;
         done.await.unwrap_or(Err(Error::Damaged("their thread has failed")))
@@ -144,9 +157,20 @@ fn spawn((location, pool): (Location, PoolId)) -> mpsc::Sender<Errand> {
     thread::spawn(move || {
         let mut kept = None;
         while let Some(errand) = errands.blocking_recv() {
-            match kept.take().map_or_else(|| Books::open(&location, pool), Ok) {
-                Ok(mut books) => kept = errand(Ok(&mut books)).then_some(books),
-                Err(error) => _ = errand(Err(error)),
+            let health = match kept.take().map_or_else(|| Books::open(&location, pool), Ok) {
+                Ok(mut books) => {
+                    let health = errand(Ok(&mut books));
+                    kept = (health == Health::Sound).then_some(books);
+                    health
+                }
+                Err(error) => errand(Err(error)),
+            };
+            if let (Health::Corrupt, Location::Sqlite(path)) = (health, &location) {
+                let aside = store::set_aside(path);
+                tracing::error!(
+                    ?aside,
+                    "the books are damaged, and are rebuilt from the nodes' ledgers"
+                );
             }
         }
     });

@@ -1,6 +1,6 @@
 //! Negotiation, after WS-Agreement: a template, an offer, and then an agreement or counter-offers.
 
-use std::collections::BTreeSet;
+use std::{collections::BTreeSet, time::Duration};
 
 use axum::{Json, http::StatusCode};
 use sord_profiles::{Confidence, Cores};
@@ -101,12 +101,16 @@ pub(super) async fn renegotiate(
 
 /// End an agreement, and cancel its job
 ///
-/// It is `terminated` once the job's processes are gone.
+/// It is `terminated` once the job's processes are gone, for which this waits up to ten seconds.
 #[utoipa::path(post, path = "/v1/agreements/{id}/terminate", params(("id" = String, Path)), responses((status = 200, body = Agreement)))]
 pub(super) async fn terminate(
     caller: Caller,
     InPath(id): InPath<String>,
 ) -> Result<Json<Agreement>> {
-    caller.agent.node.request(Request::Cancel(caller.job(&id).await?.id)).await;
+    /// The grace that a job has, and time for its logs to arrive.
+    const PATIENCE: Duration = Duration::from_secs(10);
+    let job = caller.job(&id).await?.id;
+    caller.agent.node.request(Request::Cancel(job)).await;
+    let _ = tokio::time::timeout(PATIENCE, caller.agent.job_when(job, |_| false)).await;
     show(caller, InPath(id)).await
 }

@@ -10,7 +10,7 @@ use super::{
     caller::Caller,
     failure::Result,
     jobs::bids,
-    schema::{CounterOffer, JobRequest, Offers},
+    schema::{Bids, CounterOffer, JobRequest, Offers},
 };
 
 /// Lower odds are no use to anyone.
@@ -19,7 +19,11 @@ const LEAST_CONFIDENCE: f64 = 0.1;
 pub(super) async fn respond_to(caller: &Caller, offer: &JobRequest) -> Result<Offers> {
     let answers = bids(caller, offer.clone()).await?;
     if bidder(&answers).is_some() {
-        return Ok(Offers { state: "pending".into(), counter_offers: Vec::new() });
+        return Ok(Offers {
+            state: "pending".into(),
+            counter_offers: Vec::new(),
+            declined: Vec::new(),
+        });
     }
     let changes = [
         ("deadline", Vec::from_iter(later_deadline(offer, &answers))),
@@ -31,6 +35,7 @@ pub(super) async fn respond_to(caller: &Caller, offer: &JobRequest) -> Result<Of
     Ok(Offers {
         state: "rejected".into(),
         counter_offers: confirmed.into_iter().flatten().collect(),
+        declined: Bids::from(answers).declined,
     })
 }
 

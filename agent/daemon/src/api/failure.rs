@@ -31,7 +31,7 @@ impl Failure {
     }
 
     pub(super) fn with(mut self, offers: Offers) -> Self {
-        self.1.offers = Some(offers);
+        self.1.offers = Some(Offers { declined: Vec::new(), ..offers });
         self
     }
 

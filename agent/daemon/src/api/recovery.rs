@@ -10,6 +10,7 @@ use super::{
     caller::Caller,
     failure::{Document, Failure, InPath, Result},
     jobs::view,
+    pool::{is_called, the_one},
     schema::{Job, Migration, Resumption},
 };
 use crate::{agent::Agent, handle::blocking};
@@ -34,6 +35,11 @@ pub(super) async fn migrate(
     InPath(id): InPath<String>,
     Document(to): Document<Migration>,
 ) -> Result<Json<Job>> {
+    if let Some(name) = &to.node {
+        let mut nodes = caller.agent.census().await;
+        nodes.retain(|node| is_called(name, node.name.as_str(), &node.id.to_string()));
+        the_one(nodes, name)?;
+    }
     view(&caller.agent, grant(&caller, &id, Wish::Move(to.node)).await?).await
 }
 

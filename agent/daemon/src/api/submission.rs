@@ -150,7 +150,7 @@ async fn reservation(caller: &Caller, id: &str) -> Result<(JobId, Requirement)> 
         }
         Some(placed) if booking.conclusion().is_none() => Ok((
             id,
-            Requirement::equals("node", &placed.contact.id.to_string())
+            Requirement::equals("node", &format!("{:.12}", placed.contact.id))
                 .map_err(Failure::internal)?,
         )),
         _ if booking.conclusion().is_some() => {

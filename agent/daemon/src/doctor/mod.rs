@@ -46,7 +46,10 @@ pub(crate) async fn examine(agent: &Arc<Agent>) -> Vec<Diagnosis> {
         .run(move || {
             let beside = store.parent().into_iter().flat_map(fs::read_dir).flatten().flatten();
             let damaged = beside.map(|file| file.path()).filter(|path| {
-                path.extension().is_some_and(|it| it.as_encoded_bytes().starts_with(b"damaged-"))
+                path.file_stem() == store.file_stem()
+                    && path
+                        .extension()
+                        .is_some_and(|it| it.as_encoded_bytes().starts_with(b"damaged-"))
             });
             (Disk::of(&store), damaged.min())
         })

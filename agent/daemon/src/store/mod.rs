@@ -253,15 +253,17 @@ impl Shelf {
 
 impl From<rusqlite::Error> for Unusable {
     fn from(error: rusqlite::Error) -> Self {
-        let corrupt = matches!(
-            error.sqlite_error_code(),
-            Some(ErrorCode::DatabaseCorrupt | ErrorCode::NotADatabase)
-        );
-        match corrupt || matches!(error, rusqlite::Error::FromSqlConversionFailure(..)) {
+        match is_corruption(&error)
+            || matches!(error, rusqlite::Error::FromSqlConversionFailure(..))
+        {
             true => Self::Damaged(error.to_string()),
             false => Self::Failed(error),
         }
     }
+}
+
+pub(crate) fn is_corruption(error: &rusqlite::Error) -> bool {
+    matches!(error.sqlite_error_code(), Some(ErrorCode::DatabaseCorrupt | ErrorCode::NotADatabase))
 }
 
 /// It gets its name only when complete, so a store that is empty has been damaged.
@@ -303,7 +305,7 @@ fn aside(path: &Path) -> PathBuf {
     path.with_extension(format!("damaged-{}", unix_now().as_millis()))
 }
 
-fn set_aside(path: &Path) -> io::Result<PathBuf> {
+pub(crate) fn set_aside(path: &Path) -> io::Result<PathBuf> {
     let aside = aside(path);
     for suffix in ["-wal", "-shm", ""] {
         let with_suffix = |path: &Path| {

@@ -8,17 +8,10 @@ use sord_profiles::{Bytes, Requirement, Usage, is_name};
 use super::Digest;
 use crate::Contact;
 
-/// By their numbers on Linux, which are the same on x86 and Arm.
-const SIGNALS: [(&str, u8); 8] = [
-    ("HUP", 1),
-    ("INT", 2),
-    ("QUIT", 3),
-    ("USR1", 10),
-    ("USR2", 12),
-    ("ALRM", 14),
-    ("TERM", 15),
-    ("XCPU", 24),
-];
+/// By their numbers on Linux, which are the same on x86 and Arm. A handler for TERM, INT or QUIT ends its
+/// program, which would pass for the job's own end.
+const SIGNALS: [(&str, u8); 5] =
+    [("HUP", 1), ("USR1", 10), ("USR2", 12), ("ALRM", 14), ("XCPU", 24)];
 
 /// What saves a job's state.
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]

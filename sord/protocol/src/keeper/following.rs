@@ -292,6 +292,13 @@ impl Keeper {
         }
         let started = match &progress {
             Progress::Running | Progress::Paused | Progress::Halted => Some(cx.now),
+            Progress::Ended { outcome, .. }
+                if placement.cancelling
+                    && outcome.behaviour.is_none()
+                    && outcome.usage == Default::default() =>
+            {
+                None
+            }
             Progress::Ended { outcome, ago } => {
                 Some(cx.now.before(*ago).before(outcome.usage.active))
             }

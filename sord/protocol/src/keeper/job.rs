@@ -389,6 +389,9 @@ impl Placement {
             ),
             (_, Progress::Ended { .. }) => format!("its results are on their way from {node}"),
             _ if self.cancelling => "it is being stopped".into(),
+            (_, Progress::Staging) if self.agreement.order.spec.task.resume.is_some() => {
+                format!("its checkpoint is on its way to {node}")
+            }
             (_, Progress::Staging) => format!("its inputs are on their way to {node}"),
             (_, Progress::Restoring) => format!("it is being restored on {node}"),
             (_, Progress::Waiting) => format!("it waits for its turn on {node}"),

@@ -160,9 +160,8 @@ impl Keeper {
             job.phase = Phase::Queued;
             self.allowance.take(job);
         }
-        if (spec.confidence, spec.stakes) != (job.spec.confidence, job.spec.stakes) {
-            let ours = Arc::make_mut(&mut job.spec);
-            (ours.confidence, ours.stakes) = (spec.confidence, spec.stakes);
+        if spec.confidence != job.spec.confidence {
+            Arc::make_mut(&mut job.spec).confidence = spec.confidence;
         }
         (job.due, job.setbacks, job.recovery) = (due, setbacks, recovery);
         if let Some((ours, theirs)) = job.array.as_mut().zip(array) {

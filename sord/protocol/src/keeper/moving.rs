@@ -321,14 +321,14 @@ impl Keeper {
 }
 
 impl Job {
-    /// A lost job's penalty has been counted, and a deadline that has passed is no use to anyone.
+    /// A deadline that has passed is no use to anyone.
     fn reopen(&mut self, now: Time) {
         let (last, promise) = (self.placement().and(self.legs().last()), self.promise());
         last.into_iter().for_each(|leg| self.recovery.add(leg));
         self.due.take_if(|due| *due <= now);
         (self.phase, self.recovery.promise) =
             (Phase::Queued, promise.filter(|_| self.due.is_some()));
-        std::sync::Arc::make_mut(&mut self.spec).stakes.penalty = Default::default();
+        self.recovery.was_lost = true;
     }
 }
 

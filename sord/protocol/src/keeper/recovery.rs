@@ -31,6 +31,8 @@ pub struct Recovery {
     pub resumed: u32,
     /// Whether it has had to go back beyond a checkpoint, by no wish of its user's.
     pub(super) has_wasted_one: bool,
+    /// Whether it has been lost before, when its penalty went into the accounts.
+    pub(crate) was_lost: bool,
     /// The nodes that could not restore its present checkpoint.
     pub(super) unfit: Vec<NodeId>,
     /// The promise that its user has, which moving does not change.

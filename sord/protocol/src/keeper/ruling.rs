@@ -96,6 +96,9 @@ impl Job {
     fn on_resources(&self) -> (Blame, String) {
         match (self.state(), self.outcome().map(|outcome| &outcome.ending)) {
             (JobState::Lost, _) => (Blame::Provider, "its node failed before it had ended".into()),
+            _ if self.recovery.was_lost => {
+                (Blame::Provider, "it was lost, and had to be resumed by hand".into())
+            }
             (
                 _,
                 Some(

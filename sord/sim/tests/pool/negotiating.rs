@@ -81,3 +81,36 @@ fn a_lost_job_costs_the_penalty_and_not_the_price() {
     assert_eq!(pool.job(id).agreement_state(), AgreementState::Terminated);
     assert_eq!(pool.job(id).dues(), Stakes { price: Money::ZERO, ..stakes() });
 }
+
+#[test]
+fn a_booking_that_is_cancelled_before_its_time_costs_nothing() {
+    let mut pool = keeper_and_worker();
+    for booking in [crate::harness::reservation(100, 100), job(10).starting_in(100)] {
+        let id = pool.submit(KEEPER, at_stake(booking));
+        pool.run_for(secs(5));
+        pool.cancel(KEEPER, id);
+        pool.wait_for(id, JobState::Cancelled, secs(5));
+        assert_eq!(
+            (pool.job(id).dues(), pool.blame(id, Term::Start)),
+            (Stakes::default(), Blame::Void)
+        );
+    }
+}
+
+#[test]
+fn a_job_that_is_lost_and_resumed_keeps_its_breach_and_is_charged_each_amount_once() {
+    let mut pool = keeper_and_worker();
+    let id = pool.submit_and_start(KEEPER, at_stake(job(10)));
+    pool.reboot(WORKER);
+    pool.run_for(secs(5));
+    pool.wish(KEEPER, id, Wish::Resume { from_zero: false }).unwrap();
+    pool.run_for(secs(15));
+
+    let booked = pool.hosts[KEEPER].disk.ledger.iter().filter_map(|event| match event {
+        sord_protocol::Event::Concluded { summary, .. } => Some(summary.dues),
+        _ => None,
+    });
+    let each =
+        [Stakes { price: Money::ZERO, ..stakes() }, Stakes { penalty: Money::ZERO, ..stakes() }];
+    assert_eq!((pool.job(id).dues(), booked.collect::<Vec<_>>()), (stakes(), each.into()));
+}

@@ -7,7 +7,7 @@ use sord_protocol::{Departure, Job, Leg};
 use sord_trust::{NodeId, Signed, Statement};
 use utoipa::ToSchema;
 
-use super::{JobRequest, seconds};
+use super::{Declined, JobRequest, seconds};
 use crate::clock::Clock;
 
 /// What can be asked of the pool.
@@ -31,6 +31,9 @@ pub struct Offers {
     /// `pending` if a node would take it as it is, and otherwise `rejected`.
     pub state: String,
     pub counter_offers: Vec<CounterOffer>,
+    /// Each node's reason, unless the document has those under `answers`.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub declined: Vec<Declined>,
 }
 
 /// An offer with one term changed, for which a node has just bid. Like a bid, it reserves nothing.
@@ -90,7 +93,7 @@ pub struct Terms {
     pub checkpoint_every: Option<f64>,
     pub price: f64,
     pub penalty: f64,
-    /// How often new terms have been put to its present node, up to these.
+    /// The number of the proposal that these came from. Those that were declined count too.
     pub revision: u32,
 }
 
