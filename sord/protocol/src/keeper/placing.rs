@@ -241,9 +241,27 @@ impl Keeper {
                 round.tally.answers.push(Answer::new(award.contact, award.name, Err(decline)));
                 self.award_best(cx, id, Round { lost_one: true, ..round });
             }
-            None if self.jobs.get(&id).is_some_and(|it| it.is_fresh_batch) => self.dissolve(cx, id),
-            None => self.wait_in_line(cx.now, id, true),
+            None => self.lose_room(cx, id, node, decline.reason),
         }
+    }
+
+    /// Puts back a job that was declined by a node which had offered room to its line.
+    ///
+    /// A node weighs a line against its calendar by the line's needs, and a job by its own. If they
+    /// differ, it would offer the same room again at once, so it is passed over for a while.
+    fn lose_room(&mut self, cx: &mut Context<'_>, id: JobId, node: NodeId, reason: Reason) {
+        let Some(entry) = self.jobs.get(&id) else { return };
+        let would_recur = !matches!(reason, Reason::Busy | Reason::Absent);
+        if entry.is_fresh_batch {
+            if let Some(array) = entry.job.batch_of().filter(|_| would_recur) {
+                self.shun(cx.now, array, node);
+            }
+            return self.dissolve(cx, id);
+        }
+        if would_recur {
+            self.queue.pass_over(cx.now, &entry.ask_to_wait(), node);
+        }
+        self.wait_in_line(cx.now, id, true);
     }
 
     /// Moves on from the awards that `is_hopeless` picks. One that did arrive is withdrawn, so that

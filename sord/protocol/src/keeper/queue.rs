@@ -83,6 +83,11 @@ impl Queue {
         }
     }
 
+    /// Takes no room from `node` until the line has asked the pool again.
+    pub(super) fn pass_over(&mut self, now: Time, ask: &Ask, node: NodeId) {
+        self.lines.entry(LineId::of(ask)).and_modify(|line| line.lose(now, node));
+    }
+
     pub(super) fn remove(&mut self, job: JobId, ask: &Ask) {
         if let Some(line) = self.lines.get_mut(&LineId::of(ask)) {
             line.jobs.retain(|waiting| *waiting != job);

@@ -20,3 +20,12 @@ fn every_guarantee_outlasts_a_hundred_storms() {
     let cases = [report.handed_over, report.retried, report.lost, report.moved, report.resumed];
     assert!(cases.iter().all(|count| *count > 20), "the storms were mild: {report:?}");
 }
+
+/// In these storms a node offers room to an array, and declines its batch for a booking's sake.
+#[test]
+fn room_that_is_offered_and_then_declined_is_not_taken_for_ever() {
+    for seed in [376, 562] {
+        let breaches = chaos::run(seed..seed + 1).breaches;
+        assert!(breaches.is_empty(), "{}", breaches[0]);
+    }
+}

@@ -63,6 +63,13 @@ impl Keeper {
         }
     }
 
+    /// Deals `node` none of an array's batches for a moment.
+    pub(in crate::keeper) fn shun(&mut self, now: Time, array: JobId, node: NodeId) {
+        if let Some((_, dealer)) = self.array_mut(array) {
+            dealer.shunned.insert(node, now + RETRY);
+        }
+    }
+
     /// Forgets a batch that was never placed, and so was never stored.
     pub(in crate::keeper) fn dissolve(&mut self, cx: &mut Context<'_>, id: JobId) {
         let Some(Entry { job, .. }) = self.remove(id) else { return };
