@@ -80,7 +80,7 @@ fn jobs_that_may_recover_are_not_lost_with_their_nodes() {
     };
     let lost = [Recovery::None, Recovery::Restart, Recovery::Checkpoint]
         .map(|recovery| run(&Options { faults, recovery, jobs: 60, ..options(Policy::Sord) }).lost);
-    assert!(matches!(lost, [1.., 0, 0]), "{lost:?}");
+    assert!(lost[0] > 0 && lost[1..] == [0, 0], "{lost:?}");
 }
 
 #[test]
