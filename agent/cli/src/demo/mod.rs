@@ -71,8 +71,8 @@ impl Tour {
     }
 
     fn ask_for_bids(&self) -> Result<()> {
-        self.say("\n# Who can finish a minute's work within two minutes?\n")?;
-        self.sord("bid --runtime 1m --deadline 2m").map(drop)
+        self.say("\n# Who can finish a minute's work within five minutes?\n")?;
+        self.sord("bid --runtime 1m --deadline 5m").map(drop)
     }
 
     fn run_with_files(&self) -> Result<()> {
