@@ -134,6 +134,11 @@ pub enum LabelError {
 pub struct NodeName(String);
 
 impl NodeName {
+    /// Stands where there was no node.
+    pub fn none() -> Self {
+        Self("-".into())
+    }
+
     pub fn as_str(&self) -> &str {
         &self.0
     }

@@ -8,7 +8,6 @@ use std::{
 
 use clap::{CommandFactory, FromArgMatches, Parser, Subcommand, error::ErrorKind};
 use sord_profiles::parse_duration;
-use sord_protocol::TaskSet;
 
 use crate::{
     accounts::{policy::PolicyAction, usage::UsageFlags},
@@ -60,27 +59,32 @@ pub(crate) enum Command {
         all: bool,
     },
     /// Show a job, and why it waits or failed
-    Show { job: String },
+    Show {
+        job: String,
+        /// Draw a workflow's graph, as text or for Graphviz
+        #[arg(long, value_name = "HOW", num_args = 0..=1, require_equals = true, default_missing_value = "text")]
+        graph: Option<crate::job::drawing::Drawing>,
+    },
     /// Print a job's standard output and standard error
     Logs {
         job: String,
         /// Go on until the job ends
         #[arg(short, long)]
         follow: bool,
-        /// Only this task of an array
-        #[arg(long, value_name = "N")]
-        task: Option<u32>,
+        /// Only this task of an array, or of a workflow
+        #[arg(long, value_name = "N|NAME")]
+        task: Option<String>,
     },
-    /// List an array's tasks, each with its exit code
+    /// List the tasks of an array or a workflow, each with its exit code
     Tasks {
         job: String,
-        /// Such as 7 or 1-100 [default: all]
-        tasks: Option<TaskSet>,
+        /// Such as 7 or 1-100, or a name [default: all]
+        tasks: Option<String>,
         /// Only those that failed or were lost
         #[arg(long)]
         failed: bool,
     },
-    /// Go on with a lost job from its last checkpoint, or with an array's tasks that did not succeed
+    /// Go on with a lost job from its last checkpoint, or with the tasks that did not succeed
     Resume {
         job: String,
         /// Throw its checkpoint away, and start again
@@ -116,9 +120,9 @@ pub(crate) enum Command {
         job: String,
         #[arg(default_value = ".", value_name = "DIR")]
         folder: PathBuf,
-        /// Only these tasks of an array
+        /// Only these tasks of an array, or this one of a workflow
         #[arg(long, value_name = "TASKS")]
-        task: Option<TaskSet>,
+        task: Option<String>,
     },
     /// Show what has been learned of your applications, and how stated odds have held up
     Apps,
@@ -195,8 +199,11 @@ impl Cli {
         words.splice(after..after, file.flags.into_iter().map(OsString::from));
 
         let mut cli = Self::parse_from(words);
-        if let Some(job) = cli.job().filter(|job| job.command.is_empty()) {
-            job.command = file.command.into_iter().map(OsString::from).collect();
+        if let Some(job) = cli.job() {
+            if job.command.is_empty() {
+                job.command = file.command.into_iter().map(OsString::from).collect();
+            }
+            job.workflow = (!file.tasks.is_empty()).then(|| (path, file.tasks.into()));
         }
         cli
     }

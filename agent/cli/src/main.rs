@@ -58,7 +58,10 @@ fn dispatch(Cli { state, command, .. }: Cli, console: Console) -> anyhow::Result
         Command::Run(flags) => job::run::run(&client()?, *flags, console),
         Command::Submit(flags) => job::submission::submit(&client()?, *flags, console),
         Command::Jobs { all } => job::view::list(&client()?, all, console),
-        Command::Show { job } => job::view::show(&client()?, &job, console),
+        Command::Show { job, graph: Some(how) } => {
+            job::drawing::draw(&client()?, &job, how, console)
+        }
+        Command::Show { job, graph: None } => job::view::show(&client()?, &job, console),
         Command::Logs { job, follow, task } => {
             job::logs::print(&client()?, (&job, task), follow, console)
         }

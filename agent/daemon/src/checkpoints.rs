@@ -41,7 +41,7 @@ pub(crate) async fn clear(agent: &Agent, age: Duration) -> Vec<(User, Digest)> {
     };
     let is_recent =
         |job: &Job| job.conclusion().is_some_and(|end| agent.clock.now().since(end.at) < age);
-    let mut inputs = Vec::new();
+    let (mut inputs, mut crews, mut spare) = (Vec::new(), Vec::new(), Vec::new());
     for id in blocking(list).await {
         match agent.job(id).await {
             Ok(Some(job))
@@ -49,10 +49,14 @@ pub(crate) async fn clear(agent: &Agent, age: Duration) -> Vec<(User, Digest)> {
                     || (job.is_resumable() && job.origin().is_none() && is_recent(&job)) =>
             {
                 inputs.extend(job.spec.task.inputs.map(|list| (job.spec.user.clone(), list)));
+                crews.extend(job.gang.iter().flat_map(|gang| &gang.crews).map(|hand| hand.job));
             }
-            Ok(_) => retire(agent, id).await,
+            Ok(_) => spare.push(id),
             Err(error) => tracing::warn!(%error, "cannot clear old checkpoints"),
         }
+    }
+    for id in spare.into_iter().filter(|id| !crews.contains(id)) {
+        retire(agent, id).await;
     }
     inputs
 }

@@ -18,7 +18,7 @@ use crate::{
     handle::{Command, blocking},
     net::{Event, Network, Opener},
     scribe::Scribe,
-    transfer,
+    transfer, workflows,
 };
 
 /// The tasks that carry heartbeats share the loop's thread, and get it back at least this often.
@@ -167,10 +167,28 @@ impl Driver {
                     .await;
                     Input::Fetched { job, from, whole: fetched.is_ok() }
                 }),
-                Output::Merge { array, from, batches } => self.errand(|agent| async move {
-                    let merged = blocking(move || agent.results.merge(array, from, &batches)).await;
-                    Input::Merged(array, merged.map_err(|error| error.to_string()))
-                }),
+                Output::Merge { array, from, batches } => self.chore(
+                    move |agent| agent.results.merge(array, from, &batches),
+                    move |merged| Input::Merged(array, merged),
+                ),
+                Output::Unfold { workflow, user, inputs, journal } => self.chore(
+                    move |agent| workflows::unfold(agent, (workflow, &user), inputs, journal),
+                    move |read| Input::Unfolded(workflow, read),
+                ),
+                Output::Chronicle { workflow, user, from, tasks } => self.chore(
+                    move |agent| workflows::chronicle(agent, (workflow, &user), from, tasks),
+                    move |written| Input::Chronicled(workflow, written),
+                ),
+                Output::Join { lead, user, from, crews, lists, named } => self.chore(
+                    move |agent| {
+                        workflows::join(agent, (lead, &user), (from, &crews), (&lists, &named))
+                    },
+                    move |joined| Input::Joined(lead, joined),
+                ),
+                Output::Retire { workflow, user } => {
+                    let loans = self.agent.loans.clone();
+                    tokio::task::spawn_blocking(move || loans.end(workflow, user.as_ref()));
+                }
                 Output::Secure { attempt, node, checkpoint, kept } => {
                     self.errand(|agent| async move {
                         Input::Secured(
@@ -217,6 +235,17 @@ impl Driver {
     {
         let (node, errand) = (self.agent.node.clone(), errand(self.agent.clone()));
         tokio::spawn(async move { node.input(errand.await).await });
+    }
+
+    /// The same for work on the disk.
+    fn chore<T: Send + 'static>(
+        &self,
+        work: impl FnOnce(&Agent) -> std::io::Result<T> + Send + 'static,
+        tell: impl FnOnce(Result<T, String>) -> Input + Send + 'static,
+    ) {
+        self.errand(|agent| async move {
+            tell(blocking(move || work(&agent)).await.map_err(|error| error.to_string()))
+        });
     }
 
     fn open(&mut self, Contact { id: node, addresses }: Contact, opener: Opener) {

@@ -16,6 +16,7 @@ mod enrol;
 mod error;
 mod fairness;
 mod handle;
+mod loans;
 mod metrics;
 mod net;
 mod results;
@@ -27,6 +28,7 @@ mod store;
 mod transfer;
 mod watches;
 mod windows;
+mod workflows;
 
 pub use api::schema;
 pub use error::Error;

@@ -66,6 +66,7 @@ impl Results {
         if outputs.is_empty() {
             return Ok(());
         }
+        fs::create_dir_all(self.folder(job))?;
         let mut note =
             File::options().create(true).append(true).open(self.folder(job).join(Self::OUTPUTS))?;
         let length = note.metadata()?.len();

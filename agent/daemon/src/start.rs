@@ -137,6 +137,8 @@ async fn serve(mut settings: Settings, state: &StateFolder) -> Result<(), Error>
         clock,
         results: Results(pool.clone()),
         checkpoints: Checkpoints(pool.clone()),
+        claims: Default::default(),
+        loans: crate::loans::Loans(pool.clone()),
         traffic: Traffic::new(settings.offer.bandwidth),
         pool,
         gate,
@@ -325,10 +327,11 @@ async fn keep_clearing(agent: Arc<Agent>, retention: Retention) {
     loop {
         let mut in_use = checkpoints::clear(&agent, retention.age).await;
         in_use.extend(agent.node.inspect(manifests_in_use).await);
-        let results = agent.results.clone();
-        if let Err(error) =
-            blocking(move || results.clear(retention, in_use, SystemTime::now())).await
-        {
+        let (results, loans) = (agent.results.clone(), agent.loans.clone());
+        let clear = move || {
+            results.clear(retention, [in_use, loans.outstanding()?].concat(), SystemTime::now())
+        };
+        if let Err(error) = blocking(clear).await {
             tracing::warn!(%error, "cannot clear old files");
         }
         sleep(Duration::from_secs(600)).await;

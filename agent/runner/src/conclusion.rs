@@ -50,7 +50,8 @@ impl Runner {
         let mut lacks_room = matches!(&harvested, Some(Err(error)) if error.is_for_want_of_space());
         let flaw = harvested.and_then(|harvested| match harvested {
             Ok(Harvest { outputs, flaw }) => {
-                outcome.outputs = outputs;
+                (outcome.outputs, outcome.size) =
+                    outputs.map_or_default(|(list, size)| (Some(list), size));
                 flaw
             }
             Err(error) => Some(format!("its files could not be kept: {:.200}", error.to_string())),
@@ -95,8 +96,9 @@ impl Runner {
             tasks: results.iter().map(|result| result.task).collect(),
             logs: outcome.logs,
             files: outcome.outputs,
+            record: None,
         };
-        returns.journal = Journal::create(&folder.log(Stream::Journal), &heading, &results)?;
+        returns.journal = Journal::append(&folder.log(Stream::Journal), 0, &[(heading, results)])?;
         Ok(returns)
     }
 }

@@ -10,7 +10,7 @@ use serde::{Deserialize, Serialize};
 use sord_host::clock;
 use sord_integrity::Brief;
 use sord_profiles::{Behaviour, Bytes, Finding, Pattern, Text, Usage};
-use sord_protocol::{Closure, Ending, Pace, Sample, TaskSet};
+use sord_protocol::{Arrival, Closure, Ending, Pace, Sample, TaskSet};
 
 use crate::{
     cgroups::Delegation,
@@ -41,6 +41,11 @@ pub enum Instruction {
     },
     /// Let it go on after that.
     Thaw,
+    /// Let its ranks through this barrier.
+    Pass {
+        barrier: u32,
+        entries: std::sync::Arc<str>,
+    },
 }
 
 #[derive(Debug, Serialize, Deserialize)]
@@ -52,6 +57,8 @@ pub enum Event {
     Closed(Closure),
     /// Answers a checkpoint. After a failure the job goes on.
     Frozen(Result<Frozen, String>),
+    Arrived(Arrival),
+    Listening(u16),
 }
 
 /// A job that stands still, with its state among its files and all its output in its logs.
@@ -84,6 +91,8 @@ pub(crate) struct Launch {
     pub(crate) brief: Brief,
     pub(crate) pins: Pins,
     pub(crate) batch: Option<BatchTerms>,
+    /// On which it is to listen, if it is a service.
+    pub(crate) port: Option<u16>,
 }
 
 #[derive(Debug, Serialize, Deserialize)]

@@ -6,7 +6,7 @@ use std::{
     path::{Component, Path, PathBuf},
 };
 
-use sord_profiles::Text;
+use sord_profiles::{Bytes, Text};
 use sord_protocol::{Digest, Task};
 
 use crate::{
@@ -16,7 +16,8 @@ use crate::{
 };
 
 pub(crate) struct Harvest {
-    pub(crate) outputs: Option<Digest>,
+    /// With their size.
+    pub(crate) outputs: Option<(Digest, Bytes)>,
     /// What is wrong with them, to follow "The job exited with code 0, but".
     pub(crate) flaw: Option<String>,
 }
@@ -46,7 +47,7 @@ impl<'a> Wanted<'a> {
     }
 
     pub(crate) fn flaw(&self) -> Option<String> {
-        self.missing.map(|output| format!("did not make its output `{:.200}`", output.to_string()))
+        self.missing.map(missing)
     }
 
     fn is_selective(&self) -> bool {
@@ -63,7 +64,9 @@ pub(crate) fn harvest(folder: &Folder, task: &Task, cache: &Cache) -> Result<Har
     };
     let (too_long, found): (Vec<_>, Vec<_>) =
         walk(&work)?.into_iter().partition(|(path, _)| is_too_long(path));
-    let wanted = Wanted::among(&task.outputs, &found);
+    let mut wanted = Wanted::among(&task.outputs, &found);
+    // Another crew may have made it.
+    wanted.missing.take_if(|_| task.crew.is_some());
     let only_named = wanted.is_selective();
     let is_cut = too_long.iter().any(|(path, _)| wanted.includes(path));
     let flaw =
@@ -100,7 +103,11 @@ pub(crate) fn harvest(folder: &Folder, task: &Task, cache: &Cache) -> Result<Har
     }
     let manifest = Manifest::try_from(entries)?;
     cache.adopt(&files)?;
-    Ok(Harvest { outputs: Some(cache.save(&manifest)?), flaw })
+    Ok(Harvest { outputs: Some((cache.save(&manifest)?, manifest.size())), flaw })
+}
+
+pub(crate) fn missing(output: &Text) -> String {
+    format!("did not make its output `{:.200}`", output.to_string())
 }
 
 fn describe(path: &Path, metadata: &Metadata) -> Result<Option<Kind>, FileError> {
@@ -127,6 +134,6 @@ fn differs(sent: &Kind, now: &Kind) -> bool {
     }
 }
 
-fn without_dots(path: &Path) -> PathBuf {
+pub(crate) fn without_dots(path: &Path) -> PathBuf {
     path.components().filter(|part| *part != Component::CurDir).collect()
 }

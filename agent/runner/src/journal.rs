@@ -1,4 +1,4 @@
-//! What became of each task of a batch or an array.
+//! What became of each task of a batch, an array or a workflow.
 //!
 //! A journal has a chapter for each batch: a frame with its [`Heading`], and one with its tasks'
 //! results. They hold lengths and no offsets, so an array's logs and journal are simply those of its
@@ -6,14 +6,15 @@
 
 use std::{
     fs::File,
-    io::{self, BufRead, BufReader, Read, Take, Write},
+    io::{self, BufRead, BufReader, Read, Take},
+    os::unix::fs::FileExt,
     path::Path,
     time::Duration,
 };
 
 use serde::{Deserialize, Serialize};
 use sord_profiles::NodeName;
-use sord_protocol::{Digest, Ending, TaskSet};
+use sord_protocol::{Digest, Ending, Record, TaskSet};
 
 use crate::frame;
 
@@ -25,6 +26,9 @@ pub struct Heading {
     pub logs: [u64; 2],
     /// The manifest of their files, each in a folder that is named by its task's number.
     pub files: Option<Digest>,
+    /// Present for the one task of a workflow that it is about. Its files are then as this says.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub record: Option<Record>,
 }
 
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
@@ -64,17 +68,23 @@ impl Journal {
         Ok(Self { reader: BufReader::new(File::open(path)?).take(length), logs: [0, 0] })
     }
 
-    /// Writes one of a single chapter, and gives its length.
-    pub(crate) fn create(
+    /// Puts chapters after the first `from` bytes, in place of any others, and gives the new length.
+    pub fn append(
         path: &Path,
-        heading: &Heading,
-        results: &[TaskResult],
+        from: u64,
+        chapters: &[(Heading, Vec<TaskResult>)],
     ) -> io::Result<u64> {
-        let (mut file, bytes) =
-            (File::create(path)?, [frame::encode(heading), frame::encode(&results)].concat());
-        file.write_all(&bytes)?;
-        file.sync_data()?;
-        Ok(bytes.len() as u64)
+        let frames = chapters
+            .iter()
+            .flat_map(|(heading, results)| [frame::encode(heading), frame::encode(results)]);
+        let bytes = frames.collect::<Vec<_>>().concat();
+        let (file, length) = (
+            File::options().create(true).truncate(false).write(true).open(path)?,
+            from + bytes.len() as u64,
+        );
+        file.write_all_at(&bytes, from)?;
+        file.set_len(length)?;
+        file.sync_data().map(|()| length)
     }
 
     fn read(&mut self) -> io::Result<Option<Chapter>> {
@@ -143,8 +153,14 @@ mod tests {
         let mut joined = Vec::new();
         for tasks in [[5, 6], [1, 2]] {
             let (node, logs) = ("a".parse().unwrap(), [(tasks[0] + tasks[1]).into(), 2]);
-            let heading = Heading { node, tasks: tasks.into_iter().collect(), logs, files: None };
-            Journal::create(&path, &heading, &tasks.map(result)).unwrap();
+            let heading = Heading {
+                node,
+                tasks: tasks.into_iter().collect(),
+                logs,
+                files: None,
+                record: None,
+            };
+            Journal::append(&path, 0, &[(heading, (&tasks.map(result)).to_vec())]).unwrap();
             joined.extend(std::fs::read(&path).unwrap());
         }
         let length = joined.len() as u64;

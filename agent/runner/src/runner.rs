@@ -5,6 +5,8 @@ use std::{
     ffi::OsString,
     fs::{self, File},
     io,
+    net::Ipv4Addr,
+    net::TcpListener,
     os::unix::{
         fs::{DirBuilderExt, PermissionsExt},
         net::UnixStream,
@@ -226,14 +228,26 @@ impl Runner {
         (gpus, pace): (&[String], Pace),
     ) -> io::Result<Launched> {
         let task = &spec.task;
-        let env = self.environment(attempt, spec, gpus);
+        let port = spec.needs.is_service().then(free_port).transpose()?;
+        let env = self.environment(attempt, spec, (gpus, port));
+        // Elsewhere they are looked for when its files are gathered.
+        let is_checked = task.chdir.is_some()
+            && task.part.is_some()
+            && task.crew.as_ref().is_none_or(|crew| crew.index == 0);
+        let outputs = if is_checked { task.outputs.clone() } else { Vec::new() };
         let terms = |batch: &Batch| BatchTerms {
             tasks: batch.tasks.clone(),
             slice: batch.slice,
             outputs: task.chdir.is_none().then(|| task.outputs.clone()),
         };
         let launch = Launch {
-            program: Program { command: task.command.clone(), env, chdir: task.chdir.clone() },
+            program: Program {
+                command: task.command.clone(),
+                env,
+                chdir: task.chdir.clone(),
+                outputs,
+                crew: task.crew.clone(),
+            },
             stdin: task.stdin,
             time_limit: task.time_limit.map(|limit| {
                 (limit, task.resume.as_ref().map_or(Duration::ZERO, |from| from.active))
@@ -246,6 +260,7 @@ impl Runner {
             },
             pins,
             batch: task.batch().map(terms),
+            port,
         };
         let spawn = || {
             let mut setup = self.setup(self.identity(spec), spec.needs.memory, gpus);
@@ -270,7 +285,16 @@ impl Runner {
 
     pub(crate) fn trial_launch(&self, program: Program) -> Launch {
         let ((pace, pins), brief) = (Default::default(), self.brief(Subject::Job(None)));
-        Launch { program, stdin: false, time_limit: None, pace, brief, pins, batch: None }
+        Launch {
+            program,
+            stdin: false,
+            time_limit: None,
+            pace,
+            brief,
+            pins,
+            batch: None,
+            port: None,
+        }
     }
 
     /// An agent may have been restarted without the checkpointer that it had.
@@ -364,7 +388,7 @@ impl Runner {
         &self,
         attempt: AttemptId,
         spec: &JobSpec,
-        gpus: &[String],
+        (gpus, port): (&[String], Option<u16>),
     ) -> Vec<(Text, Text)> {
         let folder = self.folder(attempt);
         let (home, tmp, image) = match self.enforcement.unconfined {
@@ -376,6 +400,9 @@ impl Runner {
             .checkpointing
             .as_ref()
             .map(|_| ("SORD_CHECKPOINT_DONE", image.join(DONE).into()));
+        let name =
+            spec.task.part.as_ref().map(|part| ("SORD_TASK_NAME", part.name.to_string().into()));
+        let port = port.map(|port| ("SORD_PORT", port.to_string().into()));
         let defaults: [(&str, OsString); 6] = [
             ("PATH", PROGRAM_FOLDERS.join(":").into()),
             ("HOME", home.into()),
@@ -386,12 +413,12 @@ impl Runner {
             ("PYTHONUNBUFFERED", "1".into()),
         ];
         let fixed: [(&str, OsString); 5] = [
-            (
-                "SORD_JOB",
-                spec.task.batch().map_or(attempt.job, |batch| batch.array).to_string().into(),
-            ),
+            ("SORD_JOB", spec.task.owner().unwrap_or(attempt.job).to_string().into()),
             ("SORD_NODE", self.site.facts.node.to_string().into()),
-            ("SORD_CORES", spec.needs.cores.ceil().to_string().into()),
+            (
+                "SORD_CORES",
+                spec.needs.cores.ceil().div_ceil(spec.needs.crew.max(1)).to_string().into(),
+            ),
             ("SORD_ATTEMPT", attempt.number.to_string().into()),
             ("CUDA_VISIBLE_DEVICES", gpus.join(",").into()),
         ];
@@ -400,9 +427,13 @@ impl Runner {
             .into_iter()
             .map(text)
             .chain(spec.task.env.clone())
-            .chain(fixed.into_iter().chain(done).map(text));
+            .chain(fixed.into_iter().chain([done, name, port].into_iter().flatten()).map(text));
         all.collect::<BTreeMap<_, _>>().into_iter().collect()
     }
+}
+
+fn free_port() -> io::Result<u16> {
+    Ok(TcpListener::bind((Ipv4Addr::UNSPECIFIED, 0))?.local_addr()?.port())
 }
 
 fn create(folder: &Folder, is_saved: bool) -> io::Result<()> {

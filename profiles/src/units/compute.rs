@@ -11,6 +11,7 @@ pub struct Cores(u32);
 
 impl Cores {
     pub const ZERO: Self = Self(0);
+    pub const LEAST: Self = Self(1);
     pub const ONE: Self = Self(1000);
 
     pub const fn whole(count: u32) -> Self {

@@ -85,6 +85,11 @@ impl Agreement {
     /// All of the job's run up to this `usage` of the attempt's, on reference cores.
     pub(crate) fn measure(&self, usage: &Usage, end: End) -> Measure {
         let (needs, bid) = (&self.order.spec.needs, &self.acceptance.bid);
+        // What is learned of memory is for one rank.
+        let usage = &Usage {
+            peak_memory: usage.peak_memory.scaled(f64::from(needs.crew.max(1)).recip()),
+            ..*usage
+        };
         Measure::new(usage, end, needs.cores, (bid.marks, bid.model))
             .after(needs.done.unwrap_or(0.0))
     }
@@ -92,7 +97,9 @@ impl Agreement {
     /// What the attempt's outcome adds to its application's profile, if anything.
     pub(crate) fn run(&self, now: Time, outcome: &Outcome) -> Option<Run> {
         let spec = &self.order.spec;
-        let is_a_run = spec.task.repeat.is_once() && !outcome.usage.active.is_zero();
+        let is_whole =
+            spec.task.crew.as_ref().is_none_or(|crew| crew.index == 0) && !spec.needs.is_service();
+        let is_a_run = is_whole && spec.task.repeat.is_once() && !outcome.usage.active.is_zero();
         let end = outcome.ending.lesson().filter(|_| is_a_run)?;
         let measure = self.measure(&outcome.usage, end);
         Some(Run::new(

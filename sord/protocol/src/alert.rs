@@ -10,7 +10,7 @@ use crate::{AttemptId, JobId, Ticket, Time, User};
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 pub struct Alert {
     pub suspect: Suspect,
-    /// The array, if the suspect is one of its batches.
+    /// The job that its user knows, if the suspect is only a piece of that.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub array: Option<JobId>,
     /// Absent for a process that is no job.

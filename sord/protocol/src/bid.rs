@@ -6,8 +6,9 @@ use serde::{Deserialize, Serialize};
 use sord_profiles::{
     Basis, Bytes, Confidence, Cores, CpuModel, Facts, Installed, Marks, NodeName, SharedRun, Work,
 };
+use sord_trust::NodeId;
 
-use crate::{Contact, Merit, Needs, User, job::is_zero};
+use crate::{Contact, Merit, Needs, Schedule, User, job::is_zero};
 
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 pub struct Ask {
@@ -46,7 +47,7 @@ pub struct Bid {
     /// What bids are ranked by. Absent along with the confidence.
     #[serde(default)]
     pub merit: Option<Merit>,
-    /// How many of an array's tasks it could run at once.
+    /// How many of an array's tasks, or of a job's ranks, it could run at once.
     #[serde(default, skip_serializing_if = "is_zero")]
     pub lanes: u32,
     /// How many of them it is expected to run, once the keeper has weighed all bids.
@@ -111,6 +112,19 @@ pub struct Answer {
     /// What the node knows of an application that is new to the asker.
     #[serde(default, skip_serializing_if = "<[_]>::is_empty")]
     pub runs: Box<[SharedRun]>,
+    /// Present if the job has ranks.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub berth: Option<Box<Berth>>,
+}
+
+/// What a keeper has to know of a node to put ranks on it together with others.
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub struct Berth {
+    /// How many it could hold, were it idle.
+    pub(crate) most: u32,
+    pub(crate) arch: String,
+    /// Its round trips to its neighbours.
+    pub(crate) near: Vec<(NodeId, Duration)>,
 }
 
 /// The result of a query.
@@ -119,6 +133,8 @@ pub struct Tally {
     pub asked: usize,
     /// Bids first, best first.
     pub answers: Vec<Answer>,
+    /// For a workflow that has bids.
+    pub schedule: Option<Box<Schedule>>,
 }
 
 impl Ask {
@@ -181,6 +197,16 @@ impl Bid {
         self.basis.is_some_and(|basis| basis != Basis::Guess)
     }
 
+    /// The part of these cores' time up to its `deadline` that the node's other promises leave.
+    pub(crate) fn free_part(&self, deadline: Duration, cores: Cores) -> f64 {
+        /// Those are held to their 90% bounds, which lie about so far beyond their means.
+        const CAUTION: f64 = 1.4;
+        let wanted = deadline.as_secs_f64() * self.marks.speed() * cores.get();
+        let free = (self.unsubscribed.0 / wanted).min(1.0);
+        // Where little is free, that may be the owner's doing, and no promise's.
+        (1.0 - CAUTION * (1.0 - free)).max(free / 2.0)
+    }
+
     /// Less is better: the most merit, then the soonest, then the least crowded.
     fn rank(&self, cores: Cores) -> impl Ord + use<> {
         // A job of unknown length goes where it would run fastest. Marks repeat only within 5%.
@@ -232,12 +258,17 @@ impl fmt::Display for Reason {
 
 impl Answer {
     pub(crate) fn new(contact: Contact, name: NodeName, verdict: Result<Bid, Decline>) -> Self {
-        Self { contact, name, verdict, runs: Box::default() }
+        Self { contact, name, verdict, runs: Box::default(), berth: None }
     }
 
     /// Whether the node could run the job, now or later.
     pub(crate) fn is_match(&self) -> bool {
         self.verdict.as_ref().err().is_none_or(|decline| decline.reason.may_pass())
+    }
+
+    /// Whether it could, and has answered.
+    pub(crate) fn is_present_match(&self) -> bool {
+        self.is_match() && !self.is_absence()
     }
 
     pub(crate) fn is_poor(&self) -> bool {
@@ -258,7 +289,15 @@ impl Tally {
                 Err((earliest, !decline.reason.may_pass(), answer.name.clone()))
             }
         });
-        Self { asked, answers }
+        Self { asked, answers, schedule: None }
+    }
+
+    /// Turns every bid into this refusal, which is of the whole job.
+    pub(crate) fn overrule(&mut self, decline: &Decline) {
+        self.answers
+            .iter_mut()
+            .filter(|it| it.verdict.is_ok())
+            .for_each(|it| it.verdict = Err(decline.clone()));
     }
 
     /// Each of the first few nodes' reasons, for people.
@@ -268,6 +307,11 @@ impl Tally {
         let reasons: Vec<_> =
             declines.take(4).map(|(name, why)| format!("{name}: {}", why.detail)).collect();
         if reasons.is_empty() { "no other node can be reached".into() } else { reasons.join("; ") }
+    }
+
+    /// Whether no node could run the job, now or later.
+    pub fn is_hopeless(&self) -> bool {
+        !self.answers.iter().any(Answer::is_match)
     }
 
     /// The most that any node offers, if every one offers too little.

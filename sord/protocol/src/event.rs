@@ -9,7 +9,7 @@ use serde::{Deserialize, Serialize};
 use sord_profiles::{Bytes, Confidence, Cores, Hint, NodeName, Usage};
 use sord_trust::NodeId;
 
-use crate::{AttemptId, Batch, Job, JobSpec, JobState, Stakes, Time, User};
+use crate::{AttemptId, Job, JobSpec, JobState, Repeat, Stakes, Time, User};
 
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 pub enum Event {
@@ -25,7 +25,7 @@ pub enum Event {
     Policy { by: User, version: u64, change: String },
 }
 
-/// Whose attempt an event is about. It holds no arguments. A batch counts as an attempt at its array.
+/// Whose attempt an event is about. It holds no arguments. A piece of a job counts as an attempt at the whole.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 pub struct Subject {
     pub attempt: AttemptId,
@@ -58,8 +58,9 @@ pub struct Summary {
 
 impl Subject {
     pub(crate) fn new(attempt: AttemptId, user: &User, spec: &JobSpec) -> Self {
-        let attempt = spec.task.batch().map_or(attempt, Batch::as_attempt);
+        let attempt = spec.task.billed_as(attempt);
         let app = spec.signature.as_ref().map(|signature| signature.name.clone());
+        let app = app.or((spec.task.repeat == Repeat::Graph).then(|| "(workflow)".into()));
         Self { attempt, user: user.clone(), app: app.unwrap_or_default(), cores: spec.needs.cores }
     }
 }
@@ -68,7 +69,7 @@ impl Event {
     pub(crate) fn concluded(now: Time, job: &Job) -> Option<Self> {
         let spec = &job.spec;
         let (node, name) = match &job.array {
-            _ if job.batch_of().is_some() => None,
+            _ if job.parent().is_some() => None,
             Some(array) => array.last.clone().map(|(node, name, _)| (node, name)),
             None => job.legs().last().map(|last| (last.node, last.name)),
         }?;

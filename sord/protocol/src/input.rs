@@ -7,8 +7,8 @@ use sord_profiles::{Action, ComputerProfile, Confidence, Finding, Signature, Vol
 use sord_trust::{NodeId, Standing};
 
 use crate::{
-    Address, Ask, AttemptId, Contact, Job, JobId, JobSpec, Limits, LookupId, Message, Report,
-    RequestId, Seq, Suspect, Time,
+    Address, Ask, AttemptId, Contact, Digest, Graph, Job, JobId, JobSpec, Limits, LookupId,
+    Message, Product, Record, Report, RequestId, Seq, Suspect, Time,
 };
 
 #[derive(Debug, Clone)]
@@ -49,6 +49,12 @@ pub enum Input {
     Secured(JobId, Result<(), Unsecured>),
     /// How an [`Output::Merge`](crate::Output::Merge) went.
     Merged(JobId, Result<(), String>),
+    /// What an [`Output::Unfold`](crate::Output::Unfold) found.
+    Unfolded(JobId, Result<(Arc<Graph>, Vec<Record>), String>),
+    /// The records that an [`Output::Chronicle`](crate::Output::Chronicle) wrote, and the journal's length.
+    Chronicled(JobId, Result<(Vec<Record>, u64), String>),
+    /// The files of an [`Output::Join`](crate::Output::Join), and what is wrong with them.
+    Joined(JobId, Result<(Option<Product>, Option<String>), String>),
     /// Whether an [`Output::Fetch`](crate::Output::Fetch) got everything.
     Fetched {
         job: JobId,
@@ -73,10 +79,25 @@ pub enum Request {
         spec: Arc<JobSpec>,
         deadline: Option<Duration>,
     },
+    /// Asks for bids on a workflow. Only the user, the deadline and the confidence count.
+    Quote(Box<Ask>, Arc<Graph>),
+    /// Submits a workflow, whose inputs hold this graph.
+    Deploy {
+        spec: Arc<JobSpec>,
+        deadline: Option<Duration>,
+        graph: Arc<Graph>,
+    },
+    /// Gives a workflow more tasks, with new inputs that hold them. Its present ones must be `earlier`.
+    Extend {
+        workflow: JobId,
+        graph: Arc<Graph>,
+        earlier: Digest,
+        inputs: Digest,
+    },
     Cancel(JobId),
     /// Lets a job that was paused for an alert go on. Another node obeys only an admin's.
     Resume(JobId),
-    /// Runs the tasks of an array that did not succeed. It must be as the store has it, and closed.
+    /// Runs the tasks of an array or a workflow that did not succeed. It must be as the store has it, and closed.
     Rerun(Box<Job>),
     /// Answered once it has been carried out. The job must be as this node has it.
     Wish(Box<Job>, Wish),

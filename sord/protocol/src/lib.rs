@@ -26,22 +26,23 @@ mod query;
 mod risk;
 mod time;
 mod tuning;
+mod workflow;
 
 pub use agreement::{Acceptance, Agreement, Order, Ticket};
 pub use alert::{Alert, Suspect};
-pub use bid::{Answer, Ask, Bid, Decline, Finish, Reason, Tally};
+pub use bid::{Answer, Ask, Berth, Bid, Decline, Finish, Reason, Tally};
 pub use contractor::Contract;
 pub use counts::Counts;
 pub use event::{Event, Subject, Summary};
 pub use input::{Input, Request, Unsecured, Wish};
 pub use job::{
-    AttemptId, Batch, Checkpoint, Checkpointer, CheckpointerError, Checkpointing, Closure, Digest,
-    Ending, JobId, JobSpec, Needs, Outcome, Repeat, Resumption, Returns, SpecError, Stakes, Task,
-    TaskSet, TaskSetError, User,
+    Arrival, AttemptId, Batch, Checkpoint, Checkpointer, CheckpointerError, Checkpointing, Closure,
+    Crew, Digest, Ending, Endpoint, JobId, JobSpec, Needs, Outcome, Part, Product, Repeat,
+    Resumption, Returns, SpecError, Stakes, Supply, Task, TaskRole, TaskSet, TaskSetError, User,
 };
 pub use keeper::{
-    AgreementState, Array, Away, Blame, Conclusion, Custody, Departure, Job, JobState, Leg, Phase,
-    Placement, Recovery, Ruling, Saved, Setback, Term, Verdict,
+    AgreementState, Array, Away, Blame, Chronicle, Conclusion, Custody, Departure, Gang, Hand, Job,
+    JobState, Leg, Phase, Placement, Recovery, Ruling, Saved, Setback, Term, Verdict,
 };
 pub use limits::Limits;
 pub use machine::Policy;
@@ -55,3 +56,7 @@ pub use query::{LookupId, Presence, Sighting, index_keys};
 pub use risk::{Cause, Risk};
 pub use time::Time;
 pub use tuning::Tuning;
+pub use workflow::{
+    Assignment, Copying, Flaw, Graph, GraphError, Instalment, Record, Schedule, Step, Terms,
+    check_task_name, order,
+};

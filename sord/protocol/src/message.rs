@@ -7,9 +7,9 @@ use sord_profiles::{Bytes, ComputerProfile};
 use sord_trust::{NodeId, Signed};
 
 use crate::{
-    Acceptance, Address, Answer, Ask, AttemptId, Card, Checkpoint, Closure, Contact, Decline,
-    Digest, Job, JobId, JobSpec, Order, Outcome, Risk, Setback, Sighting, State, Ticket, User,
-    Wish, alert::Flag,
+    Acceptance, Address, Answer, Arrival, Ask, AttemptId, Card, Checkpoint, Closure, Contact,
+    Decline, Digest, Job, JobId, JobSpec, Order, Outcome, Risk, Setback, Sighting, State, Ticket,
+    User, Wish, alert::Flag,
 };
 
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
@@ -126,6 +126,10 @@ pub enum ToContractor {
     Secured { ticket: Ticket, serial: u64 },
     /// Repeated until it is answered.
     Amend { ticket: Ticket, order: Signed<Order> },
+    /// All the crews of its job have arrived at this barrier.
+    Pass { ticket: Ticket, barrier: u32, entries: Arc<str> },
+    /// The files of this workflow's tasks are needed no more.
+    Retire(JobId),
     /// Ends an attempt, and forgets it.
     Release(Ticket),
     /// Lets a job that was paused for an alert go on.
@@ -150,7 +154,7 @@ pub enum ToKeeper {
         flags: Vec<Flag>,
         #[serde(default, skip_serializing_if = "Vec::is_empty")]
         closures: Vec<(Ticket, Closure)>,
-        /// Of those that are checkpointed, or at risk.
+        /// Of those that are checkpointed or at risk, and of crews and services.
         #[serde(default, skip_serializing_if = "Vec::is_empty")]
         conditions: Vec<(Ticket, Condition)>,
     },
@@ -284,6 +288,12 @@ pub struct Condition {
     pub served: u64,
     /// Why the latest try at one failed.
     pub failure: Option<String>,
+    /// For a crew.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub arrival: Option<Arrival>,
+    /// For a service, once it listens.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub port: Option<u16>,
 }
 
 impl Message {
@@ -312,6 +322,8 @@ impl Message {
             Self::Contractor(ToContractor::Checkpoint { .. }) => "Checkpoint",
             Self::Contractor(ToContractor::Secured { .. }) => "Secured",
             Self::Contractor(ToContractor::Amend { .. }) => "Amend",
+            Self::Contractor(ToContractor::Pass { .. }) => "Pass",
+            Self::Contractor(ToContractor::Retire { .. }) => "Retire",
             Self::Contractor(ToContractor::Release { .. }) => "Release",
             Self::Contractor(ToContractor::Resume { .. }) => "Resume",
             Self::Contractor(ToContractor::Enlist { .. }) => "Enlist",

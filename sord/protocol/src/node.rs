@@ -169,9 +169,14 @@ impl Node {
         self.parts.keeper.jobs()
     }
 
-    /// Those of an array's batches that have yet to be taken into it.
-    pub fn batches(&self, array: JobId) -> impl Iterator<Item = &Job> {
-        self.parts.keeper.batches(array)
+    /// The jobs that are doing part of this one, and have yet to be taken into it.
+    pub fn pieces(&self, whole: JobId) -> impl Iterator<Item = &Job> {
+        self.parts.keeper.pieces(whole)
+    }
+
+    /// A job, its pieces, and theirs.
+    pub fn with_pieces(&self, id: JobId) -> Vec<&Job> {
+        self.parts.keeper.with_pieces(id)
     }
 
     /// Whether it hands its jobs to a member, being one that may be closed at any time.
@@ -296,6 +301,9 @@ impl Parts {
             }
             Input::Collected(attempt, result) => self.keeper.collected(cx, attempt, result),
             Input::Merged(array, result) => self.keeper.merged(cx, array, result),
+            Input::Unfolded(workflow, result) => self.keeper.unfolded(cx, workflow, result),
+            Input::Chronicled(workflow, result) => self.keeper.chronicled(cx, workflow, result),
+            Input::Joined(lead, result) => self.keeper.joined(cx, lead, result),
             Input::Fetched { job, from, whole } => self.keeper.fetched(cx, from, job, whole),
             Input::Durable(seq) => {
                 self.machine.set_store_failure(None);
@@ -365,16 +373,24 @@ impl Parts {
                 Ok(()) => self.keeper.inquire(cx.now, id, *ask, signature.map(|job| *job)),
                 Err(refusal) => cx.reply(id, Reply::Refused(refusal)),
             },
-            Request::Submit { .. } if self.machine.is_cloned() => {
+            Request::Quote(ask, graph) => self.keeper.quote(cx, id, *ask, graph),
+            Request::Submit { .. } | Request::Deploy { .. } if self.machine.is_cloned() => {
                 cx.reply(id, Reply::Refused(crate::Refusal::Cloned))
             }
             Request::Submit { spec, deadline } => {
                 self.keeper.set_candidates(self.candidates());
-                self.keeper.submit(cx, id, spec, deadline);
+                self.keeper.submit(cx, id, (spec, None), deadline);
+            }
+            Request::Deploy { spec, deadline, graph } => {
+                self.keeper.set_candidates(self.candidates());
+                self.keeper.submit(cx, id, (spec, Some(graph)), deadline);
+            }
+            Request::Extend { workflow, graph, earlier, inputs } => {
+                self.keeper.extend(cx, id, workflow, graph, (earlier, inputs))
             }
             Request::Cancel(job) => self.keeper.cancel(cx, id, job),
             Request::Resume(job) => {
-                let parts = self.keeper.job(job).into_iter().chain(self.keeper.batches(job));
+                let parts = self.keeper.with_pieces(job).into_iter();
                 let nodes = parts.filter_map(Job::placement).map(|it| it.contact.id);
                 for node in BTreeSet::from_iter(nodes.chain([cx.me])) {
                     cx.send(node, ToContractor::Resume(job));
@@ -444,6 +460,8 @@ impl Parts {
             }
             if let Some(message) = cx.loopback.pop_front() {
                 self.receive(cx, &self.me.clone(), message);
+            } else if self.keeper.conduct(cx) {
+                continue;
             } else if let Some((asker, ask, reach)) = self.keeper.poll_ask(cx.now) {
                 // A client is quoted as the user that it will be held to.
                 let ask = Ask { user: self.me.user.clone().map_or(ask.user, User), ..ask };
@@ -453,6 +471,7 @@ impl Parts {
                 match asker {
                     Asker::Job(job) => self.keeper.bids(cx, job, tally),
                     Asker::Move(job) => self.keeper.move_bids(cx, job, tally),
+                    Asker::Class(survey, class) => self.keeper.class_bids(cx, survey, class, tally),
                     Asker::Line(line) => self.keeper.line_bids(cx, line, &tally),
                     Asker::Request(request) => {
                         // Whoever asked may take one of these bids next.

@@ -3,12 +3,13 @@
 use std::{collections::VecDeque, sync::Arc};
 
 use rand::rngs::Xoshiro256PlusPlus;
-use sord_profiles::{ComputerProfile, Cores, Memo, MemoKey};
+use sord_profiles::{ComputerProfile, Cores, Memo, MemoKey, Text};
 use sord_trust::{NodeId, SecretKey};
 
 use crate::{
-    Alert, AttemptId, Checkpoint, Contract, Digest, Event, Job, JobId, LookupId, Message, Outcome,
-    Process, Remembered, Sighting, SpecError, State, Tally, Time, Uptime, User,
+    Alert, AttemptId, Checkpoint, Chronicle, Contract, Digest, Event, Job, JobId, LookupId,
+    Message, Outcome, Process, Product, Remembered, Sighting, SpecError, State, Tally, Time,
+    Uptime, User,
 };
 
 /// Holds a node's outputs until the driver takes them, in order.
@@ -58,7 +59,36 @@ pub enum Output {
         from: [u64; 3],
         batches: Vec<(JobId, [u64; 3])>,
     },
-    /// A batch's own results are needed no more.
+    /// Read a workflow's graph from its inputs, and the records in so much of its journal.
+    Unfold {
+        workflow: JobId,
+        user: User,
+        inputs: Digest,
+        journal: u64,
+    },
+    /// Append these tasks' logs to their workflow's, and a chapter for each to its journal.
+    Chronicle {
+        workflow: JobId,
+        user: User,
+        from: [u64; 3],
+        tasks: Vec<Chronicle>,
+    },
+    /// Append these crews' logs to those of their lead, and make one list of all their files, which must
+    /// include the `named` ones. Each list comes with its crew's first rank.
+    Join {
+        lead: JobId,
+        user: User,
+        from: [u64; 3],
+        crews: Vec<(JobId, [u64; 3])>,
+        lists: Vec<(u32, Product)>,
+        named: Vec<Text>,
+    },
+    /// The files that are held here for a workflow may be cleared, if they are this user's or none is named.
+    Retire {
+        workflow: JobId,
+        user: Option<User>,
+    },
+    /// The results of a piece of a job are needed no more.
     Merged(JobId),
     /// The node that handed a job over has its result, so the copy here may be cleared.
     Delivered(JobId),

@@ -7,7 +7,8 @@ use sord_profiles::{Bytes, Cores, Work};
 use sord_trust::NodeId;
 
 use crate::{
-    Ask, AttemptId, Bid, Checkpoint, Closure, Decline, Ending, JobSpec, Outcome, Risk, Time, User,
+    Arrival, Ask, AttemptId, Bid, Checkpoint, Closure, Decline, Ending, JobSpec, Outcome, Risk,
+    Time, User,
 };
 
 /// Somewhere that jobs can run. An attempt is quoted, committed, started when its turn comes,
@@ -116,6 +117,11 @@ pub enum Process {
     Checkpoint {
         last: bool,
     },
+    /// Let its ranks through this barrier, with all that every rank has published.
+    Pass {
+        barrier: u32,
+        entries: Arc<str>,
+    },
     /// End its processes, and report this as the reason.
     Stop(Ending),
     /// Stop staging it, and delete its folder. It has no processes.
@@ -131,6 +137,9 @@ pub enum Report {
     NeverStarted,
     Sample(Sample),
     Closed(Closure),
+    Arrived(Arrival),
+    /// A service is listening on this port.
+    Listening(u16),
     Checkpointed(Result<Box<Checkpoint>, String>),
     Ended {
         outcome: Box<Outcome>,

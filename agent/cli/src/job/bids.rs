@@ -18,10 +18,54 @@ pub(crate) fn ask(client: &Client, flags: JobFlags, console: Console) -> Result<
     let answers: Bids = client.post("bids", request)?;
     console.print(&answers, || {
         let asked = format!("Asked {} for {}.\n", count(answers.asked, "node"), terms(request));
-        let parts = [asked, offers(&answers), reasons(&answers)];
+        let parts = [
+            asked,
+            offers(&answers, if request.ranks > 0 { "rank" } else { "task" }),
+            mapping(&answers),
+            copies(&answers),
+            reasons(&answers),
+        ];
         parts.into_iter().filter(|part| !part.is_empty()).collect::<Vec<_>>().join("\n")
     })?;
     Ok(if answers.bids.is_empty() { Exit::FAILED } else { Exit::DONE })
+}
+
+fn mapping(answers: &Bids) -> String {
+    let rows = answers.mapping.iter().map(|it| {
+        let [start, end, due] = [it.start, it.end, it.due].map(|time| or_dash(time.map(span)));
+        [it.task.clone(), it.nodes.join(", "), start, end, due]
+    });
+    excerpt(["TASK", "NODE", "START", "END", "DUE"], rows)
+}
+
+fn copies(answers: &Bids) -> String {
+    let rows = answers.copies.iter().map(|it| {
+        let what = if it.from.is_some() { "outputs" } else { "inputs" };
+        [
+            format!("{what} of {}", it.task),
+            it.from.clone().unwrap_or("here".into()),
+            it.to.clone(),
+            or_dash(it.size.map(Bytes)),
+        ]
+    });
+    excerpt(["COPY", "FROM", "TO", "SIZE"], rows)
+}
+
+/// The first rows of a table, or nothing if it has none.
+fn excerpt<const N: usize>(
+    header: [&str; N],
+    rows: impl ExactSizeIterator<Item = [String; N]>,
+) -> String {
+    const SHOWN: usize = 100;
+    match rows.len() {
+        0 => String::new(),
+        ..=SHOWN => Table::new(header, rows).to_string(),
+        all => format!(
+            "{}… and {} more, which --json lists\n",
+            Table::new(header, rows.take(SHOWN)),
+            all - SHOWN
+        ),
+    }
 }
 
 /// Each reason for declining, once, with the nodes that gave it.
@@ -64,8 +108,16 @@ fn terms(request: &JobRequest) -> String {
     };
     let tasks =
         request.array.as_ref().map(|tasks| format!("{}, each of ", count(tasks.len(), "task")));
+    let ranks = (request.ranks > 0).then(|| format!("{}, each of ", count(request.ranks, "rank")));
+    let size = match request.tasks.len() {
+        0 => {
+            tasks.or(ranks).unwrap_or_default()
+                + &count(request.cores.unwrap_or(Cores::ONE), "core")
+        }
+        tasks => format!("a workflow of {}", count(tasks, "task")),
+    };
     let terms = [
-        Some(tasks.unwrap_or_default() + &count(request.cores.unwrap_or(Cores::ONE), "core")),
+        Some(size),
         request.memory.map(|memory| format!("{memory} of memory")),
         (request.gpus > 0).then(|| count(request.gpus, "GPU")),
         request.runtime.map(|runtime| format!("{} of run time", span(runtime))),
@@ -76,7 +128,7 @@ fn terms(request: &JobRequest) -> String {
     terms.into_iter().flatten().collect::<Vec<_>>().join(", ")
 }
 
-fn offers(answers: &Bids) -> String {
+fn offers(answers: &Bids, piece: &str) -> String {
     if answers.bids.is_empty() {
         return String::new();
     }
@@ -84,7 +136,7 @@ fn offers(answers: &Bids) -> String {
     let rows = answers.bids.iter().map(|bid| {
         [
             bid.tasks.map_or(bid.node.clone(), |tasks| {
-                format!("{} ({})", bid.node, count(tasks, "task"))
+                format!("{} ({})", bid.node, count(tasks, piece))
             }),
             or_dash(bid.confidence.map(Confidence::of)),
             or_dash(bid.finish_p50.map(span)),

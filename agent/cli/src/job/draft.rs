@@ -10,37 +10,80 @@ use anyhow::{Context, Result, bail};
 use sord_daemon::schema::{JobRequest, Status};
 use sord_profiles::Text;
 
-use super::{flags::JobFlags, inputs::Inputs, program::Surroundings};
+use super::{
+    flags::JobFlags,
+    inputs::{self, Hashes, Inputs},
+    program::{Lookups, Surroundings},
+    workflow,
+};
 use crate::{
     client::Client,
     exit::{Misuse, Refusal},
 };
 
+/// In seconds from now.
+const AT_ONCE: f64 = 0.001;
+
 #[derive(Debug)]
 pub(super) struct Draft {
     pub(super) request: JobRequest,
-    pub(super) inputs: Inputs,
     /// Whether this node hands its jobs to a member.
     pub(super) is_laptop: bool,
+    own: Own,
+    /// For each of a workflow's tasks.
+    tasks: Vec<Own>,
+    hashes: Hashes,
+}
+
+/// What a request does not hold until it is sent.
+#[derive(Debug, Default)]
+struct Own {
+    inputs: Inputs,
     deadline: Option<Instant>,
     start: Option<Instant>,
 }
 
-impl Draft {
-    pub(super) fn new(client: &Client, flags: JobFlags) -> Result<Self> {
-        let seconds = |duration: Option<Duration>| duration.as_ref().map(Duration::as_secs_f64);
+/// Where jobs are started from, with what has been found out about that.
+#[derive(Debug)]
+pub(super) struct Site {
+    here: PathBuf,
+    is_here_shared: bool,
+    shares: Vec<PathBuf>,
+    is_laptop: bool,
+    hashes: Hashes,
+    lookups: Lookups,
+}
+
+impl Site {
+    fn new(status: Option<Status>) -> Result<Self> {
         let here = env::current_dir().context("cannot find the current folder")?;
-        let status =
-            (!flags.command.is_empty()).then(|| client.get::<Status>("status")).transpose()?;
         let is_laptop = status.as_ref().is_some_and(|it| it.hands_over);
         let shares: Vec<PathBuf> =
             status.into_iter().flat_map(|it| it.shares).map(PathBuf::from).collect();
-        let is_shared = |path: &Path| {
-            let is_inside = |real: PathBuf| shares.iter().any(|share| real.starts_with(share));
-            !shares.is_empty() && path.canonicalize().is_ok_and(is_inside)
-        };
-        let chdir =
-            flags.chdir.map(path::absolute).transpose()?.or(is_shared(&here).then(|| here.clone()));
+        let (hashes, lookups) = Default::default();
+        Ok(Self {
+            is_here_shared: is_shared(&shares, &here),
+            here,
+            shares,
+            is_laptop,
+            hashes,
+            lookups,
+        })
+    }
+
+    /// A file that `is_made` will be there by the time that the job starts, and is not sent.
+    pub(super) fn draft(
+        &mut self,
+        flags: JobFlags,
+        is_made: &dyn Fn(&Path) -> bool,
+    ) -> Result<Draft> {
+        let seconds = |duration: Option<Duration>| duration.as_ref().map(Duration::as_secs_f64);
+        let Self { here, shares, hashes, lookups, .. } = self;
+        let chdir = flags
+            .chdir
+            .map(path::absolute)
+            .transpose()?
+            .or(self.is_here_shared.then(|| here.clone()));
         let command: Vec<Text> = flags.command.into_iter().map(Text::from).collect();
 
         let relative = |path: &Path| Text::from(path.strip_prefix(&here).unwrap_or(path));
@@ -55,19 +98,21 @@ impl Draft {
         }
         let mut inputs = Inputs::default();
         if chdir.is_none() {
-            inputs = Inputs::find(&here, &command, &flags.input)?;
-            inputs.make_way_for(&here, &outputs);
-        } else if let Some(stray) = flags.input.iter().find(|path| !is_shared(&here.join(path))) {
+            inputs = Inputs::find(here, &command, &flags.input, is_made)?;
+            inputs.make_way_for(here, &outputs);
+        } else if let Some(stray) =
+            flags.input.iter().find(|path| !is_shared(shares, &here.join(path)))
+        {
             bail!(Misuse(format!(
                 "--input {}: this folder is shared, so the job runs in it and no files travel; copy it into the share",
                 stray.display()
             )));
         }
-        let folder = chdir.as_deref().unwrap_or(&here);
+        let folder = chdir.as_deref().unwrap_or(here);
 
         let mut request = JobRequest {
-            shared_files: inputs.others_named(folder, &command),
-            inputs: inputs.outline(&command)?,
+            shared_files: inputs.others_named(folder, &command, (hashes, is_made)),
+            inputs: inputs.outline(&command, hashes)?,
             command,
             name: flags.name,
             array: flags.array,
@@ -75,9 +120,10 @@ impl Draft {
             runtime: seconds(flags.runtime),
             cores: flags.cores,
             memory: flags.memory,
-            gpus: flags.gpus,
+            gpus: flags.gpus.unwrap_or(0),
+            ranks: flags.ranks.unwrap_or(0),
             time_limit: seconds(flags.time_limit),
-            retries: flags.retries,
+            retries: flags.retries.unwrap_or(0),
             lost_after: seconds(flags.lost_after),
             require: flags.require,
             booking: flags.booking,
@@ -93,20 +139,93 @@ impl Draft {
             ..JobRequest::default()
         };
 
-        Surroundings { folder, shares: &shares, inputs: &inputs }.provide_for(&mut request)?;
-        Ok(Self { request, inputs, is_laptop, deadline: flags.deadline, start: flags.start })
+        Surroundings { folder, shares, inputs: &inputs, is_made, lookups }
+            .provide_for(&mut request)?;
+        let own = Own { inputs, deadline: flags.deadline, start: flags.start };
+        Ok(Draft {
+            request,
+            is_laptop: self.is_laptop,
+            own,
+            tasks: Vec::new(),
+            hashes: Hashes::default(),
+        })
+    }
+}
+
+impl Draft {
+    pub(super) fn new(client: &Client, mut flags: JobFlags) -> Result<Self> {
+        let has_files = !flags.command.is_empty() || flags.workflow.is_some();
+        let mut site = Site::new(has_files.then(|| client.get("status")).transpose()?)?;
+        let draft = match flags.workflow.take() {
+            Some((file, tasks)) => workflow::draft(&mut site, flags, (&file, &tasks))?,
+            None => site.draft(flags, &|_| false)?,
+        };
+        Ok(Self { hashes: site.hashes, ..draft })
+    }
+
+    /// One that has no tasks yet.
+    pub(super) fn of_workflow(site: &Site, request: JobRequest, deadline: Option<Instant>) -> Self {
+        let own = Own { deadline, ..Own::default() };
+        Self {
+            request,
+            is_laptop: site.is_laptop,
+            own,
+            tasks: Vec::new(),
+            hashes: Hashes::default(),
+        }
+    }
+
+    pub(super) fn add(&mut self, task: Self) {
+        self.request.tasks.push(task.request);
+        self.tasks.push(task.own);
+    }
+
+    /// Of all the files to send, each counted once.
+    pub(super) fn size(&self) -> sord_profiles::Bytes {
+        inputs::size(self.tasks.iter().chain([&self.own]).map(|own| &own.inputs))
+    }
+
+    /// Sends the agent the files that it lacks.
+    pub(super) fn upload(&mut self, client: &Client) -> Result<()> {
+        let all: Vec<&Inputs> =
+            self.tasks.iter().chain([&self.own]).map(|own| &own.inputs).collect();
+        let mut manifests = inputs::upload(client, &all, &mut self.hashes)?;
+        self.request.inputs = manifests.pop().unwrap_or_default();
+        self.request
+            .tasks
+            .iter_mut()
+            .zip(manifests)
+            .for_each(|(task, manifest)| task.inputs = manifest);
+        Ok(())
     }
 
     /// The request, with what is now left of its deadline.
     pub(super) fn now(&mut self) -> Result<&JobRequest> {
-        let left = self.deadline.map(|due| due.saturating_duration_since(Instant::now()));
-        if left.is_some_and(|left| left.is_zero()) {
-            bail!(Refusal("the deadline passed before the job could be submitted".into()));
-        }
-        self.request.deadline = left.as_ref().map(Duration::as_secs_f64);
-        self.request.start = self.start.map(until);
+        let now = Instant::now();
+        self.tasks
+            .iter()
+            .zip(&mut self.request.tasks)
+            .try_for_each(|(own, task)| own.time(now, task))?;
+        self.own.time(now, &mut self.request)?;
         Ok(&self.request)
     }
+}
+
+impl Own {
+    fn time(&self, now: Instant, request: &mut JobRequest) -> Result<()> {
+        let left = |moment: Instant| moment.saturating_duration_since(now).as_secs_f64();
+        if self.deadline.is_some_and(|due| due <= now) {
+            bail!(Refusal("the deadline passed before the job could be submitted".into()));
+        }
+        (request.deadline, request.start) =
+            (self.deadline.map(left), self.start.map(|start| left(start).max(AT_ONCE)));
+        Ok(())
+    }
+}
+
+fn is_shared(shares: &[PathBuf], path: &Path) -> bool {
+    let is_inside = |real: PathBuf| shares.iter().any(|share| real.starts_with(share));
+    !shares.is_empty() && path.canonicalize().is_ok_and(is_inside)
 }
 
 fn utf8(path: &Path) -> Result<String> {
@@ -115,5 +234,5 @@ fn utf8(path: &Path) -> Result<String> {
 
 /// The seconds from now until then. A moment that has passed is as good as now.
 pub(super) fn until(moment: Instant) -> f64 {
-    moment.saturating_duration_since(Instant::now()).as_secs_f64().max(0.001)
+    moment.saturating_duration_since(Instant::now()).as_secs_f64().max(AT_ONCE)
 }

@@ -48,9 +48,9 @@ pub(super) fn request_cancel(client: &Client, id: &str) -> client::Result<()> {
     persist(PATIENCE, || client.post::<Job>(&format!("jobs/{id}/cancel"), &())).map(drop)
 }
 
-/// A bar for an array's tasks, which is hidden for any other job.
+/// A bar for a job's tasks, which is hidden if it has none.
 pub(super) fn bar_of(job: &Job) -> ProgressBar {
-    job.array.as_ref().map_or_else(ProgressBar::hidden, |array| tally(array.total, array.done()))
+    job.progress().map_or_else(ProgressBar::hidden, |array| tally(array.total, array.done()))
 }
 
 /// Waits for a job's end, through restarts of the agent, and says what holds it up.
@@ -74,10 +74,11 @@ pub(super) fn watch(
         );
         job = persist(Client::RESTART, || client.get(&path))?;
 
-        if let Some(array) = &job.array {
+        if let Some(array) = job.progress() {
             let left = (array.done() > 0)
                 .then(|| format!(", {} left", span(tasks.eta().as_secs_f64().ceil())));
             tasks.set_message(tasks::summary(&job, array) + &left.unwrap_or_default());
+            tasks.set_length(array.total.into());
             tasks.set_position(array.done().into());
         }
         bar = job.transfer.map(|transfer| {
@@ -105,8 +106,7 @@ pub(super) fn explain(job: &Job, console: Console) {
         (_, Some(detail)) if is_plain_exit(detail) => console.note(holdup(job)),
         _ => console.warn(holdup(job)),
     }
-    if job.array.as_ref().is_some_and(|array| array.failed + array.lost > 0)
-        && job.state != "cancelled"
+    if job.progress().is_some_and(|array| array.failed + array.lost > 0) && job.state != "cancelled"
     {
         console.warn(format_args!(
             "`sord tasks {0} --failed` lists them, and `sord resume {0}` runs them again",

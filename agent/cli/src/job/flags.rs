@@ -21,7 +21,7 @@ use sord_protocol::{Checkpointer, TaskSet};
 
 use crate::console;
 
-#[derive(Debug, Args)]
+#[derive(Debug, Clone, Default, Args)]
 pub(crate) struct JobFlags {
     /// When it must have ended: 10m, 17:00 or an RFC 3339 time
     #[arg(long, value_name = "WHEN", value_parser = moment)]
@@ -38,15 +38,15 @@ pub(crate) struct JobFlags {
     /// A reservation, and a limit
     #[arg(long, value_name = "SIZE")]
     pub(super) memory: Option<Bytes>,
-    /// How many GPUs it gets to itself
-    #[arg(long, value_name = "N", default_value_t = 0)]
-    pub(super) gpus: u32,
+    /// How many GPUs it gets to itself [default: 0]
+    #[arg(long, value_name = "N")]
+    pub(super) gpus: Option<u32>,
     /// Stop it after this long, not counting pauses
     #[arg(long, value_name = "DURATION", value_parser = parse_duration)]
     pub(super) time_limit: Option<Duration>,
-    /// How often it may be run again if its node fails
-    #[arg(long, value_name = "N", default_value_t = 0)]
-    pub(super) retries: u32,
+    /// How often it may be run again if its node fails [default: 0]
+    #[arg(long, value_name = "N")]
+    pub(super) retries: Option<u32>,
     /// How long its node may be silent [default: 1h]
     #[arg(long, value_name = "DURATION", value_parser = parse_duration)]
     pub(super) lost_after: Option<Duration>,
@@ -74,6 +74,9 @@ pub(crate) struct JobFlags {
     /// Run it once for each number, as in 1-5000 or 0-90:10,95. Each task gets SORD_TASK
     #[arg(long, value_name = "TASKS", allow_hyphen_values = true)]
     pub(super) array: Option<TaskSet>,
+    /// Run it as so many MPI ranks, all at once. Cores, memory and GPUs are then for each
+    #[arg(long, value_name = "N", value_parser = clap::value_parser!(u32).range(1..))]
+    pub(super) ranks: Option<u32>,
     /// What to call it in lists
     #[arg(long)]
     pub(super) name: Option<String>,
@@ -92,9 +95,11 @@ pub(crate) struct JobFlags {
     /// A folder that nodes share, to run in
     #[arg(long, value_name = "SHARED_PATH", conflicts_with = "input")]
     pub(super) chdir: Option<PathBuf>,
-    /// The program and its arguments, which no shell reads; or a TOML file of these flags
+    /// The program and its arguments, which no shell reads; or a TOML file of these flags, or of a workflow
     #[arg(trailing_var_arg = true, value_name = "COMMAND|FILE.toml")]
     pub(crate) command: Vec<OsString>,
+    #[arg(skip)]
+    pub(crate) workflow: Option<(PathBuf, std::sync::Arc<[crate::flag_file::FileTask]>)>,
 }
 
 /// It counts from now, so the time that an upload takes is not added to it.

@@ -1,7 +1,7 @@
 //! The files that go with a job: choosing them, and uploading those that the agent lacks.
 
 use std::{
-    collections::{BTreeMap, btree_map},
+    collections::{BTreeMap, HashMap, btree_map},
     ffi::OsStr,
     fs::Metadata,
     io::{self, Read},
@@ -33,15 +33,33 @@ struct Source {
     metadata: Metadata,
 }
 
+/// The digests of the files that have been read so far, many of which several tasks may need.
+#[derive(Debug, Default)]
+pub(super) struct Hashes(HashMap<PathBuf, Digest>);
+
+impl Hashes {
+    fn of(&mut self, path: &Path) -> Result<Digest, FileError> {
+        if let Some(digest) = self.0.get(path) {
+            return Ok(*digest);
+        }
+        hash_file(path).inspect(|digest| _ = self.0.insert(path.into(), *digest))
+    }
+}
+
 impl Inputs {
     /// The files that `command` names by relative path, and all that is `named` with `--input`.
-    pub(super) fn find(here: &Path, command: &[Text], named: &[PathBuf]) -> Result<Self> {
+    pub(super) fn find(
+        here: &Path,
+        command: &[Text],
+        named: &[PathBuf],
+        is_made: &dyn Fn(&Path) -> bool,
+    ) -> Result<Self> {
         let mut inputs = Self::default();
         for path in named {
             let misuse = |error| Misuse(format!("--input {}: {error:#}", path.display()));
             inputs.add_named(here, path).map_err(misuse)?;
         }
-        for path in mentions(command) {
+        for path in mentions(command).filter(|path| !is_made(path)) {
             inputs.add_mentioned(here, path)?;
         }
         inputs.drop_links_above_files();
@@ -70,56 +88,35 @@ impl Inputs {
     }
 
     /// The manifest with only the application's own files hashed, which is enough to ask for bids.
-    pub(super) fn outline(&self, command: &[Text]) -> Result<Manifest> {
+    pub(super) fn outline(&self, command: &[Text], hashes: &mut Hashes) -> Result<Manifest> {
         let own = application(command).filter_map(|word| self.0.get(&inside(word.as_path())?));
         let own: Vec<&PathBuf> = own.map(|source| &source.path).collect();
         self.manifest(|source| match own.contains(&&source.path) {
-            true => hash_file(&source.path),
+            true => hashes.of(&source.path),
             false => Ok(Digest([0; 32])),
         })
     }
 
     /// The files that a command names from `folder`, and that are not among these.
-    pub(super) fn others_named(&self, folder: &Path, command: &[Text]) -> Vec<SharedFile> {
+    pub(super) fn others_named(
+        &self,
+        folder: &Path,
+        command: &[Text],
+        (hashes, is_made): (&mut Hashes, &dyn Fn(&Path) -> bool),
+    ) -> Vec<SharedFile> {
         let is_sent = |path: &Path| inside(path).is_some_and(|name| self.0.contains_key(&name));
         let is_systems = |path: &Path| PROGRAM_FOLDERS.iter().any(|known| path.starts_with(known));
         let describe = |path: &Path| {
             let file = folder.join(path);
             let size = Bytes(file.metadata().ok().filter(Metadata::is_file)?.len());
             let is_code = application(command).any(|word| word.as_path() == path);
-            let digest = is_code.then(|| hash_file(&file).ok()).flatten();
+            let digest = is_code.then(|| hashes.of(&file).ok()).flatten();
             Some(SharedFile { path: path.into(), size, digest })
         };
         mentions(command)
-            .filter(|path| !is_sent(path) && !is_systems(path))
+            .filter(|path| !is_sent(path) && !is_systems(path) && !is_made(path))
             .filter_map(describe)
             .collect()
-    }
-
-    pub(super) fn upload(&self, client: &Client) -> Result<Manifest> {
-        let reading = progress("reading", self.0.values().map(Source::size).sum());
-        let mut by_digest = BTreeMap::new();
-        let manifest = self.manifest(|source| {
-            let digest = hash_file(&source.path)?;
-            by_digest.insert(digest, source);
-            reading.inc(source.size());
-            Ok(digest)
-        })?;
-        drop(reading);
-        if by_digest.is_empty() {
-            return Ok(manifest);
-        }
-
-        let missing: Vec<Digest> = client.post("files/missing", &manifest.digests())?;
-        let missing: Vec<_> = missing.iter().filter_map(|d| by_digest.get_key_value(d)).collect();
-        if !missing.is_empty() {
-            let sending =
-                progress("sending", missing.iter().map(|(_, source)| source.size()).sum());
-            let parts = missing.iter().map(|(digest, source)| bundle::part(**digest, &source.path));
-            let mut body = sending.wrap_read(Joined { parts, current: None });
-            client.for_bulk().open(Method::POST, "files", SendBody::from_reader(&mut body))?;
-        }
-        Ok(manifest)
     }
 
     fn manifest<'a>(
@@ -202,6 +199,43 @@ impl Inputs {
             self.0.remove(&link);
         }
     }
+}
+
+/// Of all their files, each counted once.
+pub(super) fn size<'a>(all: impl Iterator<Item = &'a Inputs>) -> Bytes {
+    let sizes: HashMap<&Path, u64> =
+        all.flat_map(|inputs| inputs.0.values()).map(|it| (&*it.path, it.size())).collect();
+    Bytes(sizes.values().sum())
+}
+
+/// Sends the agent the files that it lacks, and gives the manifest of each set.
+pub(super) fn upload(
+    client: &Client,
+    all: &[&Inputs],
+    hashes: &mut Hashes,
+) -> Result<Vec<Manifest>> {
+    let reading = progress("reading", size(all.iter().copied()).0);
+    let (mut by_digest, mut manifests) = (BTreeMap::new(), Vec::new());
+    for inputs in all {
+        manifests.push(inputs.manifest(|source| {
+            let digest = hashes.of(&source.path)?;
+            reading.inc(by_digest.insert(digest, source).map_or(source.size(), |_| 0));
+            Ok(digest)
+        })?);
+    }
+    drop(reading);
+    if by_digest.is_empty() {
+        return Ok(manifests);
+    }
+    let missing: Vec<Digest> = client.post("files/missing", &Vec::from_iter(by_digest.keys()))?;
+    let missing: Vec<_> = missing.iter().filter_map(|d| by_digest.get_key_value(d)).collect();
+    if !missing.is_empty() {
+        let sending = progress("sending", missing.iter().map(|(_, source)| source.size()).sum());
+        let parts = missing.iter().map(|(digest, source)| bundle::part(**digest, &source.path));
+        let mut body = sending.wrap_read(Joined { parts, current: None });
+        client.for_bulk().open(Method::POST, "files", SendBody::from_reader(&mut body))?;
+    }
+    Ok(manifests)
 }
 
 impl Source {
@@ -295,9 +329,18 @@ mod tests {
         fs::write(here.join(".gitignore"), "*.log\n").unwrap();
         std::os::unix::fs::symlink("data", here.join("link")).unwrap();
         let command: Vec<Text> = command.split(' ').map(Into::into).collect();
-        let inputs =
-            Inputs::find(&here, &command, &named.iter().map(Into::into).collect::<Vec<_>>())?;
-        Ok(inputs.outline(&[])?.entries().iter().map(|entry| entry.path.to_string()).collect())
+        let inputs = Inputs::find(
+            &here,
+            &command,
+            &named.iter().map(Into::into).collect::<Vec<_>>(),
+            &|_| false,
+        )?;
+        Ok(inputs
+            .outline(&[], &mut Hashes::default())?
+            .entries()
+            .iter()
+            .map(|entry| entry.path.to_string())
+            .collect())
     }
 
     #[test]

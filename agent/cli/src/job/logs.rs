@@ -20,26 +20,37 @@ use super::{ending, look_up, outputs, tasks};
 use crate::{
     client::{self, CallError, Client, persist},
     console::Console,
-    exit::{Exit, output_error},
+    exit::{Exit, Misuse, output_error},
 };
 
 pub(crate) fn print(
     client: &Client,
-    (id, task): (&str, Option<u32>),
+    (id, task): (&str, Option<String>),
     follow: bool,
     console: Console,
 ) -> Result<Exit> {
     let job = look_up(client, id)?;
-    if let Some(steward) = job.steward.as_ref().filter(|_| job.array.is_some() && !job.has_ended())
+    if let Some(steward) =
+        job.steward.as_ref().filter(|_| job.progress().is_some() && !job.has_ended())
     {
-        console.warn(format_args!(
-            "{steward} keeps this array, and its output comes when it has ended"
-        ));
+        console
+            .warn(format_args!("{steward} keeps this job, and its output comes when it has ended"));
     }
+    let choice = match &task {
+        Some(name) if job.workflow.is_some() => format!("&name={}", client::escaped(name)),
+        Some(number) => format!(
+            "&task={}",
+            number.parse::<u32>().map_err(|_| Misuse(format!(
+                "--task takes one task's number, not `{}`",
+                Text::from(&**number)
+            )))?
+        ),
+        None => String::new(),
+    };
     let copy = |stream, sink: &mut dyn Write| {
-        let mut log = Log { task, ..Log::new(client, &job, stream, sink) };
-        match (follow, task) {
-            (true, Some(task)) => log.follow_task(task),
+        let mut log = Log { choice: &choice, ..Log::new(client, &job, stream, sink) };
+        match (follow, task.as_deref()) {
+            (true, task @ Some(_)) => log.follow_task(&tasks::query(&job, task)?),
             (true, None) => log.follow(console),
             (false, _) => log.read(false)?.map_err(output_error),
         }
@@ -116,7 +127,8 @@ struct Log<'a> {
     id: &'a str,
     stream: Stream,
     attempt: u32,
-    task: Option<u32>,
+    /// The part of a query that names one task.
+    choice: &'a str,
     offset: u64,
     sink: &'a mut dyn Write,
 }
@@ -129,7 +141,7 @@ impl<'a> Log<'a> {
             id: &job.id,
             stream,
             attempt: job.attempts.max(1),
-            task: None,
+            choice: "",
             offset: 0,
             sink,
         }
@@ -141,7 +153,7 @@ impl<'a> Log<'a> {
             persist(Client::RESTART, || self.read(true))?.map_err(output_error)?;
             let job = persist(Client::RESTART, || look_up(&self.client, self.id))?;
             let size = job.log_sizes.map_or(0, |sizes| sizes[self.stream as usize]);
-            if job.attempts > self.attempt && job.array.is_none() {
+            if job.attempts > self.attempt && job.progress().is_none() {
                 let is_afresh = job.output_since > self.attempt;
                 (self.attempt, self.offset) =
                     (job.attempts, if is_afresh { 0 } else { self.offset });
@@ -159,10 +171,14 @@ impl<'a> Log<'a> {
         }
     }
 
-    fn follow_task(&mut self, task: u32) -> Result<()> {
+    fn follow_task(&mut self, query: &str) -> Result<()> {
         const PAUSE: Duration = Duration::from_millis(250);
         loop {
-            let found = persist(Client::RESTART, || tasks::one(&self.client, self.id, task))?;
+            let path = format!("jobs/{}/tasks?{query}", self.id);
+            let found = persist(Client::RESTART, || {
+                self.client.get::<Vec<sord_daemon::schema::Task>>(&path)
+            })?
+            .pop();
             persist(Client::RESTART, || self.read(false))?.map_err(output_error)?;
             match found.as_ref().map(|task| &*task.state) {
                 Some("queued" | "running" | "paused" | "unreachable") => thread::sleep(PAUSE),
@@ -173,9 +189,8 @@ impl<'a> Log<'a> {
 
     /// The inner error is the sink's.
     fn read(&mut self, follow: bool) -> client::Result<io::Result<()>> {
-        let Self { id, attempt, offset, .. } = *self;
-        let task = self.task.map(|task| format!("&task={task}")).unwrap_or_default();
-        let query = format!("follow={follow}&attempt={attempt}&offset={offset}{task}");
+        let Self { id, attempt, offset, choice, .. } = *self;
+        let query = format!("follow={follow}&attempt={attempt}&offset={offset}{choice}");
         let path = format!("jobs/{id}/logs/{}?{query}", self.stream.name());
         let mut body =
             BufReader::with_capacity(64 << 10, self.client.open(Method::GET, &path, ())?);

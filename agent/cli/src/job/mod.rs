@@ -4,6 +4,7 @@ pub(crate) mod agreement;
 pub(crate) mod apps;
 pub(crate) mod bids;
 mod draft;
+pub(crate) mod drawing;
 pub(crate) mod ending;
 pub(crate) mod flags;
 mod inputs;
@@ -17,6 +18,7 @@ mod stdin;
 pub(crate) mod submission;
 pub(crate) mod tasks;
 pub(crate) mod view;
+mod workflow;
 
 use sord_daemon::schema::Job;
 

@@ -13,7 +13,7 @@ use anyhow::{Context, Result, ensure};
 use serde::Serialize;
 use sord_daemon::schema::Job;
 use sord_profiles::Text;
-use sord_protocol::{Digest, TaskSet};
+use sord_protocol::Digest;
 use sord_runner::{Entry, FileError, Kind, Manifest, bundle, finish_folder, hash_file, lay_out};
 use ureq::http::Method;
 
@@ -57,14 +57,17 @@ enum Verdict {
 
 pub(crate) fn fetch(
     client: &Client,
-    (id, tasks): (&str, Option<TaskSet>),
+    (id, tasks): (&str, Option<String>),
     folder: &Path,
     console: Console,
 ) -> Result<Exit> {
     let job = look_up(client, id)?;
     ensure!(job.has_ended(), "the job is {}; `sord wait {}` waits for its end", job.state, job.id);
-    let brought = bring_back(client, (&job, tasks.as_ref()), folder, console)?;
-    if !job.has_files {
+    let brought = bring_back(client, (&job, tasks.as_deref()), folder, console)?;
+    if brought.files.is_empty()
+        && brought.kept_back.is_empty()
+        && (!job.has_files || job.workflow.is_some())
+    {
         console.warn(format_args!("job {0} left no files; `sord logs {0}` has its output", job.id));
     }
     console.print(&brought, || brought.files.iter().map(|path| format!("{path}\n")).collect())?;
@@ -73,7 +76,7 @@ pub(crate) fn fetch(
 
 pub(super) fn bring_back(
     client: &Client,
-    (job, tasks): (&Job, Option<&TaskSet>),
+    (job, tasks): (&Job, Option<&str>),
     folder: &Path,
     console: Console,
 ) -> Result<Brought> {
@@ -82,6 +85,7 @@ pub(super) fn bring_back(
         true => {
             download(client, (job, tasks), folder).map_err(|error| match error.downcast_ref() {
                 Some(CallError::Refused { .. }) => error,
+                _ if error.is::<crate::exit::Misuse>() => error,
                 _ => error.context(format!("{elsewhere}; here it failed")),
             })?
         }
@@ -100,25 +104,24 @@ pub(super) fn bring_back(
 
 /// From now on the agent may clear the job's logs and files.
 pub(super) fn mark_collected(client: &Client, job: &Job) -> client::Result<()> {
-    if !job.has_files && job.array.is_none() && job.log_sizes.is_none_or(|sizes| sizes == [0, 0]) {
+    if !job.has_files
+        && job.progress().is_none()
+        && job.log_sizes.is_none_or(|sizes| sizes == [0, 0])
+    {
         return Ok(());
     }
     client.open(Method::POST, &format!("jobs/{}/collected", job.id), &[0; 0]).map(drop)
 }
 
-fn download(
-    client: &Client,
-    (job, tasks): (&Job, Option<&TaskSet>),
-    folder: &Path,
-) -> Result<Brought> {
-    let chosen = tasks::query(tasks);
+fn download(client: &Client, (job, tasks): (&Job, Option<&str>), folder: &Path) -> Result<Brought> {
+    let chosen = tasks::query(job, tasks)?;
     let left: Manifest = client.get(&format!("jobs/{}/files?{chosen}", job.id))?;
     let sent = match client.get(&format!("jobs/{}/inputs", job.id)) {
         Err(CallError::Refused { status: 410, .. }) => Manifest::default(),
         sent => sent?,
     };
     fs::create_dir_all(folder).with_context(|| folder.display().to_string())?;
-    let superseded = match job.array.is_some() && job.attempts > 1 {
+    let superseded = match job.progress().is_some() && job.attempts > 1 {
         true => client.get(&format!("jobs/{}/superseded", job.id))?,
         false => BTreeSet::new(),
     };
@@ -201,8 +204,10 @@ impl Destination<'_> {
     fn is_named(&self, path: &Path) -> bool {
         let mut named = self.job.outputs.iter().filter_map(|output| inside(output.as_path()));
         let mut parts = path.iter();
-        let is_tasks =
-            |first: &OsStr| self.job.array.is_some() && first.as_bytes().starts_with(b"task-");
+        let is_tasks = |first: &OsStr| {
+            self.job.workflow.is_some()
+                || (self.job.array.is_some() && first.as_bytes().starts_with(b"task-"))
+        };
         let own = if parts.next().is_some_and(is_tasks) { parts.as_path() } else { path };
         named.any(|name| path.starts_with(&name) || own.starts_with(&name))
     }

@@ -1,6 +1,8 @@
 //! What a job's program needs of a node, judged from what its name means on this machine.
 
 use std::{
+    cell::RefCell,
+    collections::HashMap,
     env,
     os::unix::fs::PermissionsExt,
     path::{Path, PathBuf},
@@ -19,6 +21,20 @@ pub(super) struct Surroundings<'a> {
     pub(super) folder: &'a Path,
     pub(super) shares: &'a [PathBuf],
     pub(super) inputs: &'a Inputs,
+    /// Whether an earlier task makes a file.
+    pub(super) is_made: &'a dyn Fn(&Path) -> bool,
+    pub(super) lookups: &'a Lookups,
+}
+
+/// The environment that each bare program has been found in, if any.
+#[derive(Debug, Default)]
+pub(super) struct Lookups(RefCell<HashMap<PathBuf, Option<PathBuf>>>);
+
+impl Lookups {
+    fn in_environment(&self, program: &Path) -> Option<PathBuf> {
+        let find = || on_path(program).filter(|found| environment_of(found).is_some());
+        self.0.borrow_mut().entry(program.into()).or_insert_with(find).clone()
+    }
 }
 
 impl Surroundings<'_> {
@@ -35,7 +51,10 @@ impl Surroundings<'_> {
                 name.display()
             )));
         }
-        if !program.0.contains(&b'/') || program.as_path().is_absolute() {
+        if !program.0.contains(&b'/')
+            || program.as_path().is_absolute()
+            || (self.is_made)(program.as_path())
+        {
             return Ok(());
         }
         let file = self.folder.join(program.as_path());
@@ -91,7 +110,7 @@ impl Surroundings<'_> {
         let is_bare = program.components().count() == 1 && program.is_relative();
         let found = match is_bare {
             true if request.env.contains_key("PATH") => None,
-            true => on_path(program),
+            true => self.lookups.in_environment(program),
             false => Some(self.folder.join(program)),
         };
         let Some((bin, root)) = found.as_deref().and_then(environment_of) else { return Ok(()) };

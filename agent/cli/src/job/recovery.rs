@@ -40,9 +40,9 @@ pub(crate) fn migrate(
 
 pub(crate) fn resume(client: &Client, id: &str, from_zero: bool, console: Console) -> Result<Exit> {
     let job = look_up(client, id)?;
-    match job.array {
+    match job.progress() {
         Some(_) if from_zero => {
-            bail!(Misuse("an array has no checkpoint; leave --from-zero out".into()))
+            bail!(Misuse("an array or a workflow has no checkpoint; leave --from-zero out".into()))
         }
         Some(_) => return tasks::rerun(client, &job.id, console),
         None => {}

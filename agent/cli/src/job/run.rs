@@ -17,15 +17,17 @@ const MOMENT: f64 = 0.02;
 
 pub(crate) fn run(client: &Client, flags: JobFlags, console: Console) -> Result<Exit> {
     let (sends_folder, may_retry) =
-        (flags.input.iter().any(|path| path.is_dir()), flags.retries > 0);
+        (flags.input.iter().any(|path| path.is_dir()), flags.retries > Some(0));
     let mut draft = submission::prepare(client, flags)?;
     let has_stdin = draft.request.array.is_none()
+        && draft.request.tasks.is_empty()
         && draft.request.checkpoint.is_none()
         && stdin::is_worth_forwarding();
     if draft.request.checkpoint.is_some() && stdin::has_content() {
         console.warn("a job that is checkpointed has no standard input; put that in a file");
     }
-    let could_send_more = !sends_folder && draft.request.chdir.is_none();
+    let could_send_more =
+        !sends_folder && draft.request.tasks.is_empty() && draft.request.chdir.is_none();
     draft.request.stdin = has_stdin;
 
     // From here on there may be a job to cancel.

@@ -26,25 +26,28 @@ pub(crate) fn submit(client: &Client, flags: JobFlags, console: Console) -> Resu
 
 /// A job whose inputs are with the agent.
 pub(super) fn prepare(client: &Client, flags: JobFlags) -> Result<Draft> {
-    if flags.command.is_empty() {
+    if flags.command.is_empty() && flags.workflow.is_none() {
         bail!(Misuse(
             "the job has no command; give one after --, as in `sord run -- hostname`".into()
         ));
     }
     let mut draft = Draft::new(client, flags)?;
-    if draft.request.inputs.size() > WORTH_ASKING_FIRST {
+    if draft.size() > WORTH_ASKING_FIRST {
         ask_first(client, &mut draft)?;
     }
-    draft.request.inputs = draft.inputs.upload(client)?;
+    draft.upload(client)?;
     Ok(draft)
 }
 
 pub(super) fn hand_over(client: &Client, mut draft: Draft, console: Console) -> Result<Job> {
     let job = offer(client, draft.now()?)?;
-    let place = match (&job.array, &job.node) {
+    let place = match (job.progress(), &job.node) {
         (Some(array), _) => format!("gives its {} to the pool", count(array.total, "task")),
         (None, Some(node)) if let Some(start) = job.start_at => {
             format!("starts at {} on {node}", moment(start))
+        }
+        (None, Some(_)) if let Some(ranks) = &job.ranks => {
+            format!("goes to {}", super::view::seats(ranks))
         }
         (None, Some(node)) => format!("goes to {node}"),
         (None, None) => "waits for room".into(),
@@ -56,7 +59,8 @@ pub(super) fn hand_over(client: &Client, mut draft: Draft, console: Console) -> 
             Confidence::of(promise.confidence),
             span(promise.finish_p50.unwrap_or_default())
         )),
-        (None, Some(_), "none") => console.warn(format_args!(
+        (None, Some(_), _) if job.workflow.is_some() => console.warn(format_args!("job {} {place}, but nothing was promised: every task needs an earlier run or a `runtime`", job.id)),
+(None, Some(_), "none") => console.warn(format_args!(
             "job {} {place}, but nothing was promised: with no earlier run and no --runtime, no \
              node can tell when it will end",
             job.id

@@ -1,4 +1,4 @@
-//! An array's tasks: listing them, and running those again that did not succeed.
+//! The tasks of an array or a workflow: listing them, and running those again that did not succeed.
 
 use std::time::Duration;
 
@@ -17,24 +17,14 @@ use crate::{
 pub(crate) fn list(
     client: &Client,
     id: &str,
-    (chosen, failed): (Option<TaskSet>, bool),
+    (chosen, failed): (Option<String>, bool),
     console: Console,
 ) -> Result<Exit> {
-    let path = format!(
-        "jobs/{}/tasks?failed={failed}&{}",
-        look_up(client, id)?.id,
-        query(chosen.as_ref())
-    );
-    let mut tasks: Vec<Task> = client.get(&path)?;
-    while let Some(last) = tasks.last().map(|task| task.task) {
-        match client.get::<Vec<Task>>(&format!("{path}&after={last}"))? {
-            page if page.is_empty() => break,
-            page => tasks.extend(page),
-        }
-    }
+    let job = look_up(client, id)?;
+    let tasks = all(client, &job, &format!("failed={failed}&{}", query(&job, chosen.as_deref())?))?;
     let rows = tasks.iter().map(|task| {
         [
-            task.task.to_string(),
+            task.name.clone().unwrap_or_else(|| task.task.to_string()),
             task.state.clone(),
             or_dash(task.exit_code),
             or_dash(task.node.as_ref()),
@@ -50,20 +40,39 @@ pub(super) fn rerun(client: &Client, id: &str, console: Console) -> Result<Exit>
     const PATIENCE: Duration = Duration::from_secs(5);
     let path = format!("jobs/{id}/rerun");
     let job: Job = persist(PATIENCE, || document(client.trigger(&path)?))?;
-    match job.array.as_ref().map_or(0, |array| array.total - array.succeeded) {
+    match job.progress().map_or(0, |array| array.total - array.succeeded) {
         0 => console.warn(format_args!("every task of job {} has succeeded", job.id)),
         left => console.note(format_args!("job {} runs {} again", job.id, count(left, "task"))),
     }
     console.print(&job, || job.id.clone())
 }
 
-pub(super) fn one(client: &Client, id: &str, task: u32) -> client::Result<Option<Task>> {
-    client.get::<Vec<Task>>(&format!("jobs/{id}/tasks?tasks={task}")).map(|mut found| found.pop())
+/// Those that a query chooses, from all its pages.
+pub(super) fn all(client: &Client, job: &Job, query: &str) -> client::Result<Vec<Task>> {
+    let path = format!("jobs/{}/tasks?{query}", job.id);
+    let mut tasks: Vec<Task> = client.get(&path)?;
+    while let Some(last) = tasks.last().map(|task| task.task) {
+        match client.get::<Vec<Task>>(&format!("{path}&after={last}"))? {
+            page if page.is_empty() => break,
+            page => tasks.extend(page),
+        }
+    }
+    Ok(tasks)
 }
 
-/// The part of a query that chooses tasks.
-pub(super) fn query(tasks: Option<&TaskSet>) -> String {
-    tasks.map(|tasks| format!("tasks={}", escaped(&tasks.to_string()))).unwrap_or_default()
+/// The part of a query that chooses tasks: a workflow's by its name, and an array's by their numbers.
+pub(super) fn query(job: &Job, tasks: Option<&str>) -> Result<String> {
+    Ok(match tasks {
+        None => String::new(),
+        Some(name) if job.workflow.is_some() => format!("name={}", escaped(name)),
+        Some(numbers) => {
+            let tasks: TaskSet =
+                numbers.parse().map_err(|error: sord_protocol::TaskSetError| {
+                    crate::exit::Misuse(error.to_string())
+                })?;
+            format!("tasks={}", escaped(&tasks.to_string()))
+        }
+    })
 }
 
 /// Such as `4990 of 5000 succeeded, 2 failed, 8 running`.

@@ -1,7 +1,7 @@
 //! Jobs, for people.
 
 use anyhow::Result;
-use sord_daemon::schema::Job;
+use sord_daemon::schema::{Job, Ranks};
 use sord_profiles::{Bytes, Confidence, Text};
 
 use super::{look_up, recovery, tasks};
@@ -29,7 +29,7 @@ pub(crate) fn list(client: &Client, all: bool, console: Console) -> Result<Exit>
         [
             job.id.clone(),
             job.user.clone(),
-            match job.array.as_ref().filter(|_| !job.has_ended()) {
+            match job.progress().filter(|_| !job.has_ended()) {
                 Some(array) => format!("{} {}/{}", job.state, array.done(), array.total),
                 None => job.state.clone(),
             },
@@ -69,15 +69,26 @@ fn describe(job: &Job) -> Table {
     table.field("name", job.name.clone());
     table.field("user", job.user.clone());
     table.field("command", command_line(&job.command));
-    table.field("needs", needs((job.cores, job.memory, job.gpus), &job.require));
+    let each = job
+        .ranks
+        .as_ref()
+        .map(|ranks| format!("{}, each of ", count(ranks.total, "rank")))
+        .unwrap_or_default();
+    table.field(
+        "needs",
+        job.workflow
+            .is_none()
+            .then(|| each + &needs((job.cores, job.memory, job.gpus), &job.require)),
+    );
     table.field("state", job.state.clone());
     table.field(
         "tasks",
         job.array.as_ref().map(|it| format!("{:.60}: {}", it.tasks, tasks::summary(job, it))),
     );
+    table.field("tasks", job.workflow.as_ref().map(|it| tasks::summary(job, it)));
     table.field("why", job.detail.clone());
     table.field("exit code", job.exit_code.map(|code| code.to_string()));
-    table.field("node", job.node.clone());
+    table.field("node", job.ranks.as_ref().map(seats).or(job.node.clone()));
     table.field("kept by", job.steward.clone());
     table.field("attempts", (job.attempts > 1).then(|| job.attempts.to_string()));
     table.field("submitted", moment(job.submitted_at));
@@ -122,6 +133,19 @@ pub(super) fn needs((cores, memory, gpus): (f64, Option<u64>, u32), require: &[S
         (gpus > 0).then(|| count(gpus, "GPU")),
     ];
     amounts.into_iter().flatten().chain(require.to_vec()).collect::<Vec<_>>().join(", ")
+}
+
+/// Such as `a (ranks 0-3), b (rank 4)`.
+pub(super) fn seats(ranks: &Ranks) -> String {
+    let mut next = 0;
+    let crew = |nodes: &[String]| {
+        next += nodes.len();
+        match nodes.len() {
+            1 => format!("{} (rank {})", nodes[0], next - 1),
+            count => format!("{} (ranks {}-{})", nodes[0], next - count, next - 1),
+        }
+    };
+    ranks.nodes.chunk_by(|a, b| a == b).map(crew).collect::<Vec<_>>().join(", ")
 }
 
 /// How the job stands against its deadline.

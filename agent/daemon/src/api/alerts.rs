@@ -92,8 +92,7 @@ pub(super) async fn resume(caller: Caller, InPath(id): InPath<String>) -> Result
     let job: JobId = id.parse().map_err(|_| not_paused())?;
     let is_it = move |held: &Contract| held.subject().attempt.job == job && held.is_halted();
     let halted = caller.agent.node.inspect(move |node| {
-        let mut kept =
-            node.job(job).into_iter().chain(node.batches(job)).filter_map(|job| job.placement());
+        let mut kept = node.with_pieces(job).into_iter().filter_map(|job| job.placement());
         (node.contracts().any(is_it), kept.any(|it| it.progress == Progress::Halted))
     });
     match halted.await {

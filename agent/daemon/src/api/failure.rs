@@ -30,6 +30,12 @@ impl Failure {
         self.1.answers.is_some()
     }
 
+    /// Says which of a workflow's tasks it is about.
+    pub(super) fn in_task(mut self, name: &str) -> Self {
+        self.1.error = format!("task `{:.200}`: {}", name.escape_debug().to_string(), self.1.error);
+        self
+    }
+
     pub(super) fn with(mut self, offers: Offers) -> Self {
         self.1.offers = Some(Offers { declined: Vec::new(), ..offers });
         self

@@ -74,6 +74,7 @@ pub(super) async fn upload_bundle(caller: Caller, body: Body) -> Result<StatusCo
 /// List the files that a job left
 ///
 /// If any two tasks of an array left different files of one name, each task's are in a folder `task-N`.
+/// Of a workflow it lists those of the last tasks, in folders of their names if any two files have one name.
 #[utoipa::path(get, path = "/v1/jobs/{id}/files", params(("id" = String, Path), Choice), responses((status = 200, body = Vec<EntrySchema>)))]
 pub(super) async fn list_files(
     caller: Caller,
@@ -90,7 +91,12 @@ pub(super) async fn list_inputs(
     InPath(id): InPath<String>,
 ) -> Result<Json<Manifest>> {
     let spec = caller.job(&id).await?.spec;
-    let Some(digest) = spec.task.inputs else { return Ok(Json::default()) };
+    // A workflow's are known by their digests alone.
+    let Some(digest) =
+        spec.task.inputs.filter(|_| spec.task.repeat != sord_protocol::Repeat::Graph)
+    else {
+        return Ok(Json::default());
+    };
     let cache = caller.agent.pool.cache(&spec.user);
     match blocking(move || cache.manifest(digest)).await {
         Err(FileError::Missing(_)) => {
@@ -158,13 +164,13 @@ async fn outputs(
             job.state()
         )));
     }
-    let cache = caller.agent.pool.cache(&job.spec.user);
+    let (cache, chosen) =
+        (caller.agent.pool.cache(&job.spec.user), choice.of(&caller.agent, &job).await?);
     let (agent, reader) = (caller.agent.clone(), cache.clone());
     let list = move || match job.outcome() {
         Some(outcome) if outcome.has_files() && !agent.results.is_kept(job.id) => Err(cleared()),
-        _ if job.array.is_some() || choice.tasks.is_some() => {
-            tasks::files(&agent, &job, &reader, choice.tasks)
-        }
+        _ if job.is_workflow() => tasks::files_of_workflow(&agent, &job, &reader, chosen),
+        _ if job.array.is_some() || chosen.is_some() => tasks::files(&agent, &job, &reader, chosen),
         outcome => Ok(outcome
             .and_then(|it| it.outputs)
             .map(|it| reader.manifest(it))

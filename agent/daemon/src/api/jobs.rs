@@ -4,6 +4,7 @@ use std::sync::Arc;
 
 use axum::{Json, http::StatusCode};
 use serde::Deserialize;
+use sord_profiles::Bytes;
 use sord_protocol::{JobId, Phase, Refusal, Reply, Request, Tally};
 use utoipa::IntoParams;
 
@@ -12,6 +13,7 @@ use super::{
     failure::{Document, Failure, InPath, InQuery, Result},
     schema::{App, Apps, Bids, Job, JobRequest, Problem},
     submission::duration,
+    workflows,
 };
 use crate::{agent::Agent, handle::blocking};
 
@@ -25,12 +27,18 @@ pub(super) async fn bid(
 }
 
 pub(super) async fn bids(caller: &Caller, request: JobRequest) -> Result<Tally> {
+    if !request.tasks.is_empty() {
+        return workflows::quote(caller, request).await;
+    }
     let ask = request.ask(caller).await?;
     let _timer = caller.agent.metrics.query_seconds.start_timer();
     let agent = caller.agent.clone();
     let signature = match request.command.is_empty() {
         true => None,
-        false => blocking(move || request.signature(&agent.programs)).await?,
+        false => {
+            blocking(move || request.signature(|program| agent.programs.hash(program), Bytes::ZERO))
+                .await?
+        }
     };
     match caller.agent.node.request(Request::Bid(ask.into(), signature.map(Box::new))).await {
         Reply::Bids(tally) => Ok(tally),
@@ -54,11 +62,19 @@ pub(super) async fn submit(
 }
 
 pub(super) async fn hand_in(caller: &Caller, request: JobRequest) -> Result<JobId> {
-    let (agent, ask) = (&caller.agent, request.ask(caller).await?);
-    let (deadline, reader) = (ask.deadline, agent.clone());
-    let spec = Arc::new(blocking(move || request.spec(ask, &reader)).await?);
+    let agent = &caller.agent;
+    let submission = match request.tasks.is_empty() {
+        true => {
+            let (ask, reader) = (request.ask(caller).await?, agent.clone());
+            Request::Submit {
+                deadline: ask.deadline,
+                spec: Arc::new(blocking(move || request.spec(ask, &reader)).await?),
+            }
+        }
+        false => workflows::submission(caller, request).await?,
+    };
     let timer = agent.metrics.submit_seconds.start_timer();
-    let reply = agent.node.request(Request::Submit { spec, deadline }).await;
+    let reply = agent.node.request(submission).await;
     drop(timer);
     match reply {
         Reply::Submitted(id) => Ok(id),

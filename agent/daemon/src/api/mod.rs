@@ -20,6 +20,7 @@ mod streams;
 mod submission;
 mod tasks;
 mod watches;
+mod workflows;
 
 use std::{fs, net::SocketAddr};
 
@@ -120,7 +121,7 @@ fn routes() -> OpenApiRouter<Api> {
         .routes(routes!(agreements::show))
         .routes(routes!(agreements::renegotiate))
         .routes(routes!(agreements::terminate))
-        .routes(routes!(tasks::list))
+        .routes(routes!(tasks::list, workflows::extend))
         .routes(routes!(tasks::rerun))
         .routes(routes!(tasks::superseded))
         .routes(routes!(jobs::apps))

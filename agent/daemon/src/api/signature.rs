@@ -30,11 +30,16 @@ struct Named<'a> {
     files: HashMap<PathBuf, (Bytes, Option<Digest>)>,
     /// The system's programs that the application is made of.
     programs: Vec<(&'a Text, Digest)>,
+    besides: Bytes,
 }
 
 impl JobRequest {
-    /// There is none without a command. It blocks, to read a program that it has not seen before.
-    pub(super) fn signature(&self, programs: &Programs) -> Result<Option<Signature>> {
+    /// There is none without a command. It is taken to read so many bytes `besides` its own inputs.
+    pub(super) fn signature(
+        &self,
+        mut hash: impl FnMut(&Text) -> Option<Digest>,
+        besides: Bytes,
+    ) -> Result<Option<Signature>> {
         let Some(identity) = Identity::of(&self.command) else { return Ok(None) };
         let sent = self.inputs.entries().iter().filter_map(|entry| match entry.kind {
             Kind::File { digest, size, .. } => Some((&entry.path, Bytes(size), Some(digest))),
@@ -43,15 +48,20 @@ impl JobRequest {
         let shared = self.shared_files.iter().map(|file| (&file.path, file.size, file.digest));
         let files =
             sent.chain(shared).map(|(path, size, hash)| (plain(path.as_path()), (size, hash)));
-        let installed =
-            identity.files(&self.command).filter_map(|word| Some((word, programs.hash(word)?)));
-        let named = Named { files: files.collect(), programs: installed.collect() };
+        let installed = identity.files(&self.command).filter_map(|word| Some((word, hash(word)?)));
+        let named = Named { files: files.collect(), programs: installed.collect(), besides };
 
         let env: Vec<_> =
             self.env.iter().map(|(name, value)| (name.as_str().into(), value.clone())).collect();
         let hint =
             Hint::of(duration("runtime", self.runtime)?, duration("time_limit", self.time_limit)?);
-        Ok(Signature::of(&self.command, &env, &named, self.cores.unwrap_or(Cores::ONE), hint))
+        Ok(Signature::of(
+            &self.command,
+            &env,
+            &named,
+            Cores::about(self.cores.unwrap_or(Cores::ONE).get() * f64::from(self.ranks.max(1))),
+            hint,
+        ))
     }
 }
 
@@ -67,13 +77,14 @@ impl Files for Named<'_> {
     }
 
     fn total(&self) -> Bytes {
-        self.files.values().map(|(size, _)| *size).sum()
+        self.besides + self.files.values().map(|(size, _)| *size).sum()
     }
 }
 
 impl Programs {
-    /// Only a program that any user could read and run is ever opened.
-    fn hash(&self, word: &Text) -> Option<Digest> {
+    /// Only a program that any user could read and run is ever opened. It blocks, to read one
+    /// that it has not seen before.
+    pub(super) fn hash(&self, word: &Text) -> Option<Digest> {
         let (path, metadata) = installed(word.as_path())?;
         let version = (metadata.ino(), metadata.len(), metadata.ctime(), metadata.ctime_nsec());
         if let Some((_, digest)) = self.known().get(&path).filter(|(known, _)| *known == version) {

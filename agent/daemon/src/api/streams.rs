@@ -38,6 +38,8 @@ pub(super) struct Reading {
     /// Of an array, only this task's output so far. Otherwise it is that of all that have ended,
     /// each in one piece.
     task: Option<u32>,
+    /// Of a workflow, likewise only this task's.
+    name: Option<String>,
 }
 
 /// Read a job's output, byte for byte
@@ -47,9 +49,19 @@ pub(super) struct Reading {
 pub(super) async fn logs(
     caller: Caller,
     InPath((id, stream)): InPath<(String, Stream)>,
-    InQuery(reading): InQuery<Reading>,
+    InQuery(mut reading): InQuery<Reading>,
 ) -> Result<Response> {
-    let job = caller.job(&id).await?;
+    let mut job = caller.job(&id).await?;
+    if let Some(tasks) =
+        (tasks::Choice { tasks: None, name: reading.name.take() }).of(&caller.agent, &job).await?
+    {
+        reading.task = tasks.iter().next();
+    }
+    if let Some(task) = reading.task
+        && let Some(piece) = tasks::piece(&caller.agent, &job, task).await
+    {
+        (job, reading) = (piece, Reading { attempt: None, task: None, follow: false, ..reading });
+    }
     if stream == Stream::Journal {
         return Err(Failure::not_found("a job's logs are `stdout` and `stderr`"));
     }

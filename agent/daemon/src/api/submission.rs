@@ -2,11 +2,12 @@
 
 use std::time::Duration;
 
-use sord_profiles::{Confidence, Cores, Estimate, Requirement, Text};
+use sord_profiles::{Bytes, Confidence, Cores, Estimate, Requirement, Text};
 use sord_protocol::{
-    Ask, Checkpointing, Digest, JobId, JobSpec, Needs, Repeat, Stakes, Task, TaskSet,
+    Ask, Checkpointing, Digest, JobId, JobSpec, Needs, Repeat, Stakes, Task, TaskRole, TaskSet,
+    User,
 };
-use sord_runner::{Cache, FileError, Kind};
+use sord_runner::{Cache, FileError};
 
 use super::{
     caller::Caller,
@@ -17,6 +18,22 @@ use crate::agent::Agent;
 
 impl JobRequest {
     pub(super) async fn ask(&self, caller: &Caller) -> Result<Ask> {
+        if self.service || !self.after.is_empty() {
+            return Err(Failure::invalid("only a workflow's task has `after` or `service`"));
+        }
+        let booking = match &self.booking {
+            Some(id) => Some(reservation(caller, id).await?),
+            None => None,
+        };
+        self.ask_as(&caller.user, booking, caller.agent.traffic.cap())
+    }
+
+    pub(super) fn ask_as(
+        &self,
+        user: &User,
+        booking: Option<(JobId, Requirement)>,
+        bandwidth: Option<Bytes>,
+    ) -> Result<Ask> {
         JobSpec::check_retries(self.retries).map_err(Failure::invalid)?;
         let mut require = self.require.clone();
         for (key, value) in [("node", &self.node), ("share", &self.chdir)] {
@@ -24,16 +41,12 @@ impl JobRequest {
             require.extend(implied.transpose().map_err(Failure::invalid)?);
         }
         require.extend(self.program().and_then(Requirement::to_run));
-        let booking = match &self.booking {
-            Some(id) => Some(reservation(caller, id).await?),
-            None => None,
-        };
         require.extend(booking.as_ref().map(|(_, place)| place.clone()));
         require.sort();
         require.dedup();
         let needs = Needs {
             require,
-            cores: self.cores.unwrap_or(Cores::ONE),
+            cores: self.cores.unwrap_or(if self.service { Needs::SLIVER } else { Cores::ONE }),
             memory: self.memory,
             gpus: self.gpus,
             disk: self.inputs.size(),
@@ -44,7 +57,9 @@ impl JobRequest {
             start: duration("start", self.start)?,
             length: duration("length", self.length)?,
             booking: booking.map(|(id, _)| id),
-            bandwidth: caller.agent.traffic.cap(),
+            bandwidth,
+            ranks: self.ranks,
+            role: self.service.then_some(TaskRole::Service),
             ..Needs::default()
         };
         let confidence = self.confidence.unwrap_or(Confidence::DEFAULT);
@@ -56,7 +71,7 @@ impl JobRequest {
                 "the deadline is not after the start; both are counted from now",
             ));
         }
-        Ok(Ask { user: caller.user.clone(), needs, deadline, confidence })
+        Ok(Ask { user: user.clone(), needs, deadline, confidence })
     }
 
     fn checkpointing(&self) -> Result<Option<Box<Checkpointing>>> {
@@ -85,24 +100,30 @@ impl JobRequest {
         let has_inputs = !self.inputs.entries().is_empty();
         let inputs =
             has_inputs.then(|| self.save_inputs(&agent.pool.cache(&ask.user))).transpose()?;
-        let signature = self.signature(&agent.programs)?;
+        let signature = self.signature(|program| agent.programs.hash(program), Bytes::ZERO)?;
+        let mut spec = JobSpec { signature, ..self.terms(ask)? };
+        spec.task.inputs = inputs;
+        Ok(spec)
+    }
+
+    /// All but its inputs and its signature.
+    pub(super) fn terms(self, ask: Ask) -> Result<JobSpec> {
         let task = Task {
             command: self.command,
             env: self.env.into_iter().map(|(name, value)| (name.as_str().into(), value)).collect(),
             chdir: self.chdir.as_deref().map(Text::from),
-            inputs,
             outputs: self.outputs,
             stdin: self.stdin,
             repeat: self.array.map_or(Repeat::Once, Repeat::Array),
             time_limit: duration("time_limit", self.time_limit)?,
-            resume: None,
+            ..Task::default()
         };
         Ok(JobSpec {
             name: self.name,
             user: ask.user,
             needs: ask.needs,
             task,
-            signature,
+            signature: None,
             baseline: None,
             confidence: ask.confidence,
             retries: self.retries,
@@ -114,19 +135,12 @@ impl JobRequest {
 
     /// Checks that the inputs have been uploaded, and saves the list of them.
     fn save_inputs(&self, cache: &Cache) -> Result<Digest> {
-        if let Some(missing) = cache.absent(self.inputs.digests()).first() {
-            return Err(FileError::Missing(*missing).into());
-        }
-        for entry in self.inputs.entries() {
-            if let Kind::File { digest, size, .. } = entry.kind
-                && cache.path(digest).metadata()?.len() != size
-            {
-                return Err(Failure::invalid(format_args!(
-                    "`{}` is not of the size given for it: it may have changed while it was sent",
-                    entry.path
-                )));
-            }
-        }
+        let files = self
+            .inputs
+            .entries()
+            .iter()
+            .filter_map(|entry| Some((entry.kind.digest()?, entry.kind.size().0)));
+        must_have_come(cache, files)?;
         Ok(cache.save(&self.inputs)?)
     }
 
@@ -138,7 +152,7 @@ impl JobRequest {
 }
 
 /// One of the caller's that is not over, with what keeps a job to its node.
-async fn reservation(caller: &Caller, id: &str) -> Result<(JobId, Requirement)> {
+pub(super) async fn reservation(caller: &Caller, id: &str) -> Result<(JobId, Requirement)> {
     let booking = caller.job(id.trim()).await?;
     let id = booking.id;
     match booking.placement() {
@@ -169,4 +183,21 @@ pub(super) fn duration(field: &str, seconds: Option<f64>) -> Result<Option<Durat
         ))),
     };
     seconds.map(check).transpose()
+}
+
+/// It blocks.
+pub(super) fn must_have_come(
+    cache: &Cache,
+    files: impl Iterator<Item = (Digest, u64)>,
+) -> Result<()> {
+    for (digest, size) in files {
+        if !cache.absent([digest]).is_empty() {
+            return Err(FileError::Missing(digest).into());
+        } else if cache.path(digest).metadata()?.len() != size {
+            return Err(Failure::invalid(format_args!(
+                "file {digest:.12} is not of the size given for it: it may have changed while it was sent"
+            )));
+        }
+    }
+    Ok(())
 }

@@ -1,18 +1,17 @@
-//! An array's tasks: how each ended, its output and its files, and running them again.
+//! The tasks of an array or a workflow: how each ended, its output and its files, and running them again.
 
 use std::{
     collections::{BTreeMap, BTreeSet},
     io,
     ops::Range,
-    path::Path,
     sync::Arc,
 };
 
 use axum::{Json, http::StatusCode};
 use serde::Deserialize;
-use sord_profiles::Text;
+
 use sord_protocol::{Array, AttemptId, Digest, Job, JobState, Reply, Request, TaskSet};
-use sord_runner::{Cache, Chapter, Entry, FileError, Journal, Kind, Manifest, Stream};
+use sord_runner::{Cache, Chapter, Entry, FileError, Journal, Manifest, Stream};
 use tokio::sync::Mutex;
 use utoipa::IntoParams;
 
@@ -24,7 +23,7 @@ use super::{
     schema::{self, Task},
     streams::cleared,
 };
-use crate::{agent::Agent, handle::blocking};
+use crate::{agent::Agent, handle::blocking, workflows};
 
 const MOST_LISTED: u32 = 10_000;
 
@@ -34,6 +33,29 @@ pub(super) struct Choice {
     /// Such as `7` or `1-100`. The default is all.
     #[param(value_type = Option<String>)]
     pub(super) tasks: Option<TaskSet>,
+    /// One task of a workflow.
+    pub(super) name: Option<String>,
+}
+
+impl Choice {
+    pub(super) async fn of(self, agent: &Arc<Agent>, job: &Job) -> Result<Option<TaskSet>> {
+        let Some(name) = self.name else { return Ok(self.tasks) };
+        let graph = graph(agent, job).await?.ok_or_else(|| {
+            Failure::conflict(format_args!(
+                "job {} is not a workflow, so its tasks have no names",
+                job.id
+            ))
+        })?;
+        let task = graph.tasks().find(|task| *graph.step(*task).name == name);
+        let unknown = || {
+            Failure::not_found(format_args!(
+                "the workflow has no task `{:.200}`; `sord tasks {}` lists them",
+                name.escape_debug().to_string(),
+                job.id
+            ))
+        };
+        Ok(Some([task.ok_or_else(unknown)?].into_iter().collect()))
+    }
 }
 
 #[derive(Deserialize, IntoParams)]
@@ -54,7 +76,7 @@ pub(super) enum Output {
     Live(AttemptId, u64),
 }
 
-/// List an array's tasks, lowest first
+/// List the tasks of an array or a workflow, lowest first
 ///
 /// It gives at most 10,000. `after` gives the next ones.
 #[utoipa::path(get, path = "/v1/jobs/{id}/tasks", params(("id" = String, Path), Choice, Page),
@@ -66,13 +88,13 @@ pub(super) async fn list(
     InQuery(page): InQuery<Page>,
 ) -> Result<Json<Vec<Task>>> {
     let job = caller.job(&id).await?;
-    let (array, mut chosen) = choose(&job, choice.tasks)?;
+    let (array, mut chosen) = choose(&job, choice.of(&caller.agent, &job).await?)?;
     if page.failed {
         let mut failed = array.returns.failed.clone();
         failed |= &array.lost;
         chosen = chosen.among(&failed);
     }
-    let chosen =
+    let mut chosen =
         page.after.map_or(chosen.clone(), |last| chosen.take_after(last)).take_first(MOST_LISTED);
     let unfinished =
         if job.conclusion().is_some() { JobState::Cancelled } else { JobState::Queued };
@@ -84,27 +106,45 @@ pub(super) async fn list(
     };
     let mut tasks: BTreeMap<_, _> =
         chosen.iter().map(|task| (task, Task::new(task, state(task)))).collect();
-    for batch in batches(&caller.agent, &job).await {
-        let held = batch.spec.task.batch().into_iter().flat_map(|it| it.tasks.iter());
-        held.for_each(|task| _ = tasks.entry(task).and_modify(|it| it.place(&batch)));
+    let (agent, graph) = (caller.agent.clone(), graph(&caller.agent, &job).await?);
+    for (piece, holdup) in pieces(&agent, &job).await {
+        let held = piece.spec.task.batch().into_iter().flat_map(|it| it.tasks.iter());
+        for task in held.chain(piece.part().map(|part| part.task)) {
+            tasks.entry(task).and_modify(|task| {
+                task.place(&piece);
+                if piece.part().is_some() {
+                    task.detail = piece.detail(agent.clock.now()).or(holdup.clone());
+                    task.due_at = piece.due.map(|due| agent.clock.to_unix(due));
+                    chosen -= &[task.task].into_iter().collect();
+                }
+            });
+        }
     }
-    let agent = caller.agent;
     let describe = move || {
         for (chapter, theirs) in latest_chapters(&agent, &job, chosen)? {
             for (result, _) in chapter.results()?.filter(|(it, _)| theirs.contains(it.task)) {
-                tasks
-                    .entry(result.task)
-                    .and_modify(|task| task.end(&result, &chapter.heading.node));
+                tasks.entry(result.task).and_modify(|task| {
+                    let state = task.state.clone();
+                    task.end(&result, &chapter.heading.node);
+                    // A service has succeeded when it is stopped.
+                    if graph.is_some() {
+                        task.state = state;
+                    }
+                });
             }
+        }
+        for (graph, task) in graph.iter().cycle().zip(tasks.values_mut()) {
+            let step = graph.step(task.task);
+            (task.name, task.after) = (Some(step.name.to_string()), step.after.clone());
         }
         Ok(Json(tasks.into_values().collect()))
     };
     blocking(describe).await
 }
 
-/// Run those tasks of an array again that did not succeed
+/// Run those tasks of an array or a workflow again that did not succeed
 ///
-/// The array must have ended. It keeps its id and its results, and has no deadline any more.
+/// It must have ended. It keeps its id and its results, and has no deadline any more.
 #[utoipa::path(post, path = "/v1/jobs/{id}/rerun", params(("id" = String, Path)), responses((status = 200, body = schema::Job)))]
 pub(super) async fn rerun(caller: Caller, InPath(id): InPath<String>) -> Result<Json<schema::Job>> {
     /// The array must not change between being read and being opened.
@@ -137,7 +177,7 @@ pub(super) async fn rerun(caller: Caller, InPath(id): InPath<String>) -> Result<
     }
 }
 
-/// List the files that an array's tasks left before they were run again
+/// List the files that tasks left before they were run again
 ///
 /// It gives their digests. A local file that has one of them is an earlier result, and no user's work.
 #[utoipa::path(get, path = "/v1/jobs/{id}/superseded", params(("id" = String, Path)), responses((status = 200, body = Vec<String>)))]
@@ -155,12 +195,17 @@ pub(super) async fn superseded(
             later |= &heading.tasks;
             if let Some(list) = heading.files.filter(|_| !replaced.is_empty()) {
                 let manifest = cache.manifest(list)?;
-                let theirs = manifest
-                    .entries()
-                    .iter()
-                    .filter_map(by_task)
-                    .filter(|(task, _)| replaced.contains(*task));
-                digests.extend(theirs.filter_map(|(_, entry)| entry.kind.digest()));
+                let is_replaced = |entry: &&Entry| {
+                    job.is_workflow()
+                        || entry.by_task().is_some_and(|(task, _)| replaced.contains(task))
+                };
+                digests.extend(
+                    manifest
+                        .entries()
+                        .iter()
+                        .filter(is_replaced)
+                        .filter_map(|entry| entry.kind.digest()),
+                );
             }
         }
         Ok(Json(digests))
@@ -176,7 +221,9 @@ pub(super) async fn output(
     stream: Stream,
 ) -> Result<Output> {
     let (_, chosen) = choose(&job, task.map(|task| [task].into_iter().collect()))?;
-    for batch in batches(agent, &job).await.iter().filter(|batch| batch.conclusion().is_none()) {
+    for (batch, _) in
+        pieces(agent, &job).await.iter().filter(|(batch, _)| batch.conclusion().is_none())
+    {
         if let Some(placement) = batch.placement()
             && let Some(closure) = placement.closure.filter(|closure| Some(closure.running) == task)
         {
@@ -212,7 +259,7 @@ pub(super) fn files(
     for (chapter, theirs) in latest_chapters(agent, job, choose(job, tasks)?.1)? {
         let Some(list) = chapter.heading.files else { continue };
         let manifest = cache.manifest(list)?;
-        let entries = manifest.entries().iter().filter_map(by_task);
+        let entries = manifest.entries().iter().filter_map(Entry::by_task);
         left.extend(entries.filter(|(task, _)| theirs.contains(*task)));
         if left.len() > Manifest::MOST_ENTRIES {
             let why =
@@ -222,41 +269,94 @@ pub(super) fn files(
     }
     left.sort_by(|(_, a), (_, b)| a.path.cmp(&b.path));
     let mut together: Vec<Entry> = left.iter().map(|(_, entry)| entry.clone()).collect();
-    together.dedup_by(|a, b| a.path == b.path && is_alike(&a.kind, &b.kind));
-    let apart = |(task, Entry { path, kind }): (u32, Entry)| Entry {
-        path: Path::new(&format!("task-{task}")).join(path.as_path()).as_path().into(),
-        kind,
-    };
+    together.dedup_by(|a, b| a.path == b.path && a.kind.is_like(&b.kind));
+    let apart = |(task, entry): (u32, Entry)| entry.beneath(&format!("task-{task}"));
     Ok(Manifest::try_from(together)
         .or_else(|_| left.into_iter().map(apart).collect::<Vec<_>>().try_into())?)
 }
 
-fn by_task(entry: &Entry) -> Option<(u32, Entry)> {
-    let slash = entry.path.0.iter().position(|byte| *byte == b'/')?;
-    let task = str::from_utf8(&entry.path.0[..slash]).ok()?.parse().ok()?;
-    Some((task, Entry { path: Text(entry.path.0[slash + 1..].into()), kind: entry.kind.clone() }))
+/// The files of a workflow's last tasks, or of the chosen ones. It blocks.
+pub(super) fn files_of_workflow(
+    agent: &Agent,
+    job: &Job,
+    cache: &Cache,
+    tasks: Option<TaskSet>,
+) -> Result<Manifest> {
+    let (is_chosen, mut left) = (tasks.is_some(), Vec::new());
+    let chapters = latest_chapters(agent, job, choose(job, tasks)?.1)?;
+    let records: Vec<_> = chapters
+        .into_iter()
+        .filter_map(|(chapter, _)| chapter.heading.record)
+        .filter(|it| is_chosen || it.is_last)
+        .collect();
+    for (record, product) in records.iter().filter_map(|record| Some((record, record.product?))) {
+        if !record.is_kept {
+            return Err(Failure::conflict(
+                "that task's files went straight to those that follow it; only those of last tasks and of failed ones come back",
+            ));
+        }
+        left.extend(
+            Manifest::of_product(cache, product)?
+                .entries()
+                .iter()
+                .map(|entry| (record.task, entry.clone())),
+        );
+    }
+    let labelled = |name: &dyn Fn(u32) -> String| {
+        left.iter().map(|(task, entry)| (name(*task), entry.clone())).collect()
+    };
+    // The graph is read only if its names are needed.
+    Ok(match Manifest::together(left.iter().map(|(_, entry)| entry)) {
+        Ok(together) => together,
+        Err(_) => {
+            let graph = workflows::graph(cache, job.spec.task.inputs.ok_or_else(cleared)?)?;
+            Manifest::side_by_side(labelled(&|task| graph.step(task).name.to_string()))?
+        }
+    })
 }
 
-fn is_alike(one: &Kind, other: &Kind) -> bool {
-    (one.is_folder() && other.is_folder()) || one.has_content_of(other)
+/// The job that is running this task of a workflow, or has just ended it.
+pub(super) async fn piece(agent: &Agent, job: &Job, task: u32) -> Option<Job> {
+    let theirs = pieces(agent, job).await.into_iter().map(|(piece, _)| piece);
+    theirs
+        .filter(|piece| piece.part().is_some_and(|part| part.task == task))
+        .max_by_key(|piece| piece.submitted)
+}
+
+async fn graph(agent: &Arc<Agent>, job: &Job) -> Result<Option<sord_protocol::Graph>> {
+    let (cache, inputs) =
+        (agent.pool.cache(&job.spec.user), job.spec.task.inputs.filter(|_| job.is_workflow()));
+    let read =
+        blocking(move || inputs.map(|inputs| workflows::graph(&cache, inputs)).transpose()).await;
+    read.map_err(|error| if job.conclusion().is_some() { cleared() } else { error.into() })
 }
 
 fn choose(job: &Job, tasks: Option<TaskSet>) -> Result<(&Array, TaskSet)> {
-    let not_one =
-        || Failure::conflict(format_args!("job {} is not an array, so it has no tasks", job.id));
-    let (array, all) = job.array.as_deref().zip(job.spec.task.array()).ok_or_else(not_one)?;
-    match tasks.map_or_else(|| all.clone(), |tasks| tasks.among(all)) {
+    let not_one = || {
+        Failure::conflict(format_args!(
+            "job {} is not an array or a workflow, so it has no tasks",
+            job.id
+        ))
+    };
+    let (array, all) = job.array.as_deref().zip(job.tasks()).ok_or_else(not_one)?;
+    match tasks.map_or_else(|| all.clone(), |tasks| tasks.among(&all)) {
         chosen if chosen.is_empty() => Err(Failure::not_found(format_args!(
-            "the array has no such task; it has {:.200}",
+            "the job has no such task; it has {:.200}",
             all.to_string()
         ))),
         chosen => Ok((array, chosen)),
     }
 }
 
-async fn batches(agent: &Agent, job: &Job) -> Vec<Job> {
+/// Each with what holds it up.
+async fn pieces(agent: &Agent, job: &Job) -> Vec<(Job, Option<String>)> {
     let id = job.id;
-    agent.node.inspect(move |node| node.batches(id).cloned().collect()).await
+    agent
+        .node
+        .inspect(move |node| {
+            node.pieces(id).map(|piece| (piece.clone(), node.holdup(piece.id))).collect()
+        })
+        .await
 }
 
 fn journal(agent: &Agent, job: &Job, array: &Array) -> Result<Journal> {

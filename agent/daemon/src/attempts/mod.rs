@@ -1,5 +1,6 @@
 //! A task for each attempt on this node, which carries out the protocol's orders in turn.
 
+mod reaching;
 mod saving;
 mod staging;
 
@@ -43,6 +44,8 @@ struct Attempt {
     id: AttemptId,
     orders: mpsc::Receiver<Process>,
     staged: Option<Staged>,
+    /// Its job as it was staged.
+    provided: Option<Arc<JobSpec>>,
 }
 
 impl Attempts {
@@ -50,7 +53,8 @@ impl Attempts {
         self.discarding.retain(|_, task| !task.is_finished());
         let (orders, _) = self.tasks.entry(id).or_insert_with(|| {
             let (sender, orders) = mpsc::channel(16);
-            let attempt = Attempt { agent: agent.clone(), id, orders, staged: None };
+            let attempt =
+                Attempt { agent: agent.clone(), id, orders, staged: None, provided: None };
             (sender, tokio::spawn(attempt.run(self.discarding.remove(&id))))
         });
         let last = order == Process::Discard;
@@ -70,24 +74,31 @@ impl Attempt {
             let _ = predecessor.await;
         }
         while let Some(order) = self.next_order().await {
+            let is_task = self.provided.as_ref().is_some_and(|spec| spec.task.part.is_some());
             let report = match order {
                 Process::Stage { keeper, spec } => match self.stage(keeper, spec).await {
                     Some(report) => report,
                     None => break,
                 },
-                Process::Start { spec, gpus, pace } => self.start(spec, gpus, pace).await,
+                Process::Start { spec, gpus, pace } => {
+                    let spec = self.provided.take().unwrap_or(spec);
+                    self.start(spec, gpus, pace).await
+                }
                 Process::Adopt { spec } => {
+                    // Failing that, its supplies only pass for files of its own.
+                    let spec = staging::with_supplies(&self.agent, &spec).await.unwrap_or(spec);
                     let supervisor = self.agent.runner.folder(self.id).connect().ok();
                     self.follow(spec, supervisor, frame::encode(&Instruction::Watch)).await
                 }
                 Process::Pace(_)
                 | Process::Halt(_)
                 | Process::Stop(_)
+                | Process::Pass { .. }
                 | Process::Checkpoint { .. } => continue,
                 Process::Discard => break,
             };
             if let Report::Ended { outcome, .. } = &report {
-                if outcome.returns.is_none() {
+                if outcome.returns.is_none() && (outcome.ending != Ending::Exited(0) || !is_task) {
                     tracing::info!(attempt = %self.id, "a job {}", outcome.ending);
                 }
                 if outcome.is_flagged() {
@@ -178,8 +189,15 @@ impl Attempt {
         const RETRY: Duration = Duration::from_secs(2);
         loop {
             let (agent, id, spec) = (self.agent.clone(), self.id, spec.clone());
-            let concluded =
-                blocking(move || agent.runner.conclude(id, &spec, &agent.pool.cache(&spec.user)));
+            let concluded = blocking(move || {
+                let concluded = agent.runner.conclude(id, &spec, &agent.pool.cache(&spec.user));
+                if let (Ok(Report::Ended { outcome, .. }), Some(part)) =
+                    (&concluded, &spec.task.part)
+                {
+                    agent.loans.lend(part.workflow, &spec.user, outcome.outputs);
+                }
+                concluded
+            });
             let without_files = match concluded.await {
                 Ok(report) => return report,
                 Err(report) => report,
@@ -213,7 +231,7 @@ impl Attempt {
             let mut rules = agent.rules.subscribe();
             rules.mark_changed();
             let mut sent = writer.write_all(greeting).await;
-            if spec.task.repeat.is_once() {
+            if spec.task.repeat.is_once() && spec.task.part.is_none() {
                 tracing::info!(attempt = %id, user = %spec.user, "a job runs");
             }
             while sent.is_ok()
@@ -237,6 +255,8 @@ impl Attempt {
                         alert(id, finding, action)
                     }
                     Ok(Event::Closed(closure)) => Input::Report(id, Report::Closed(closure)),
+                    Ok(Event::Arrived(arrival)) => Input::Report(id, Report::Arrived(arrival)),
+                    Ok(Event::Listening(port)) => Input::Report(id, Report::Listening(port)),
                     Ok(Event::Frozen(frozen)) => {
                         let _ = cues.send(Cue::Frozen(frozen)).await;
                         continue;
@@ -288,6 +308,9 @@ async fn next_instruction(
             Process::Pace(pace) => return Some(Instruction::Pace(pace)),
             Process::Halt(halted) => return Some(Instruction::Halt(halted)),
             Process::Stop(ending) => return Some(Instruction::Stop(ending)),
+            Process::Pass { barrier, entries } => {
+                return Some(Instruction::Pass { barrier, entries });
+            }
             Process::Checkpoint { last } => cues.send(Cue::Wanted { last }).await.ok()?,
             _ => return None,
         }

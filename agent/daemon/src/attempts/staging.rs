@@ -1,12 +1,14 @@
 //! Bringing an attempt's inputs and any checkpoint here, and laying them out.
 
+use std::net::SocketAddr;
 use std::sync::Arc;
 
-use sord_protocol::{AttemptId, Ending, JobSpec, Process, Report};
+use futures::future::join_all;
+use sord_protocol::{AttemptId, Ending, Endpoint, JobSpec, Process, Report};
 use sord_runner::{Assembly, Copies, FileError};
 use sord_trust::NodeId;
 
-use super::{Attempt, ended};
+use super::{Attempt, ended, reaching::reach};
 use crate::{
     agent::Agent,
     handle::blocking,
@@ -19,6 +21,8 @@ enum Hitch {
     Checkpoint(FileError),
     /// This node is not fit to restore it.
     Unfit(String),
+    /// It lacks something of another node's, and never begins.
+    Lacking(Ending),
 }
 
 impl Hitch {
@@ -47,14 +51,15 @@ impl Attempt {
         };
         let staged = async {
             let (copies, resumed) = fetched?;
+            let spec = provide(&agent, &spec).await?;
             let (cache, job) = (agent.pool.cache(&spec.user), spec.clone());
             let staged =
                 blocking(move || agent.runner.stage(id, &job, (&cache, copies), resumed)).await;
-            staged.map_err(|error| Hitch::of_inputs(error, &spec))
+            staged.map_err(|error| Hitch::of_inputs(error, &spec)).map(|staged| (staged, spec))
         };
         Some(match staged.await {
-            Ok(staged) => {
-                self.staged = Some(staged);
+            Ok((staged, spec)) => {
+                (self.staged, self.provided) = (Some(staged), Some(spec));
                 Report::Staged
             }
             Err(
@@ -70,6 +75,7 @@ impl Attempt {
             Err(Hitch::Checkpoint(error)) => {
                 ended(Ending::NotRestored { why: error.to_string(), is_damaged: error.is_damage() })
             }
+            Err(Hitch::Lacking(ending)) => ended(ending),
             Err(Hitch::Unfit(why)) => ended(Ending::NotRestored { why, is_damaged: false }),
         })
     }
@@ -81,7 +87,8 @@ async fn fetch(
     id: AttemptId,
     spec: &JobSpec,
 ) -> Result<(Copies, Option<Assembly>), Hitch> {
-    if spec.task.inputs.is_none() && spec.task.resume.is_none() {
+    let part = spec.task.part.as_deref().filter(|part| !part.supplies.is_empty());
+    if spec.task.inputs.is_none() && spec.task.resume.is_none() && part.is_none() {
         return Ok(Default::default());
     }
     let terms = agent
@@ -96,6 +103,10 @@ async fn fetch(
             .await
             .map_err(|error| Hitch::of_inputs(error, spec))?;
     }
+    if let Some(part) = part {
+        let fetched = transfer::supplies::fetch(agent, (id.job, urgency), &spec.user, part).await;
+        fetched.map_err(|error| Hitch::of_inputs(error, spec))?.map_err(Hitch::Lacking)?;
+    }
     let mut resumed = None;
     if let Some(from) = &spec.task.resume {
         let assembled = transfer::checkpoints::assemble(
@@ -108,4 +119,46 @@ async fn fetch(
         resumed = Some(assembled.map_err(Hitch::Checkpoint)?.map_err(Hitch::Unfit)?);
     }
     Ok((copies.unwrap_or_default(), resumed))
+}
+
+/// The job as it is to run here: with all its files among its inputs, and the addresses of its services.
+async fn provide(agent: &Arc<Agent>, spec: &Arc<JobSpec>) -> Result<Arc<JobSpec>, Hitch> {
+    let peers = spec.task.crew.as_ref().map_or(&[][..], |crew| &crew.peers);
+    let reached = join_all(peers.iter().map(|peer| reach(agent, peer))).await;
+    if let Some((peer, _)) = peers.iter().zip(reached).find(|(_, address)| address.is_none()) {
+        return Err(Hitch::Lacking(Ending::OutOfReach(peer.id)));
+    }
+    let mut provided =
+        with_supplies(agent, spec).await.map_err(|error| Hitch::of_inputs(error, spec))?;
+    for Endpoint { task, name, node, port } in spec.task.part.iter().flat_map(|part| &part.services)
+    {
+        let lacking = || Hitch::Lacking(Ending::Unsupplied { task: *task, silent: vec![node.id] });
+        let address = SocketAddr::new(reach(agent, node).await.ok_or_else(lacking)?, *port);
+        let variable =
+            (Endpoint::variable(name).as_str().into(), address.to_string().as_str().into());
+        Arc::make_mut(&mut provided).task.env.push(variable);
+    }
+    Ok(provided)
+}
+
+/// What it has been supplied with is from then on held here for its workflow too.
+pub(super) async fn with_supplies(
+    agent: &Arc<Agent>,
+    spec: &Arc<JobSpec>,
+) -> Result<Arc<JobSpec>, FileError> {
+    let (agent, mut spec) = (agent.clone(), spec.clone());
+    let Some(part) = spec.task.part.clone().filter(|part| !part.supplies.is_empty()) else {
+        return Ok(spec);
+    };
+    blocking(move || {
+        let inputs = agent.pool.cache(&spec.user).compose(&spec.task)?;
+        agent.loans.lend(
+            part.workflow,
+            &spec.user,
+            part.supplies.iter().map(|it| it.product.list).chain(inputs),
+        );
+        Arc::make_mut(&mut spec).task.inputs = inputs;
+        Ok(spec)
+    })
+    .await
 }

@@ -24,6 +24,7 @@ pub(crate) struct Metrics {
     pub(crate) submit_seconds: Histogram,
     pub(crate) sent: IntCounter,
     pub(crate) received: IntCounter,
+    pub(crate) supplied: IntCounter,
     pub(crate) query_seconds: Histogram,
     pub(crate) refused: IntCounter,
     ended: IntCounterVec,
@@ -52,6 +53,10 @@ impl Metrics {
             received: counter(
                 "sord_messages_received_bytes_total",
                 "Protocol messages received from peers.",
+            )?,
+            supplied: counter(
+                "sord_workflow_files_sent_bytes_total",
+                "Files of workflows' tasks, sent to nodes that run later ones.",
             )?,
             query_seconds: histogram(
                 "sord_query_duration_seconds",

@@ -3,7 +3,7 @@
 use std::{io, mem, sync::Arc, time::Duration};
 
 use serde::{Deserialize, Serialize};
-use sord_protocol::{AttemptId, Digest, Order};
+use sord_protocol::{AttemptId, Digest, JobId, Order, User};
 use sord_runner::{Stream, frame};
 use sord_trust::Signed;
 use tokio::{
@@ -37,6 +37,8 @@ pub(crate) enum Opening {
         digests: Vec<Digest>,
         warrant: Option<Signed<Order>>,
     },
+    /// Asks for lists and files that a workflow's tasks have left.
+    Supplies { workflow: JobId, user: User, digests: Vec<Digest> },
     /// Asks for an attempt's output from `offset` on, as plain bytes.
     Log { attempt: AttemptId, stream: Stream, offset: u64, follow: bool },
     /// Answered by whether the attempt still reads its input.

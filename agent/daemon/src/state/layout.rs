@@ -41,6 +41,10 @@ impl PoolFolder {
         self.path.join("checkpoints")
     }
 
+    pub(crate) fn loans(&self) -> PathBuf {
+        self.path.join("loans")
+    }
+
     pub(crate) fn caches(&self) -> PathBuf {
         self.path.join("files")
     }

@@ -25,7 +25,7 @@ use crate::{
 };
 
 /// The version of the tables, and of the CBOR in them.
-const VERSION: u32 = 1;
+const VERSION: u32 = 2;
 
 const SCHEMA: &str = "
     CREATE TABLE jobs (
@@ -195,6 +195,8 @@ impl Store {
         let writer = Connection::open(path)?;
         match writer.pragma_query_value(None, "user_version", |row| row.get::<_, u32>(0))? {
             VERSION => {}
+            // The next only added workflows and ranks, which an agent of that time would take for damage.
+            1 => writer.pragma_update(None, "user_version", VERSION)?,
             0 => return Err(Unusable::Damaged("it is empty".into())),
             _ => return Err(Unusable::Newer),
         }

@@ -347,6 +347,16 @@ impl Source<'_> {
         if missing.is_empty() {
             return Ok(());
         }
+        let _claim = self
+            .agent
+            .claims
+            .claim(missing.iter().map(|digest| cache.path(*digest)).collect())
+            .await;
+        let asked = cache.clone();
+        let missing = blocking(move || asked.absent(missing)).await;
+        if missing.is_empty() {
+            return Ok(());
+        }
         let source = self.open(missing.clone(), size_of(&missing)).await?;
         let (mut made, received) = (copies.take(), cache.clone());
         let receive = move |files: &mut Arriving| (received.receive(files, made.as_mut()), made);

@@ -18,7 +18,7 @@ use tokio::{
 };
 use tokio_util::io::InspectWriter;
 
-use super::{Urgency, checkpoints, conveyor::write_off_loop};
+use super::{Urgency, checkpoints, conveyor::write_off_loop, supplies};
 use crate::{
     accounts::{serve_audit, serve_bulletins, serve_desk},
     agent::Agent,
@@ -88,6 +88,10 @@ async fn answer(
         Opening::Pieces { attempt, index, digests, warrant } => {
             let sending =
                 checkpoints::serve(agent, peer, (attempt, index), (digests, warrant), channel);
+            return share.in_lane(Lane::Transfer, sending).await;
+        }
+        Opening::Supplies { workflow, user, digests } => {
+            let sending = supplies::serve(agent, standing, (workflow, user), digests, channel);
             return share.in_lane(Lane::Transfer, sending).await;
         }
         Opening::Bulletins(theirs) => {

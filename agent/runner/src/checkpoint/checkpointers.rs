@@ -110,7 +110,8 @@ impl Runner {
         setup.confinement.saving = Some(saving);
         let standby = Standby::spawn(&self.site.program, trial, setup)?;
         let env = vec![("PATH".into(), Text::from(PROGRAM_FOLDERS.join(":").as_str()))];
-        let program = Program { command: vec!["sleep".into(), "100".into()], env, chdir: None };
+        let program =
+            Program { command: vec!["sleep".into(), "100".into()], env, ..Program::default() };
         let converse = |supervisor| -> io::Result<Result<(), String>> {
             frame::write(supervisor, &self.trial_launch(program))?;
             loop {

@@ -10,19 +10,20 @@ use std::{
     },
     path::{Path, PathBuf},
     process::Command,
+    sync::Arc,
 };
 
 use rustix::{
     event::{PollFd, PollFlags, Timespec, poll},
     fs::{Access, access},
-    process::{self, Pid, PidfdFlags, Signal, WaitOptions},
+    process::{self, Pid, PidfdFlags, Signal, WaitOptions, WaitStatus},
 };
 use serde::{Deserialize, Serialize};
 use sord_host::{OwnIo, Tree};
 use sord_profiles::{Bytes, Text, Usage};
-use sord_protocol::Ending;
+use sord_protocol::{Arrival, Crew, Ending};
 
-use super::{IMAGE, Saving, Step, sys};
+use super::{IMAGE, Saving, Step, ranks::Ranks, sys};
 use crate::frame;
 
 /// A name in an ending is cut to this many bytes, since a batch has thousands of endings.
@@ -34,6 +35,11 @@ pub(crate) struct Program {
     pub(crate) env: Vec<(Text, Text)>,
     /// A shared folder to run in, in place of the job's own.
     pub(crate) chdir: Option<Text>,
+    /// What it must have made there.
+    #[serde(default)]
+    pub(crate) outputs: Vec<Text>,
+    #[serde(default)]
+    pub(crate) crew: Option<Arc<Crew>>,
 }
 
 /// A command has ended, and so have all its descendants. The figures are for all commands so far.
@@ -52,12 +58,17 @@ pub(super) enum Order {
     /// The command, for this task if it has several.
     Run(Option<u32>),
     Save,
+    Pass {
+        barrier: u32,
+        entries: Arc<str>,
+    },
 }
 
 /// What it hears back.
 #[derive(Debug, Serialize, Deserialize)]
 pub(crate) enum Word {
     Restored,
+    Arrived(Arrival),
     Saved(Result<(), String>),
     Ran(Ran),
 }
@@ -103,6 +114,21 @@ pub(super) fn serve(
 
 impl Servant<'_> {
     fn run(&mut self, command: &mut Command, task: Option<u32>) -> io::Result<Ending> {
+        let ending = match self.program.crew.clone() {
+            Some(crew) => Ranks::start(&self.program, command, &crew)
+                .and_then(|ranks| ranks.map_or_else(Ok, |ranks| ranks.attend(&mut self.orders))),
+            None => self.run_alone(command, task),
+        };
+        end_survivors();
+        let missing =
+            self.program.outputs.iter().find(|output| output.as_path().symlink_metadata().is_err());
+        Ok(match (ending?, missing) {
+            (Ending::Exited(0), Some(output)) => Ending::BadOutput(crate::harvest::missing(output)),
+            (ending, _) => ending,
+        })
+    }
+
+    fn run_alone(&mut self, command: &mut Command, task: Option<u32>) -> io::Result<Ending> {
         let started = match self.aside(|saving, _| saving.restore()).flatten() {
             Some(Ok(root)) => {
                 self.say(&Word::Restored)?;
@@ -114,9 +140,7 @@ impl Servant<'_> {
             }
             None => self.program.spawn(command, task)?,
         };
-        let ending = started.map_or_else(Ok, |root| self.attend(root));
-        end_survivors();
-        ending
+        started.map_or_else(Ok, |root| self.attend(root))
     }
 
     /// Waits for the command's end, and saves it whenever it is told to meanwhile.
@@ -137,10 +161,7 @@ impl Servant<'_> {
                 _ => {}
             }
         };
-        Ok(match (status.exit_status(), status.terminating_signal()) {
-            (Some(code), _) => Ending::Exited(code as u8),
-            (None, signal) => Ending::Signalled(signal.unwrap_or_default() as u8),
-        })
+        Ok(ending_of(status))
     }
 
     fn is_ordered_before(&self, end: &OwnedFd) -> bool {
@@ -197,7 +218,11 @@ impl Program {
         places.find(|place| access(place, Access::EXEC_OK).is_ok() && place.is_file())
     }
 
-    fn spawn(&self, command: &mut Command, task: Option<u32>) -> io::Result<Result<Pid, Ending>> {
+    pub(super) fn spawn(
+        &self,
+        command: &mut Command,
+        task: Option<u32>,
+    ) -> io::Result<Result<Pid, Ending>> {
         command.envs(task.map(|task| ("SORD_TASK", task.to_string())));
         let spawned = command.spawn();
         if task.is_none() {
@@ -212,6 +237,13 @@ impl Program {
             }
             Err(error) => Err(error).step(format_args!("run `{}`", name())),
         }
+    }
+}
+
+pub(super) fn ending_of(status: WaitStatus) -> Ending {
+    match (status.exit_status(), status.terminating_signal()) {
+        (Some(code), _) => Ending::Exited(code as u8),
+        (None, signal) => Ending::Signalled(signal.unwrap_or_default() as u8),
     }
 }
 

@@ -8,6 +8,7 @@ use std::{
         fd::{AsFd, AsRawFd, BorrowedFd},
         unix::net::UnixStream,
     },
+    sync::Arc,
 };
 
 use rustix::{
@@ -103,6 +104,10 @@ impl Init {
 
     pub(crate) fn save(&mut self) {
         let _ = frame::write(&self.socket, &Order::Save);
+    }
+
+    pub(crate) fn pass(&mut self, barrier: u32, entries: Arc<str>) {
+        let _ = frame::write(&self.socket, &Order::Pass { barrier, entries });
     }
 
     pub(crate) fn hear(&mut self) -> Word {

@@ -119,11 +119,33 @@ impl Cache {
         Ok(digest)
     }
 
+    /// Saves many documents at one go.
+    pub fn save_all(&self, documents: &BTreeMap<Digest, Vec<u8>>) -> Result<(), FileError> {
+        self.create()?;
+        let missing = self.missing(documents.keys().copied());
+        let spool = |digest: Digest| {
+            let bytes = &documents[&digest];
+            Ok((digest, self.spool(&mut bytes.as_slice(), (digest, bytes.len() as u64), None)?))
+        };
+        self.commit(missing.into_iter().map(spool).collect::<Result<_, FileError>>()?)
+    }
+
+    /// Saves one that can be made again, without waiting for the disk.
+    pub(crate) fn note(&self, manifest: &Manifest) -> Result<Digest, FileError> {
+        let (bytes, mut draft) = (frame::to_cbor(manifest), self.draft()?);
+        let digest = blake3::hash(&bytes).into();
+        draft.write_all(&bytes).at(&self.0)?;
+        if !self.missing([digest]).is_empty() {
+            draft.persist(self.path(digest)).map_err(|error| error.error).at(&self.0)?;
+        }
+        Ok(digest)
+    }
+
     pub fn manifest(&self, digest: Digest) -> Result<Manifest, FileError> {
         self.document(digest)
     }
 
-    pub(crate) fn document<T: DeserializeOwned>(&self, digest: Digest) -> Result<T, FileError> {
+    pub fn document<T: DeserializeOwned>(&self, digest: Digest) -> Result<T, FileError> {
         const LARGEST: u64 = 256 << 20;
         let path = self.path(digest);
         let mut bytes = Vec::new();

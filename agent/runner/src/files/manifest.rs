@@ -96,6 +96,11 @@ impl Kind {
         self == other || (self.digest().is_some() && self.digest() == other.digest())
     }
 
+    /// The same, where all folders count as one.
+    pub fn is_like(&self, other: &Self) -> bool {
+        (self.is_folder() && other.is_folder()) || self.has_content_of(other)
+    }
+
     pub fn is_folder(&self) -> bool {
         matches!(self, Self::Folder { .. })
     }

@@ -4,6 +4,7 @@ mod bulk;
 pub mod bundle;
 mod cache;
 mod manifest;
+mod merging;
 mod tree;
 
 use std::{io, path::Path};

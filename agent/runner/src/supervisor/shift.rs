@@ -6,7 +6,7 @@ use std::{io, os::fd::AsFd, time::Duration};
 use rustix::event::{PollFd, PollFlags, poll};
 use sord_host::Tree;
 use sord_profiles::Bytes;
-use sord_protocol::Ending;
+use sord_protocol::{Arrival, Ending};
 
 use super::{
     batch::Batch,
@@ -45,6 +45,9 @@ struct Work<'a> {
     watchdog: Watchdog<'a>,
     freezer: Freezer<'a>,
     batch: Option<Batch<'a>>,
+    arrival: Option<Arrival>,
+    /// A service's port, and whether it has been seen to listen there.
+    port: Option<(u16, bool)>,
 }
 
 impl Shift {
@@ -85,7 +88,9 @@ impl Shift {
         init.load(&launch.program);
         let mut watchdog = Watchdog::new(launch, *memory, folder, groups, tree);
         let freezer = Freezer::new(saving.as_ref(), folder, &mut watchdog);
-        Work { init, logs, stdin, folder, connections, watchdog, freezer, batch }.run()
+        let (arrival, port) = (None, launch.port.map(|port| (port, false)));
+        Work { init, logs, stdin, folder, connections, watchdog, freezer, batch, arrival, port }
+            .run()
     }
 }
 
@@ -166,6 +171,9 @@ impl Work<'_> {
                 self.freezer.thaw(&mut self.watchdog);
                 self.watchdog.tick(None);
             }
+            Some(Word::Arrived(arrival)) => {
+                self.connections.tell(&Event::Arrived(self.arrival.insert(arrival).clone()))
+            }
             Some(Word::Saved(saved)) => self.freeze(saved),
             None if let Some(saved) = self.freezer.has_saved_itself() => self.freeze(saved),
             None => {}
@@ -173,6 +181,12 @@ impl Work<'_> {
         if self.watchdog.until_next_tick().is_zero() {
             self.watchdog.tick(self.stdin.fed());
             self.freezer.release_latecomer();
+            if let Some((port, false)) =
+                self.port.filter(|(port, _)| self.watchdog.listens_on(*port))
+            {
+                self.port = Some((port, true));
+                self.connections.tell(&Event::Listening(port));
+            }
         }
         let closure = self.batch.as_mut().and_then(Batch::close_if_due);
         for event in self.watchdog.take_events().into_iter().chain(closure.map(Event::Closed)) {
@@ -236,7 +250,11 @@ impl Work<'_> {
                 }
                 self.watchdog.greet();
                 let closure = self.batch.as_ref().and_then(Batch::closure);
-                closure.into_iter().for_each(|it| self.connections.tell(&Event::Closed(it)));
+                let port =
+                    self.port.and_then(|(port, is_open)| is_open.then_some(Event::Listening(port)));
+                let news =
+                    [closure.map(Event::Closed), self.arrival.clone().map(Event::Arrived), port];
+                news.iter().flatten().for_each(|event| self.connections.tell(event));
             }
             Instruction::Pace(pace) => self.watchdog.set_pace(pace),
             Instruction::Halt(halted) => self.watchdog.halt(halted, self.stdin.fed()),
@@ -248,6 +266,14 @@ impl Work<'_> {
             }
             Instruction::Thaw if self.freezer.is_frozen() => self.freezer.thaw(&mut self.watchdog),
             Instruction::Thaw => {}
+            Instruction::Pass { barrier, entries } => {
+                if let Some(arrival) =
+                    self.arrival.as_mut().filter(|it| it.is_waiting && it.barrier == barrier)
+                {
+                    arrival.is_waiting = false;
+                    self.init.pass(barrier, entries);
+                }
+            }
             Instruction::Stop(ending) => self.watchdog.interrupt(ending),
             Instruction::Feed { offset, bytes, last } => {
                 // An earlier feed that is still waiting was given up on, and is sent again.

@@ -170,6 +170,10 @@ impl<'a> Watchdog<'a> {
         mem::take(&mut self.events)
     }
 
+    pub(super) fn listens_on(&self, port: u16) -> bool {
+        self.lookout.company().1.contains(&port)
+    }
+
     pub(super) fn is_paused(&self) -> bool {
         self.paused
     }

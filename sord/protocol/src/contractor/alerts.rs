@@ -23,7 +23,7 @@ impl Contractor {
             let Some(entry) = self.entries.get_mut(&attempt).filter(is_news) else { return };
             subject = Some(entry.contract.subject());
             alert.user = Some(entry.contract.user.clone());
-            alert.array = entry.contract.agreement.order.spec.task.batch().map(|batch| batch.array);
+            alert.array = entry.contract.agreement.order.spec.task.owner();
             entry.contract.halted |= alert.action == Action::Pause;
             entry.contract.alerts.push(alert.clone());
             entry.save(cx);

@@ -7,6 +7,7 @@
 
 mod alerts;
 mod amending;
+mod barriers;
 mod contract;
 mod process;
 mod saving;
@@ -29,8 +30,9 @@ use self::{
     saving::{Saver, Want},
 };
 use crate::{
-    Acceptance, Agreement, Ask, AttemptId, Bid, Closure, Decline, Ending, Event, Order, Output,
-    Pace, Process, Progress, Provider, Reason, Risk, Seq, Ticket, Time, Tuning, User, Write,
+    Acceptance, Agreement, Arrival, Ask, AttemptId, Bid, Closure, Decline, Ending, Event, Order,
+    Output, Pace, Process, Progress, Provider, Reason, Risk, Seq, Ticket, Time, Tuning, User,
+    Write,
     message::{LineId, ToContractor, ToKeeper},
     outbox::Context,
 };
@@ -74,6 +76,9 @@ struct Entry {
     /// The write that has to be durable before its keeper hears that new terms are taken.
     amending: Option<Seq>,
     declined_revision: u32,
+    arrival: Option<Arrival>,
+    /// On which it listens, if it is a service.
+    port: Option<u16>,
 }
 
 impl Contractor {
@@ -182,7 +187,14 @@ impl Contractor {
             ToContractor::Amend { ticket, order } if self.holds(keeper, ticket) => {
                 self.amend(cx, provider, ticket.attempt, order)
             }
-            ToContractor::Checkpoint { .. }
+            ToContractor::Pass { ticket, barrier, entries } if self.holds(keeper, ticket) => {
+                self.pass(cx, provider, ticket.attempt, (barrier, entries))
+            }
+            ToContractor::Retire(workflow) => {
+                cx.emit(Output::Retire { workflow, user: from.user.clone().map(User) })
+            }
+            ToContractor::Pass { .. }
+            | ToContractor::Checkpoint { .. }
             | ToContractor::Secured { .. }
             | ToContractor::Amend { .. } => {}
             ToContractor::Resume(job) => self.resume(cx, from, job),
@@ -405,6 +417,8 @@ impl Entry {
             risk: None,
             amending: None,
             declined_revision: 0,
+            arrival: None,
+            port: None,
         }
     }
 

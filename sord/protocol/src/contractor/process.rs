@@ -6,7 +6,7 @@ use sord_profiles::{Cores, Usage};
 
 use super::{Contractor, Stage, Want};
 use crate::{
-    AttemptId, Ending, Event, Outcome, Output, Process, Provider, Report, Seq, Turn,
+    Arrival, AttemptId, Ending, Event, Outcome, Output, Process, Provider, Report, Seq, Turn,
     outbox::Context,
 };
 
@@ -27,13 +27,19 @@ impl Contractor {
             Report::NeverStarted
             | Report::Sample(_)
             | Report::Closed(_)
+            | Report::Arrived(_)
+            | Report::Listening(_)
             | Report::Checkpointed(_) => entry.contract.is_launched(),
             Report::Ended { .. } => !matches!(entry.contract.stage, Stage::Ended { .. }),
         };
         if !expected {
             return;
         }
-        provider.observe(cx.now, attempt, &report);
+        if report == Report::Staged && entry.is_crew() {
+            entry.arrival = Some(Arrival { is_waiting: true, ..Arrival::default() });
+        } else {
+            provider.observe(cx.now, attempt, &report);
+        }
         match report {
             Report::Staged => {
                 entry.contract.stage = Stage::Waiting;
@@ -57,6 +63,14 @@ impl Contractor {
             Report::Checkpointed(result) => {
                 entry.checkpointed(result);
                 entry.tend_saver(cx, provider);
+                self.untold.insert(attempt);
+            }
+            Report::Arrived(arrival) => {
+                entry.arrival = Some(arrival);
+                self.untold.insert(attempt);
+            }
+            Report::Listening(port) => {
+                entry.port = Some(port);
                 self.untold.insert(attempt);
             }
             Report::Closed(closure) => {
@@ -177,8 +191,8 @@ impl Contractor {
             cx.record(Event::Completed { subject: entry.contract.subject(), exit_code, usage });
         }
         let is_batch = entry.contract.agreement.order.spec.task.batch().is_some();
-        let gives_work_back =
-            outcome.ending == Ending::Vacated || (is_batch && outcome.returns.is_none());
+        let gives_work_back = matches!(outcome.ending, Ending::Vacated | Ending::Unsupplied { .. })
+            || (is_batch && outcome.returns.is_none());
         entry.contract.stage = Stage::Ended { outcome: Box::new(outcome), at: cx.now.before(ago) };
         (entry.launching, entry.restage) = (None, None);
         if entry.released {

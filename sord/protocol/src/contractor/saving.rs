@@ -107,7 +107,8 @@ impl Entry {
             return cx
                 .emit(Output::Process(order.attempt, Process::Checkpoint { last: want.last }));
         }
-        if saver.due.is_none() {
+        // The keeper of ranks says when they are all to be checkpointed.
+        if saver.due.is_none() && order.spec.task.crew.is_none() {
             let before = order.spec.task.resume.as_ref().map_or(Duration::ZERO, |it| it.active);
             let terms = Checkpointing { cost: saver.cost.or(terms.cost), ..terms.clone() };
             let slack = provider.headway(cx.now, order.attempt).slack;
@@ -118,13 +119,18 @@ impl Entry {
 
     pub(super) fn condition(&self, now: Time, provider: &impl Provider) -> Option<Condition> {
         let (order, saver) = (&self.contract.agreement.order, &self.saver);
-        let has_one = order.spec.needs.checkpointing.is_some() || self.risk.is_some();
+        let has_one = order.spec.needs.checkpointing.is_some()
+            || self.risk.is_some()
+            || self.is_crew()
+            || self.port.is_some();
         (has_one && self.contract.outcome().is_none()).then(|| Condition {
             done: provider.headway(now, order.attempt).done,
             risk: self.risk,
             checkpoint: saver.unsecured.clone(),
             served: saver.served,
             failure: saver.failure.clone(),
+            arrival: self.arrival(),
+            port: self.port,
         })
     }
 }

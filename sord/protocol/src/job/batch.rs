@@ -14,6 +14,8 @@ pub enum Repeat {
     /// Once for each task. Such a job is never placed itself: its keeper deals it out in batches.
     Array(TaskSet),
     Batch(Box<Batch>),
+    /// Never: it is a workflow, whose tasks have commands of their own. Its inputs hold its graph.
+    Graph,
 }
 
 /// Tasks that run one after another, lowest first, in one confinement.
@@ -52,11 +54,6 @@ pub struct Returns {
 impl Batch {
     /// Their results fit in one frame.
     pub const MOST_TASKS: u32 = 4096;
-
-    /// What users and the accounts know it as.
-    pub fn as_attempt(&self) -> AttemptId {
-        AttemptId { job: self.array, number: self.number }
-    }
 }
 
 impl Repeat {

@@ -2,15 +2,19 @@
 
 mod batch;
 mod checkpoint;
+mod crew;
 mod id;
 mod outcome;
+mod part;
 mod spec;
 mod task_set;
 
 pub use batch::{Batch, Closure, Repeat, Returns};
 pub use checkpoint::{Checkpoint, Checkpointer, CheckpointerError, Checkpointing, Resumption};
+pub use crew::{Arrival, Crew};
 pub use id::{AttemptId, Digest, JobId, User};
 pub use outcome::{Ending, Outcome};
+pub use part::{Endpoint, Part, Product, Supply};
 pub(crate) use spec::is_zero;
-pub use spec::{JobSpec, Needs, SpecError, Stakes, Task};
+pub use spec::{JobSpec, Needs, SpecError, Stakes, Task, TaskRole};
 pub use task_set::{TaskSet, TaskSetError};

@@ -2,6 +2,7 @@ use std::{fmt, time::Duration};
 
 use serde::{Deserialize, Serialize};
 use sord_profiles::{Behaviour, Bytes, End, Human, Judgement, Text, Usage};
+use sord_trust::NodeId;
 
 use super::{Checkpoint, Digest, Returns};
 
@@ -14,6 +15,9 @@ pub struct Outcome {
     pub behaviour: Option<Behaviour>,
     /// The manifest of the files to bring back, if there are any.
     pub outputs: Option<Digest>,
+    /// The size of those files.
+    #[serde(default)]
+    pub size: Bytes,
     /// The lengths of standard output and standard error.
     pub logs: [u64; 2],
     /// For an array, or a batch in which any task began.
@@ -46,6 +50,7 @@ impl From<Ending> for Outcome {
             usage: Usage::default(),
             behaviour: None,
             outputs: None,
+            size: Bytes::ZERO,
             logs: [0, 0],
             returns: None,
             checkpoint: None,
@@ -86,6 +91,19 @@ pub enum Ending {
         why: String,
         is_damaged: bool,
     },
+    /// This rank was the first to fail.
+    Rank {
+        rank: u32,
+        ending: Box<Ending>,
+        last_lines: String,
+    },
+    /// It never began, for want of this task's files or service. The nodes that did not answer may still have them.
+    Unsupplied {
+        task: u32,
+        silent: Vec<NodeId>,
+    },
+    /// Its ranks never began, since their node cannot reach this other one.
+    OutOfReach(NodeId),
 }
 
 impl Ending {
@@ -104,13 +122,19 @@ impl Ending {
             Self::NoSuchProgram(_) => Some(127),
             Self::CannotStart(_) => Some(126),
             Self::BadOutput(_) => Some(1),
-            Self::Cancelled | Self::Vanished(_) | Self::Vacated | Self::NotRestored { .. } => None,
+            Self::Rank { ending, .. } => ending.exit_code(),
+            Self::Cancelled
+            | Self::Vanished(_)
+            | Self::Vacated
+            | Self::NotRestored { .. }
+            | Self::Unsupplied { .. }
+            | Self::OutOfReach(_) => None,
         }
     }
 
     /// Whether the job is to go on in another attempt, with no work lost.
     pub fn is_departure(&self) -> bool {
-        matches!(self, Self::Vacated | Self::NotRestored { .. })
+        matches!(self, Self::Vacated | Self::NotRestored { .. } | Self::OutOfReach(_))
     }
 
     /// What it says of how long the job takes, if anything.
@@ -123,10 +147,14 @@ impl Ending {
             | Self::MemoryLimit { .. }
             | Self::NodeOutOfMemory { .. }
             | Self::DiskFull { .. } => Some(End::Stopped),
-            Self::Exited(_) | Self::Signalled(_) | Self::BadOutput(_) => Some(End::Failed),
+            Self::Exited(_) | Self::Signalled(_) | Self::BadOutput(_) | Self::Rank { .. } => {
+                Some(End::Failed)
+            }
             Self::Flagged(_)
             | Self::NoSuchProgram(_)
             | Self::CannotStart(_)
+            | Self::Unsupplied { .. }
+            | Self::OutOfReach(_)
             | Self::Vanished(_)
             | Self::Vacated
             | Self::NotRestored { .. } => None,
@@ -167,6 +195,15 @@ impl fmt::Display for Ending {
             Self::Vanished(why) => write!(f, "vanished: {why}"),
             Self::Vacated => write!(f, "was checkpointed, to go on elsewhere or later"),
             Self::NotRestored { why, .. } => write!(f, "could not be restored: {why}"),
+            Self::Rank { rank, ending, last_lines } if last_lines.is_empty() => {
+                write!(f, "was stopped, since rank {rank} {ending}")
+            }
+            Self::Rank { rank, ending, last_lines } => write!(
+                f,
+                "was stopped, since rank {rank} {ending}; its last lines were: {last_lines}"
+            ),
+            Self::Unsupplied { .. } => write!(f, "could not get what it needs of an earlier task"),
+            Self::OutOfReach(node) => write!(f, "could not reach its ranks on node {node:.8}"),
         }
     }
 }

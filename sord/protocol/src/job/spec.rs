@@ -7,7 +7,10 @@ use sord_profiles::{
 
 use sord_trust::NodeId;
 
-use super::{Batch, Checkpointer, Checkpointing, Digest, JobId, Repeat, Resumption, TaskSet, User};
+use super::{
+    AttemptId, Batch, Checkpointer, Checkpointing, Crew, Digest, JobId, Part, Repeat, Resumption,
+    TaskSet, User,
+};
 
 /// A job as it was submitted, apart from its deadline, which is a time on its keeper's clock.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
@@ -50,7 +53,7 @@ pub struct Needs {
     /// The size of the inputs.
     pub disk: Bytes,
     pub estimate: Option<Arc<Estimate>>,
-    /// How many tasks it has, if it is an array or a batch of one. An array's other needs are those
+    /// How many tasks it has, if it is a workflow, an array or a batch of one. An array's other needs are those
     /// of one task.
     #[serde(default, skip_serializing_if = "is_zero")]
     pub tasks: u32,
@@ -75,9 +78,26 @@ pub struct Needs {
     /// The most that its keeper sends in a second.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub bandwidth: Option<Bytes>,
+    /// How many ranks it has, if it is an MPI job. Its other needs are then those of one rank.
+    #[serde(default, skip_serializing_if = "is_zero")]
+    pub ranks: u32,
+    /// How many of them are to run on the node that is asked. Its other needs are then theirs together.
+    #[serde(default, skip_serializing_if = "is_zero")]
+    pub crew: u32,
+    /// What it is to its workflow, if it has one.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub role: Option<TaskRole>,
     /// Constraints that only a newer version knows. They are declined, never dropped.
     #[serde(flatten)]
     pub unknown: BTreeMap<String, Opaque>,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+pub enum TaskRole {
+    /// Its followers start when it has ended.
+    Step,
+    /// They start when it listens, and it is stopped when they have ended.
+    Service,
 }
 
 /// A value that is not understood.
@@ -111,6 +131,11 @@ pub struct Task {
     /// Only its keeper sets this, in an order.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub resume: Option<Box<Resumption>>,
+    /// Likewise these two.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub part: Option<Arc<Part>>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub crew: Option<Arc<Crew>>,
 }
 
 /// A job that no node would take.
@@ -165,7 +190,16 @@ impl JobSpec {
         if self.task.stdin && self.needs.checkpointing.is_some() {
             return Err(SpecError::Combination("a job that is checkpointed has no standard input"));
         }
+        if !self
+            .task
+            .crew
+            .as_ref()
+            .map_or(self.needs.crew == 0, |crew| crew.agrees_with(&self.needs))
+        {
+            return Err(SpecError::Tasks);
+        }
         match self.needs.is_reservation() {
+            _ if self.task.repeat == Repeat::Graph => Ok(()),
             true if self.task == Task::default() => Ok(()),
             true => Err(SpecError::Combination("a reservation has no command and no files")),
             false => self.task.check(),
@@ -190,12 +224,22 @@ impl Default for Needs {
             length: None,
             booking: None,
             bandwidth: None,
+            ranks: 0,
+            crew: 0,
+            role: None,
             unknown: BTreeMap::new(),
         }
     }
 }
 
 impl Needs {
+    /// The share of a service that names none. No plan counts it, so it keeps no task waiting.
+    pub const SLIVER: Cores = Cores::LEAST;
+
+    pub fn is_service(&self) -> bool {
+        self.role == Some(TaskRole::Service)
+    }
+
     /// Its estimate, if a confidence may be stated on it.
     pub(crate) fn founded(&self) -> Option<&Estimate> {
         self.estimate.as_deref().filter(|estimate| estimate.is_founded())
@@ -212,6 +256,7 @@ impl Needs {
 
     pub fn check(&self) -> Result<(), SpecError> {
         at_most("requirements", self.require.len(), 512)?;
+        at_most("ranks", self.ranks as usize, Crew::MOST_RANKS as usize)?;
         if self.cores == Cores::ZERO {
             Err(SpecError::Zero("cores"))
         } else if self.memory == Some(Bytes::ZERO) {
@@ -223,6 +268,11 @@ impl Needs {
         } else {
             self.contradiction().map_or(Ok(()), |why| Err(SpecError::Combination(why)))
         }
+    }
+
+    /// Whether many like it may run side by side.
+    pub(crate) fn comes_in_numbers(&self) -> bool {
+        self.tasks > 0 || self.role == Some(TaskRole::Step)
     }
 
     pub fn is_reservation(&self) -> bool {
@@ -249,6 +299,22 @@ impl Needs {
             (
                 self.booking.is_some() && self.is_timed(),
                 "a job in a reservation starts when that does",
+            ),
+            (
+                self.ranks > 0 && (self.tasks > 0 || self.is_reservation()),
+                "neither an array nor a reservation has ranks",
+            ),
+            (
+                self.ranks > 0 && self.booking.is_some() && self.crew == 0,
+                "a reservation is on one node, so ranks cannot run in it; --start books their nodes ahead",
+            ),
+            (
+                self.ranks > 0 && is_saved(|it| !matches!(it.by, Checkpointer::Signal(_))),
+                "ranks are checkpointed only by a signal, on which they save their own state",
+            ),
+            (
+                self.is_service() && (self.ranks > 0 || saved.is_some() || self.is_timed()),
+                "a service has no ranks, no checkpoints and no start time",
             ),
             (self.is_reservation() && saved.is_some(), "a reservation has nothing to checkpoint"),
             (
@@ -285,6 +351,26 @@ impl Task {
         }
     }
 
+    /// The job by which its user knows it, if it is only a piece of that.
+    pub fn owner(&self) -> Option<JobId> {
+        let lead = self.crew.as_ref().filter(|crew| crew.index > 0).map(|crew| crew.lead);
+        self.part
+            .as_ref()
+            .map(|part| part.workflow)
+            .or(self.batch().map(|batch| batch.array))
+            .or(lead)
+    }
+
+    /// What users and the accounts know an attempt at it as.
+    pub fn billed_as(&self, attempt: AttemptId) -> AttemptId {
+        let number =
+            self.part.as_ref().map(|part| part.task + 1).or(self.batch().map(|batch| batch.number));
+        AttemptId {
+            job: self.owner().unwrap_or(attempt.job),
+            number: number.unwrap_or(attempt.number),
+        }
+    }
+
     /// The bytes of its arguments, variables and paths.
     pub(crate) fn size(&self) -> usize {
         self.texts().map(|text| text.0.len() + 1).sum()
@@ -295,7 +381,7 @@ impl Task {
         self.command.iter().chain(variables).chain(&self.outputs).chain(&self.chdir)
     }
 
-    fn check(&self) -> Result<(), SpecError> {
+    pub(crate) fn check(&self) -> Result<(), SpecError> {
         if self.command.first().is_none_or(|program| program.0.is_empty()) {
             return Err(SpecError::NoCommand);
         }

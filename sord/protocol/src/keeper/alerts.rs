@@ -13,7 +13,7 @@ impl Keeper {
         let Some(node) = self.placement_of(from, ticket).map(|it| it.name.clone()) else { return };
         let Some(job) = self.jobs.get_mut(&id).map(|entry| &mut entry.job) else { return };
         let (suspect, user) = (Suspect::Job(ticket.attempt), Some(job.spec.user.clone()));
-        let array = job.batch_of();
+        let array = job.spec.task.owner();
         let alert = Alert { suspect, array, user, node, finding, action, at: cx.now.before(ago) };
         if alert.is_among(&job.alerts) {
             return;

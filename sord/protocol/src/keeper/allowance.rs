@@ -41,7 +41,7 @@ impl Allowance {
         if needs.booking.is_some_and(|id| self.reservations.contains_key(&id)) && needs.tasks == 0 {
             return Ok(());
         }
-        let (user, cores) = (self.user_of(user), needs.cores);
+        let (user, cores) = (self.user_of(user), needs.all_cores());
         let in_use = if has_deadline { self.in_use(user) } else { Cores::ZERO };
         match self.limits.cores(user).filter(|limit| in_use + cores > *limit) {
             Some(limit) => Err(Refusal::Cores { user: user.clone(), limit, in_use, needs: cores }),
@@ -57,9 +57,9 @@ impl Allowance {
     }
 
     /// Counts a job and says so, or else holds it back. One with a deadline, a node or a steward
-    /// always counts. An array is never held back, and counts by its batches.
+    /// always counts. An array or a workflow is never held back, and counts by its pieces.
     pub(super) fn take(&mut self, job: &Job) -> bool {
-        if job.array.is_some() {
+        if job.array.is_some() || job.lead().is_some() {
             return true;
         }
         if job.spec.needs.is_reservation() {
@@ -69,13 +69,13 @@ impl Allowance {
             return true;
         }
         let user = self.user_of(&job.spec.user).clone();
-        let (cores, limit) = (job.spec.needs.cores, self.limits.cores(&user));
+        let (cores, limit) = (job.spec.needs.all_cores(), self.limits.cores(&user));
         let account = self.users.entry(user).or_default();
         let fits = account.next(limit).is_none()
             && limit.is_none_or(|limit| account.in_use + cores <= limit);
         let is_under_way =
-            job.placement().is_some() || job.away().is_some() || job.batch_of().is_some();
-        let counts = fits || job.due.is_some() || job.spec.needs.is_timed() || is_under_way;
+            job.placement().is_some() || job.away().is_some() || job.parent().is_some();
+        let counts = fits || job.has_a_time() || is_under_way;
         if counts {
             account.in_use = account.in_use + cores;
         } else {
@@ -90,12 +90,14 @@ impl Allowance {
             return;
         }
         let user = self.user_of(&job.spec.user).clone();
-        let Some(account) = self.users.get_mut(&user).filter(|_| job.array.is_none()) else {
+        let Some(account) =
+            self.users.get_mut(&user).filter(|_| job.array.is_none() && job.lead().is_none())
+        else {
             return;
         };
         match self.held.remove(&job.id) {
             true => account.held.retain(|(id, _)| *id != job.id),
-            false => account.in_use = account.in_use - job.spec.needs.cores,
+            false => account.in_use = account.in_use - job.spec.needs.all_cores(),
         }
         // Jobs that outlast their reservation count for themselves.
         account.in_use = account.in_use

@@ -23,6 +23,9 @@ impl Keeper {
         if job.spec.needs.is_reservation() {
             return Err("a reservation has no deadline; make another, and cancel this one".into());
         }
+        if job.gang.is_some() {
+            return Err("the terms of a job with ranks cannot be changed".into());
+        }
         let due = deadline
             .map(|left| cx.now + left)
             .or(job.due)

@@ -169,9 +169,16 @@ impl Keeper {
             self.chase_parting(cx, id, alone);
             self.check_on_move(cx, id);
             let is_unplaced = self.job(id).is_some_and(|job| {
-                job.phase == Phase::Queued && job.spec.needs.is_timed() && job.away().is_none()
+                job.phase == Phase::Queued
+                    && (job.spec.needs.is_timed() || job.gang.is_some())
+                    && job.away().is_none()
             });
-            if is_unplaced && !self.placing.contains_key(&id) {
+            self.stirred.insert(id);
+            if is_unplaced
+                && !self.placing.contains_key(&id)
+                && !self.allowance.holds_back(id)
+                && self.offered_to(id).is_none()
+            {
                 self.withdraw(id);
                 self.ask_for_bids(now, id, 1);
             }
@@ -183,7 +190,7 @@ impl Keeper {
         let id = job.id;
         let errand = match wish {
             _ if job.array.is_some() => {
-                Err("an array is dealt out in batches, so this does not apply to it".into())
+                Err("an array or a workflow has no one node, so this does not apply to it".into())
             }
             _ if self.cares.errand(id).is_some() => {
                 Err("the job is being checkpointed, moved or renegotiated already".into())
@@ -203,6 +210,7 @@ impl Keeper {
             Ok(errand) => {
                 let care = self.cares.of(id);
                 (care.errand, care.wisher) = (Some(errand), Some(wisher));
+                self.stirred.insert(id);
             }
             Err(why) => wisher.tell(cx, Err(why)),
         }

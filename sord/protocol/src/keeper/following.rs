@@ -59,6 +59,12 @@ impl Keeper {
         let unstarted = same_store && placement.started.is_none();
         let cancelling = placement.cancelling;
         match (progress, entry.job.conclusion()) {
+            _ if entry.rally.has_ended() => {}
+            (Progress::Ended { outcome, .. }, None)
+                if outcome.ending.is_departure() && !cancelling && self.lead_of(id).is_some() =>
+            {
+                self.crew_departed(cx, id, outcome.ending)
+            }
             (Progress::Ended { outcome, .. }, None)
                 if outcome.ending.is_departure() && !cancelling =>
             {
@@ -77,7 +83,9 @@ impl Keeper {
             (Progress::Unknown, None) if cancelling => {
                 self.conclude(cx, id, Verdict::Cancelled, None)
             }
-            (Progress::Unknown, None) if unstarted => self.requeue(cx, id, None, None),
+            (Progress::Unknown, None) if unstarted && self.lead_of(id).is_none() => {
+                self.requeue(cx, id, None, None)
+            }
             (Progress::Unknown, None) => {
                 self.set_back(cx, id, "lost its record of the job".into(), None)
             }
@@ -206,6 +214,18 @@ impl Keeper {
         setback: Setback,
         last: Option<(Outcome, Time)>,
     ) {
+        if !self.crew_set_back(cx, id, &setback) {
+            self.suffer_alone(cx, id, setback, last);
+        }
+    }
+
+    pub(super) fn suffer_alone(
+        &mut self,
+        cx: &mut Context<'_>,
+        id: JobId,
+        setback: Setback,
+        last: Option<(Outcome, Time)>,
+    ) {
         let Some(job) = self.jobs.get_mut(&id).map(|entry| &mut entry.job) else { return };
         let (may_retry, why) = (job.may_retry(), format!("{} {}", setback.name, setback.what));
         job.setbacks.push(setback);
@@ -226,11 +246,17 @@ impl Keeper {
         verdict: Verdict,
         last: Option<(Outcome, Time)>,
     ) {
+        if self.awaits_crews(id, &verdict, last.as_ref()) {
+            return;
+        }
+        self.disband(cx, id);
         let placement = self.unplace(id);
         let Some(entry) = self.jobs.get_mut(&id) else { return };
         let (outcome, at) = last.map_or((None, cx.now), |(outcome, at)| (Some(outcome), at));
         // Its user may resume it, so its latest checkpoint is still to be copied.
-        let is_resumable = verdict == Verdict::Lost && entry.job.origin().is_none();
+        let is_resumable = verdict == Verdict::Lost
+            && entry.job.origin().is_none()
+            && entry.job.parent().is_none();
         entry.job.phase = Phase::Ended(Box::new(Conclusion { verdict, at, placement, outcome }));
         let parting = entry.job.recovery.parting.take_if(|_| !is_resumable);
         if entry.job.recovery.parting.is_some() {
@@ -245,6 +271,9 @@ impl Keeper {
         self.save(cx, id);
         self.release_parting(id, parting);
         self.batch_ended(cx, id);
+        self.task_ended(cx, id);
+        self.hurry_gangs(cx.now);
+        self.stirred.extend(self.lead_of(id));
     }
 
     /// Seeks another node, starting with any `bids` that it has. Its attempt counts as one if it is told
@@ -256,6 +285,7 @@ impl Keeper {
         how: Option<Departure>,
         bids: Option<Tally>,
     ) {
+        self.disband(cx, id);
         let Some(entry) = self.jobs.get_mut(&id) else { return };
         let job = &mut entry.job;
         let leg = job.placement().zip(how).map(|(last, how)| job.leg(last, Some((cx.now, how))));
@@ -265,8 +295,9 @@ impl Keeper {
         if !matches!(self.cares.errand(id), None | Some(Errand::Move(Move::Arriving { .. }))) {
             self.cares.finish(cx, id, Err("the job left its node meanwhile; try again".into()));
         }
-        self.unplace(id);
+        let left = self.unplace(id);
         self.save(cx, id);
+        self.release_first_crew(id, left.as_ref());
         match bids {
             Some(bids) => self.award_among(cx, id, bids),
             None => self.ask_for_bids(cx.now, id, 1),
@@ -276,7 +307,8 @@ impl Keeper {
     pub(super) fn unplace(&mut self, id: JobId) -> Option<Placement> {
         let entry = self.jobs.get_mut(&id)?;
         (entry.confirmed, entry.collecting, entry.trouble) = (None, None, None);
-        (entry.job.recovery.risk, entry.done) = (None, 0.0);
+        (entry.job.recovery.risk, entry.done, entry.port) = (None, 0.0, None);
+        entry.rally.leave();
         let Phase::Placed(placement) = mem::replace(&mut entry.job.phase, Phase::Queued) else {
             return None;
         };
@@ -324,7 +356,15 @@ impl Keeper {
     }
 
     fn silence(&mut self, cx: &mut Context<'_>, id: JobId, heard: Time, accused: Time) {
-        let Some(entry) = self.jobs.get_mut(&id).filter(|entry| entry.confirmed.is_some()) else {
+        let is_unbegun = self
+            .lead_of(id)
+            .and_then(|lead| self.job(lead)?.gang.as_ref())
+            .is_some_and(|gang| !gang.has_begun);
+        let Some(entry) = self
+            .jobs
+            .get_mut(&id)
+            .filter(|entry| entry.confirmed.is_some() && !entry.rally.has_ended())
+        else {
             return;
         };
         let job = &mut entry.job;
@@ -335,7 +375,10 @@ impl Keeper {
         let is_news = placement.silent.replace(heard).is_none();
         if placement.cancelling {
             self.conclude(cx, id, Verdict::Cancelled, None);
-        } else if silence >= job.spec.lost_after || (is_pressing && silence >= UNREACHABLE_AFTER) {
+        } else if silence >= job.spec.lost_after
+            || is_unbegun
+            || (is_pressing && silence >= UNREACHABLE_AFTER)
+        {
             self.set_back(cx, id, format!("was silent for {}", Human(cx.now.since(heard))), None);
         } else if is_news {
             self.cares.finish(
@@ -360,6 +403,8 @@ impl Entry {
     ) {
         if self.collecting.is_none() {
             self.collecting = Some((attempt, outcome.clone(), at));
+            let outputs = outcome.outputs.filter(|_| self.job.brings_files_home(&outcome));
+            let outcome = Box::new(Outcome { outputs, ..*outcome });
             cx.emit(Output::Collect { attempt, node, user: self.job.spec.user.clone(), outcome });
         }
     }

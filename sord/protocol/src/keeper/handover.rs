@@ -14,7 +14,7 @@ use std::{collections::BTreeMap, mem, time::Duration};
 use sord_profiles::{Bytes, NodeName};
 use sord_trust::NodeId;
 
-use super::{Away, Custody, Keeper, Phase, array::Dealer, mirror::Steward};
+use super::{Away, Conductor, Custody, Keeper, Phase, array::Dealer, mirror::Steward};
 use crate::{
     Contact, JobId, Time, Write,
     message::{Deed, Offer, ToOrigin, ToSteward},
@@ -162,6 +162,7 @@ impl Keeper {
         let was_away = matches!(mem::replace(&mut entry.job.custody, custody), Custody::Away(_));
         if was_away {
             entry.dealer = Dealer::new(&entry.job).map(Box::new);
+            entry.conductor = Conductor::new(&entry.job).map(Box::new);
         }
     }
 
@@ -173,6 +174,7 @@ impl Keeper {
             let id = entry.job.id;
             (&entry.job.phase, &entry.job.custody) == (&Phase::Queued, &Custody::Own)
                 && entry.job.spec.task.repeat.is_once()
+                && entry.job.parent().is_none()
                 && entry.job.recovery.is_blank()
                 && !(entry.stays || self.placing.contains_key(&id))
                 && self.handover.offered_to(id).is_none()
@@ -217,7 +219,7 @@ impl Keeper {
             cancelling: false,
             silent: None,
         }));
-        entry.dealer = None;
+        (entry.dealer, entry.conductor) = (None, None);
         self.allowance.take(&entry.job);
         self.follow_steward(cx.now, node, id);
         self.save(cx, id);

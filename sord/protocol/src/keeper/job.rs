@@ -6,10 +6,10 @@ use serde::{Deserialize, Serialize};
 use sord_profiles::{Confidence, Human, NodeName};
 use sord_trust::{NodeId, Signed};
 
-use super::{Array, Recovery};
+use super::{Array, Gang, Recovery};
 use crate::{
     Agreement, Alert, AttemptId, Closure, Contact, Ending, Finish, JobId, JobSpec, Order, Outcome,
-    Progress, Time,
+    Progress, Repeat, Time,
 };
 
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
@@ -25,11 +25,14 @@ pub struct Job {
     pub phase: Phase,
     #[serde(default)]
     pub custody: Custody,
-    /// Present if its spec says that it is one. It is then queued until it ends.
+    /// Present for an array and for a workflow, which are queued until they end.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub array: Option<Box<Array>>,
     #[serde(default, skip_serializing_if = "Recovery::is_blank")]
     pub recovery: Recovery,
+    /// Present if it has ranks.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub gang: Option<Box<Gang>>,
 }
 
 /// Which node may act for a job.
@@ -132,7 +135,8 @@ pub enum JobState {
 
 impl Job {
     pub(super) fn new(id: JobId, spec: Arc<JobSpec>, submitted: Time, due: Option<Time>) -> Self {
-        let array = spec.task.array().map(|_| Box::default());
+        let array = matches!(spec.task.repeat, Repeat::Array(_) | Repeat::Graph).then(Box::default);
+        let gang = (spec.needs.ranks > 0 && spec.task.crew.is_none()).then(Box::default);
         let (setbacks, alerts, custody, recovery) = Default::default();
         Self {
             id,
@@ -145,6 +149,7 @@ impl Job {
             custody,
             array,
             recovery,
+            gang,
         }
     }
 
@@ -227,7 +232,7 @@ impl Job {
             return array.promise.map(|(confidence, finish)| (confidence, Some(finish)));
         }
         let present = || {
-            let agreement = &self.placement()?.agreement;
+            let agreement = &self.placement().filter(|_| self.gang.is_none())?.agreement;
             Some((agreement.promised()?, agreement.acceptance.bid.finish))
         };
         self.recovery.promise.or_else(present)
@@ -236,11 +241,6 @@ impl Job {
     /// Whether any results that it has are on this node's disk, and not still with its steward.
     pub fn has_results_here(&self) -> bool {
         self.away().is_none() || self.conclusion().is_some()
-    }
-
-    /// The array, if this is one of its batches.
-    pub fn batch_of(&self) -> Option<JobId> {
-        self.spec.task.batch().map(|batch| batch.array)
     }
 
     pub fn exit_code(&self) -> Option<u8> {
@@ -270,7 +270,9 @@ impl Job {
                  an admin's `sord revoke {name}` gives the job up",
                 Human(now.since(since))
             )),
-            _ if let Some(array) = &self.array => array.detail(self.spec.needs.tasks),
+            _ if let Some(array) = &self.array => {
+                array.detail(self.spec.needs.tasks, self.conclusion().is_some())
+            }
             Phase::Queued => None,
             Phase::Placed(placement)
                 if let Some(start) = self
@@ -306,12 +308,12 @@ impl Job {
         self.state() == JobState::Lost && silent && self.outcome().is_some()
     }
 
-    /// Whether this node still has anything to do for it, or to hope for. A batch is open until its
-    /// array takes it in, and is then erased.
+    /// Whether this node still has anything to do for it, or to hope for. A piece of a job is open
+    /// until that takes it in, and is then erased.
     pub fn is_open(&self) -> bool {
         !self.is_settled()
             || self.custody != Custody::Own
-            || self.batch_of().is_some()
+            || self.parent().is_some()
             || self.recovery.parting.is_some()
     }
 
@@ -331,7 +333,7 @@ impl Job {
     pub fn is_settled(&self) -> bool {
         self.conclusion().is_some_and(|conclusion| {
             conclusion.verdict != Verdict::Lost
-                || self.batch_of().is_some()
+                || self.parent().is_some()
                 || conclusion.outcome.is_some()
                 || conclusion.placement.as_ref().is_none_or(|last| last.silent.is_none())
         })
@@ -369,6 +371,28 @@ impl Job {
 }
 
 impl Placement {
+    pub(super) fn new(
+        contact: Contact,
+        name: NodeName,
+        agreement: Agreement,
+        agreed: Duration,
+    ) -> Self {
+        let (started, silent, cancelling, closure, amendment, proposals) = Default::default();
+        Self {
+            contact,
+            name,
+            agreement,
+            progress: Progress::Staging,
+            started,
+            silent,
+            cancelling,
+            closure,
+            agreed,
+            amendment,
+            proposals,
+        }
+    }
+
     /// The odds that its user was told, whether or not they were promised.
     pub fn stated(&self) -> Option<Confidence> {
         let bid = &self.agreement.acceptance.bid;
@@ -394,6 +418,9 @@ impl Placement {
             }
             (_, Progress::Staging) => format!("its inputs are on their way to {node}"),
             (_, Progress::Restoring) => format!("it is being restored on {node}"),
+            (_, Progress::Waiting) if self.agreement.order.spec.needs.booking.is_some() => {
+                format!("it waits for its reservation on {node} to begin, or to have room")
+            }
             (_, Progress::Waiting) => format!("it waits for its turn on {node}"),
             (_, Progress::Paused) => format!(
                 "it gives way on {node}, to a more urgent job, a booking or the node's hours"

@@ -4,11 +4,12 @@
 use std::{
     collections::{BTreeMap, BTreeSet},
     sync::Arc,
+    time::Duration,
 };
 
 use sord_profiles::{AppId, Basis, Estimate, Memo, Predictor, Run, SharedRun, Signature};
 
-use super::{Job, Keeper, Placement};
+use super::{Job, Keeper, Placement, ranks::seating};
 use crate::{
     Ask, JobId, JobSpec, Needs, Outcome, Output, Reply, RequestId, Tally, Time, User, Write,
     outbox::Context,
@@ -53,6 +54,11 @@ impl Learner {
         }
     }
 
+    /// For a job that is not being submitted.
+    pub(super) fn estimate(&self, now: Time, user: &User, job: &Signature) -> Arc<Estimate> {
+        self.calibrated(user, self.predictor.estimate(now.seconds(), &user.0, &job.traits).into())
+    }
+
     /// A job with its baseline. That is taken as late as can be, so that a sweep that was submitted
     /// all at once is judged by those of its jobs that have ended.
     pub(super) fn with_baseline(&self, spec: &Arc<JobSpec>) -> Arc<JobSpec> {
@@ -66,7 +72,10 @@ impl Learner {
     }
 
     pub(super) fn started(&mut self, at: Time, job: &Job) {
-        let is_whole = job.spec.task.repeat.is_once() && job.recovery.latest().is_none();
+        let is_whole = job.spec.task.repeat.is_once()
+            && job.recovery.latest().is_none()
+            && !job.is_fragment()
+            && !job.spec.needs.is_service();
         let signature = job.spec.signature.as_ref().filter(|_| is_whole);
         if let Some(Signature { traits, .. }) = signature {
             self.predictor.start(at.seconds(), &job.spec.user.0, job.id.into(), traits);
@@ -76,7 +85,7 @@ impl Learner {
     /// Notes that a job has yet to end. A miss is recorded at once, since a late job may end long
     /// afterwards, and until then the record would hold only good news.
     pub(super) fn follow(&mut self, cx: &mut Context<'_>, job: &Job) {
-        let is_late = job.due.is_some_and(|due| due < cx.now) && job.batch_of().is_none();
+        let is_late = job.due.is_some_and(|due| due < cx.now) && !job.is_fragment();
         if is_late && self.late.insert(job.id) {
             self.settle(job);
             self.audit(job, false);
@@ -86,7 +95,7 @@ impl Learner {
 
     /// Learns what it can from a job that has ended, or that was refused.
     pub(super) fn ended(&mut self, cx: &mut Context<'_>, job: &Job) {
-        if job.batch_of().is_some() {
+        if job.is_fragment() {
             return;
         }
         if let (false, Some(met)) = (self.late.remove(&job.id), job.deadline_met()) {
@@ -110,8 +119,8 @@ impl Learner {
         let is_normal = |run: &Run| {
             behaviour.is_none_or(|seen| self.predictor.vet(&job.spec.user.0, run, seen))
         };
-        // A job that was handed over teaches the node where it was submitted.
-        match run().filter(|_| job.origin().is_none()).filter(is_normal) {
+        // A job that was handed over teaches the node where it was submitted, which never sees a workflow's tasks.
+        match run().filter(|_| job.origin().is_none() || job.part().is_some()).filter(is_normal) {
             Some(run) => {
                 let application = run.signature.traits.application;
                 self.predictor.learn(&job.spec.user.0, run, estimate);
@@ -193,13 +202,16 @@ impl Keeper {
         job: Option<Signature>,
     ) {
         let learner = &mut self.learner;
-        let predict = |Signature { traits, .. }: &Signature| {
-            learner.predictor.estimate(now.seconds(), &ask.user.0, traits).into()
-        };
-        let estimate = job.as_ref().map(predict).or(ask.needs.estimate.take());
-        ask.needs.estimate = estimate.map(|estimate| learner.calibrated(&ask.user, estimate));
+        let declared =
+            ask.needs.estimate.take().map(|estimate| learner.calibrated(&ask.user, estimate));
+        ask.needs.estimate =
+            job.as_ref().map(|job| learner.estimate(now, &ask.user, job)).or(declared);
+        if ask.needs.ranks > 0 && ask.deadline.is_some() {
+            ask.needs.start.get_or_insert_default();
+        }
         learner.inquiries.insert(id, (ask.clone(), job));
         self.asks.push_back(match ask.needs.tasks {
+            0 if ask.needs.ranks > 0 => (Asker::Request(id), ask, Reach::Everyone),
             0 => (Asker::Request(id), ask, Reach::AsNeeded),
             _ => (Asker::Request(id), ask.for_one_task(), Reach::Everyone),
         });
@@ -209,6 +221,19 @@ impl Keeper {
         match self.learner.inquiries.remove(&id) {
             Some((ask, job @ Some(_))) if self.learner.hears_of_runs(cx, &ask.needs, &tally) => {
                 return self.inquire(cx.now, id, ask, job);
+            }
+            Some((mut ask, job)) if let ranks @ 1.. = ask.needs.ranks => {
+                let later = seating::later_start(ranks, &tally).filter(|later| {
+                    ask.needs.start == Some(Duration::ZERO) && Some(*later) < ask.deadline
+                });
+                match (seating::Wanted { ranks, sizes: None, apart: &[] }).seat(&tally) {
+                    Some(seats) => seating::show(&seats, &mut tally),
+                    None if later.is_some() => {
+                        ask.needs.start = later;
+                        return self.inquire(cx.now, id, ask, job);
+                    }
+                    None => seating::rule_out(ranks, &mut tally),
+                }
             }
             Some((ask, _)) if ask.needs.tasks > 0 => self.spread(&ask, &mut tally),
             _ => {}

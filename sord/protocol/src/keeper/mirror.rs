@@ -142,7 +142,7 @@ impl Keeper {
         };
         entry.trouble = holdup;
         let job = &mut entry.job;
-        let Job { spec, due, setbacks, alerts, phase, array, recovery, .. } =
+        let Job { spec, due, setbacks, alerts, phase, array, recovery, gang, .. } =
             theirs.submitted_at(job.submitted);
         if let Custody::Away(away) = &mut job.custody {
             away.confirmed = true;
@@ -164,6 +164,9 @@ impl Keeper {
             Arc::make_mut(&mut job.spec).confidence = spec.confidence;
         }
         (job.due, job.setbacks, job.recovery) = (due, setbacks, recovery);
+        if let Some((ours, theirs)) = job.gang.as_mut().zip(gang) {
+            *ours = theirs;
+        }
         if let Some((ours, theirs)) = job.array.as_mut().zip(array) {
             *ours = theirs;
         }
@@ -213,6 +216,8 @@ impl Keeper {
 
     fn reflect_ending(&mut self, cx: &mut Context<'_>, id: JobId, conclusion: Conclusion) {
         let Some(entry) = self.jobs.get_mut(&id) else { return };
+        // Only the steward has the other crews' parts of a checkpoint.
+        entry.job.recovery.kept.take_if(|_| entry.job.gang.is_some());
         let before = mem::replace(&mut entry.job.phase, Phase::Ended(Box::new(conclusion)));
         if !matches!(before, Phase::Ended(_)) {
             self.learner.ended(cx, &entry.job);

@@ -18,14 +18,17 @@ mod job;
 mod learning;
 mod mirror;
 mod moving;
+mod pieces;
 mod placing;
 mod queue;
 mod quota;
+mod ranks;
 mod recovery;
 mod ruling;
 mod saving;
 mod securing;
 mod wards;
+mod workflow;
 
 use std::{
     collections::{BTreeMap, BTreeSet, VecDeque},
@@ -49,17 +52,22 @@ use self::{
     placing::{Placing, Search},
     queue::Queue,
     quota::Quota,
+    ranks::Rally,
+    saving::Afterwards,
     wards::Wards,
+    workflow::{Conductor, Surveys},
 };
 pub use self::{
     array::Array,
     job::{Away, Conclusion, Custody, Job, JobState, Phase, Placement, Setback, Verdict},
+    ranks::{Gang, Hand},
     recovery::{Departure, Leg, Recovery, Saved},
     ruling::{AgreementState, Blame, Ruling, Term},
+    workflow::Chronicle,
 };
 use crate::{
-    Address, Ask, AttemptId, Card, Contact, JobId, JobSpec, Limits, Outcome, Refusal, Reply,
-    RequestId, Seq, SpecError, Ticket, Time, Tuning, User,
+    Address, Ask, AttemptId, Card, Contact, Ending, Graph, JobId, JobSpec, Limits, Outcome,
+    Refusal, Reply, RequestId, Seq, SpecError, Ticket, Time, Tuning, User,
     message::ToKeeper,
     outbox::Context,
     query::{Asker, Reach},
@@ -75,6 +83,11 @@ pub(crate) struct Keeper {
     jobs: BTreeMap<JobId, Entry>,
     /// Those of them that are arrays.
     arrays: BTreeSet<JobId>,
+    /// Those that have ranks.
+    gangs: BTreeSet<JobId>,
+    /// The workflows, and jobs with ranks, in which something has changed.
+    stirred: BTreeSet<JobId>,
+    surveys: Surveys,
     quota: Quota,
     placing: BTreeMap<JobId, Placing>,
     awarded: Awarded,
@@ -92,6 +105,8 @@ pub(crate) struct Keeper {
     unsaved: VecDeque<(Seq, JobId)>,
     /// Answers that are true only once a write is there.
     replies: Vec<(Seq, RequestId, Reply)>,
+    /// And what may be done only then.
+    afterwards: Vec<(Seq, Afterwards)>,
     asks: VecDeque<(Asker, Ask, Reach)>,
     store_failure: Option<String>,
 }
@@ -108,16 +123,21 @@ struct Entry {
     collecting: Option<(AttemptId, Box<Outcome>, Time)>,
     /// Why the last try at fetching it failed, or what holds it up at its steward.
     trouble: Option<String>,
-    /// Whether a steward has turned it down.
+    /// Whether it is not to be offered to a steward.
     stays: bool,
     /// How it ended at its steward, until its result is here.
     arriving: Option<Box<Conclusion>>,
     /// Of its last change, if it is kept for another node.
     revision: Option<u64>,
-    /// Whether it is a batch that no node has taken yet.
-    is_fresh_batch: bool,
+    /// Whether it is a piece of another job that has gone straight to a node, and is not stored yet.
+    is_fresh: bool,
     /// For an array that is dealt from here.
     dealer: Option<Box<Dealer>>,
+    /// For a workflow that is conducted from here.
+    conductor: Option<Box<Conductor>>,
+    rally: Rally,
+    /// On which it listens, if it is a service.
+    port: Option<u16>,
     search: Search,
     /// The seconds of its estimate that are behind it, as last heard of a job that can move.
     done: f32,
@@ -142,6 +162,7 @@ impl Keeper {
     pub(crate) fn restore(&mut self, now: Time, jobs: impl Iterator<Item = Job>) {
         jobs.for_each(|job| self.restore_one(now, job));
         self.reunite_arrays(now + SETTLING);
+        self.reunite_workflows(now + SETTLING);
     }
 
     fn restore_one(&mut self, now: Time, job: Job) {
@@ -150,8 +171,10 @@ impl Keeper {
         let counts = entry.job.conclusion().is_none() && self.allowance.take(&entry.job);
         match &entry.job.phase {
             _ if let Some(away) = entry.job.away() => self.follow_steward(now, away.steward.id, id),
-            Phase::Queued if !counts || entry.dealer.is_some() => {}
-            Phase::Queued if entry.job.is_timed(now) => self.cares.set_alarm(id, now + SETTLING),
+            Phase::Queued if !counts || entry.job.array.is_some() => {}
+            Phase::Queued if entry.job.is_timed(now) || entry.job.gang.is_some() => {
+                self.cares.set_alarm(id, now + SETTLING)
+            }
             Phase::Queued => {
                 self.queue.push(id, entry.ask_to_wait(), now + SETTLING, entry.job.due.is_some())
             }
@@ -172,7 +195,7 @@ impl Keeper {
         &mut self,
         cx: &mut Context<'_>,
         request: RequestId,
-        spec: Arc<JobSpec>,
+        (spec, graph): (Arc<JobSpec>, Option<Arc<Graph>>),
         deadline: Option<Duration>,
     ) {
         if let Err(refusal) = self.may_take(&spec, deadline.is_some()) {
@@ -181,7 +204,18 @@ impl Keeper {
         let due = deadline.map(|deadline| cx.now + deadline);
         let mut job = Job::new(JobId::from(cx.rng.random::<u64>()), spec, cx.now, due);
         self.learner.appraise(cx.now, &mut job);
-        self.take(cx, job, Submitter::User(request));
+        let id = job.id;
+        self.hold(job, Some(Submitter::User(request)));
+        graph.into_iter().for_each(|graph| self.set_graph(cx.now, id, graph));
+        self.dispatch(cx, id);
+    }
+
+    /// Sees to one workflow or job with ranks in which something has changed, and says whether there was one.
+    pub(crate) fn conduct(&mut self, cx: &mut Context<'_>) -> bool {
+        let Some(id) = self.stirred.pop_first() else { return false };
+        self.tend_workflow(cx, id);
+        self.tend_gang(cx, id);
+        true
     }
 
     fn take(&mut self, cx: &mut Context<'_>, job: Job, submitter: Submitter) {
@@ -197,12 +231,14 @@ impl Keeper {
 
     fn insert(&mut self, entry: Entry) {
         self.quota.add(&entry.job.spec);
-        self.arrays.extend(entry.job.array.as_ref().map(|_| entry.job.id));
+        self.arrays.extend(entry.job.spec.task.array().map(|_| entry.job.id));
+        self.gangs.extend(entry.job.gang.as_ref().map(|_| entry.job.id));
         self.jobs.insert(entry.job.id, entry);
     }
 
     fn remove(&mut self, id: JobId) -> Option<Entry> {
         self.arrays.remove(&id);
+        self.gangs.remove(&id);
         self.cares.jobs.remove(&id);
         self.jobs.remove(&id).inspect(|entry| self.quota.remove(&entry.job.spec))
     }
@@ -227,6 +263,7 @@ impl Keeper {
         let Some(entry) = self.jobs.get(&id) else { return false };
         let has_line = entry.job.due.is_none()
             && entry.job.array.is_none()
+            && entry.job.gang.is_none()
             && !entry.job.is_timed(now)
             && self.queue.has_line_for(&entry.ask_to_wait());
         if has_line {
@@ -277,6 +314,7 @@ impl Keeper {
 
     pub(crate) fn notice_room(&mut self, cx: &mut Context<'_>, contact: &Contact, card: &Card) {
         self.queue.notice(cx, contact, card);
+        self.hurry_gangs(cx.now);
     }
 
     pub(crate) fn disconnected(&mut self, cx: &mut Context<'_>, node: NodeId) {
@@ -347,21 +385,47 @@ impl Keeper {
         self.jobs.get(&id).map(|entry| &entry.job)
     }
 
-    /// Those that have been acknowledged to a user, which no batch has.
+    /// Those that have been acknowledged to a user, which no piece of another has.
     pub(crate) fn jobs(&self) -> impl Iterator<Item = &Job> {
         let taken = self.jobs.values().filter(|entry| entry.submitter.is_none());
-        taken.map(|entry| &entry.job).filter(|job| job.batch_of().is_none())
+        taken.map(|entry| &entry.job).filter(|job| job.parent().is_none())
     }
 
-    pub(crate) fn batches(&self, array: JobId) -> impl Iterator<Item = &Job> {
-        let dealer = self.jobs.get(&array).and_then(|entry| entry.dealer.as_deref());
-        dealer.into_iter().flat_map(Dealer::batches).filter_map(|id| self.job(id))
+    /// The jobs that are doing part of this one.
+    pub(crate) fn pieces(&self, whole: JobId) -> impl Iterator<Item = &Job> {
+        let entry = self.jobs.get(&whole);
+        let batches =
+            entry.and_then(|it| it.dealer.as_deref()).into_iter().flat_map(Dealer::batches);
+        let tasks =
+            entry.and_then(|it| it.conductor.as_deref()).into_iter().flat_map(Conductor::pieces);
+        let crews = entry
+            .and_then(|it| it.job.gang.as_deref())
+            .into_iter()
+            .flat_map(|gang| gang.crews.iter().skip(1));
+        batches.chain(tasks).chain(crews.map(|hand| hand.job)).filter_map(|id| self.job(id))
+    }
+
+    /// A job, its pieces, and theirs.
+    pub(crate) fn with_pieces(&self, id: JobId) -> Vec<&Job> {
+        self.job(id)
+            .into_iter()
+            .chain(self.pieces(id).flat_map(|piece| self.with_pieces(piece.id)))
+            .collect()
     }
 
     /// What holds a job up, beyond what [`Job::detail`] knows.
     pub(crate) fn holdup(&self, id: JobId) -> Option<String> {
         let entry = self.jobs.get(&id)?;
         match entry.job.phase {
+            _ if entry.conductor.is_some() => {
+                entry.trouble.clone().or_else(|| self.holdup_of_workflow(id))
+            }
+            Phase::Placed(_)
+                if let Some(silent) =
+                    self.pieces(id).find(|crew| crew.state() == JobState::Unreachable) =>
+            {
+                Some(format!("{} has some of its ranks, and is silent", silent.placement()?.name))
+            }
             Phase::Queued
                 if entry.job.away().is_none()
                     && entry.job.array.as_ref().is_none_or(|it| it.started.is_none()) =>
@@ -369,6 +433,7 @@ impl Keeper {
                 self.allowance
                     .why(&entry.job)
                     .or_else(|| self.queue.why(&entry.ask_to_wait()).map(Into::into))
+                    .or_else(|| entry.trouble.clone())
             }
             _ => entry.trouble.clone(),
         }
@@ -399,7 +464,8 @@ impl Keeper {
 
     fn may_take(&self, spec: &JobSpec, has_deadline: bool) -> Result<(), Refusal> {
         spec.check()?;
-        if spec.task.batch().is_some() {
+        let has_no_graph = spec.task.repeat == crate::Repeat::Graph && spec.task.inputs.is_none();
+        if spec.task.owner().is_some() || spec.task.crew.is_some() || has_no_graph {
             return Err(SpecError::Tasks.into());
         }
         self.allowance.check(&spec.user, &spec.needs, has_deadline || spec.needs.is_timed())?;
@@ -409,9 +475,38 @@ impl Keeper {
         }
     }
 
+    /// Cancels a job, with all its pieces.
     fn stop(&mut self, cx: &mut Context<'_>, id: JobId) {
+        if let Some(gang) = self
+            .jobs
+            .get_mut(&id)
+            .filter(|it| it.job.conclusion().is_none())
+            .and_then(|it| it.job.gang.as_mut())
+            && !std::mem::replace(&mut gang.is_cancelled, true)
+            && self.placed_mut(id).is_some()
+        {
+            self.save(cx, id);
+        }
+        self.halt(cx, id);
+    }
+
+    /// The same, unless that is under way.
+    fn stop_once(&mut self, cx: &mut Context<'_>, id: JobId) {
+        if self.job(id).is_some_and(|job| !job.is_stopping()) {
+            self.stop(cx, id);
+        }
+    }
+
+    /// Ends one crew's attempt, unless that is under way.
+    fn halt_once(&mut self, cx: &mut Context<'_>, id: JobId) {
+        if self.placed_mut(id).is_some_and(|placement| !placement.cancelling) {
+            self.halt(cx, id);
+        }
+    }
+
+    fn halt(&mut self, cx: &mut Context<'_>, id: JobId) {
         let Some(Entry { job, .. }) = self.jobs.get_mut(&id) else { return };
-        let is_array = job.array.is_some();
+        let (is_array, is_workflow) = (job.array.is_some(), job.is_workflow());
         match (&mut job.phase, &mut job.custody) {
             (Phase::Ended(_), _) => {}
             (_, Custody::Away(away)) => {
@@ -420,6 +515,7 @@ impl Keeper {
                 self.save(cx, id);
                 self.inquire_of(cx, steward, [id].into_iter());
             }
+            _ if is_workflow => self.halt_workflow(cx, id, Ending::Cancelled),
             _ if is_array => self.cancel_array(cx, id),
             (Phase::Placed(placement), _) if placement.silent.is_none() => {
                 let node = placement.contact.id;
@@ -476,6 +572,7 @@ impl Entry {
     fn new(job: Job, submitter: Option<Submitter>) -> Self {
         Self {
             dealer: Dealer::new(&job).map(Box::new),
+            conductor: Conductor::new(&job).map(Box::new),
             job,
             submitter,
             written: Seq::default(),
@@ -483,7 +580,9 @@ impl Entry {
             collecting: None,
             trouble: None,
             stays: false,
-            is_fresh_batch: false,
+            is_fresh: false,
+            rally: Rally::default(),
+            port: None,
             arriving: None,
             revision: None,
             search: Search::Usual,

@@ -67,7 +67,7 @@ impl Keeper {
 
     /// The request for a checkpoint that its node has yet to deal with, and whether that is its last.
     pub(super) fn awaited_request(&self, id: JobId) -> Option<(u64, bool)> {
-        match self.cares.errand(id)? {
+        match self.cares.errand(self.lead_of(id).unwrap_or(id))? {
             Errand::Save(request) => Some((*request, false)),
             Errand::Move(Move::Leaving { request, .. }) => Some((*request, true)),
             _ => None,
@@ -107,6 +107,8 @@ impl Keeper {
             job.placement().filter(|it| !it.cancelling).ok_or("the job is on no node")?;
         if job.spec.needs.is_reservation() {
             return Err("a reservation stays where it is; make another, and cancel this one".into());
+        } else if job.spec.needs.ranks > 0 {
+            return Err("a job with ranks cannot be moved".into());
         } else if job.spec.needs.checkpointing.is_none() {
             return Err(
                 "the job was submitted without --checkpoint, so moving it would lose its work"
@@ -260,7 +262,7 @@ impl Keeper {
             return Err("a reservation, or a job that read standard input, cannot be resumed; submit it anew".into());
         } else if !(is_lost || is_waiting || silence.is_some()) {
             return Err(format!(
-                "the job's state is {state}; only an array, or a job that is lost or unreachable, can be resumed"
+                "the job's state is {state}; only an array, a workflow, or a job that is lost or unreachable, can be resumed"
             ));
         }
         if is_lost {
@@ -359,6 +361,6 @@ fn refusal(job: &Job) -> String {
 }
 
 /// Greater for a later request, also after a restart.
-fn serial(now: Time) -> u64 {
+pub(super) fn serial(now: Time) -> u64 {
     now.since(Time::ZERO).as_micros() as u64
 }

@@ -5,10 +5,10 @@ use std::{mem, time::Duration};
 use sord_profiles::{Confidence, Cores, NodeName};
 use sord_trust::{NodeId, Signed};
 
-use super::{Entry, Job, Keeper, Phase, Placement, Saved, Verdict};
+use super::{Entry, Job, Keeper, Phase, Placement, Saved, Verdict, ranks::Muster};
 use crate::{
-    Acceptance, Agreement, Answer, Ask, AttemptId, Contact, Decline, JobId, Order, Progress,
-    Reason, Refusal, Tally, Time,
+    Acceptance, Agreement, Answer, Ask, AttemptId, Contact, Decline, JobId, Order, Reason, Refusal,
+    Tally, Time,
     message::{LineId, ToContractor},
     outbox::Context,
     query::{Asker, Reach},
@@ -17,7 +17,7 @@ use crate::{
 /// Long enough to dial a node that has never been spoken to.
 const AWARD_TIMEOUT: Duration = Duration::from_secs(3);
 /// How often a job that loses its bids to rivals asks again.
-const MOST_ROUNDS: u32 = 5;
+pub(super) const MOST_ROUNDS: u32 = 5;
 /// Between tries at booking a job again, whose node has failed before its start time.
 const REBOOK: Duration = Duration::from_secs(10);
 
@@ -25,6 +25,7 @@ const REBOOK: Duration = Duration::from_secs(10);
 pub(super) enum Placing {
     Asking { round: u32, asked: Time },
     Awarding(Box<Award>),
+    Mustering(Box<Muster>),
 }
 
 /// What a job that has been acknowledged holds out for, before it takes any odds or waits.
@@ -61,6 +62,7 @@ impl Placing {
         match self {
             Self::Asking { .. } => None,
             Self::Awarding(award) => Some(award.sent + AWARD_TIMEOUT),
+            Self::Mustering(muster) => Some(muster.sent + AWARD_TIMEOUT),
         }
     }
 
@@ -68,6 +70,7 @@ impl Placing {
     pub(super) fn contact(&self, node: NodeId) -> Option<&Contact> {
         match self {
             Self::Awarding(award) if award.contact.id == node => Some(&award.contact),
+            Self::Mustering(muster) => muster.contact(node),
             _ => None,
         }
     }
@@ -76,23 +79,24 @@ impl Placing {
 impl Entry {
     /// A job that was acknowledged is never refused, so after that it takes any odds.
     pub(super) fn ask(&self, now: Time) -> Ask {
-        let is_choosy =
-            !self.is_acknowledged() || self.is_fresh_batch || self.search != Search::Usual;
+        let is_choosy = !self.is_acknowledged() || self.is_fresh || self.search != Search::Usual;
         let confidence = if is_choosy { self.job.spec.confidence } else { Confidence::ANY };
-        let (user, needs) = (self.job.spec.user.clone(), self.job.needs_at(now, self.checkpoint()));
+        let (user, mut needs) =
+            (self.job.spec.user.clone(), self.job.needs_at(now, self.checkpoint()));
+        needs.start = needs.start.or(self.common_start(now));
         Ask { user, needs, deadline: self.job.due.map(|due| due.since(now)), confidence }
     }
 
     /// The one from which its next attempt is to resume.
-    fn checkpoint(&self) -> Option<&Saved> {
+    pub(super) fn checkpoint(&self) -> Option<&Saved> {
         self.job.recovery.latest().filter(|_| self.search != Search::FromZero)
     }
 
     /// What to try after a search that got no bid. Work is thrown away only to keep a promise.
     fn next_search(&self, tally: &Tally) -> Option<Search> {
         let job = &self.job;
-        let is_stranded = job.recovery.latest().is_some()
-            && !tally.answers.iter().any(|it| it.is_match() && !it.is_absence());
+        let is_stranded =
+            job.recovery.latest().is_some() && !tally.answers.iter().any(Answer::is_present_match);
         match self.search {
             Search::Promise => Some(Search::Usual),
             Search::Usual if is_stranded && job.spec.retries > 0 && job.promise().is_some() => {
@@ -106,8 +110,7 @@ impl Entry {
     pub(super) fn is_refused_by(&self, tally: &Tally) -> bool {
         // A node that alone can run its job had better keep it.
         let could_run = |it: &Answer| it.is_match() && Some(it.contact.id) != self.job.origin();
-        let can_wait =
-            (self.job.due.is_none() && !self.job.spec.needs.is_timed()) || self.is_acknowledged();
+        let can_wait = !self.job.has_a_time() || self.is_acknowledged();
         self.submitter.is_some() && !(can_wait && tally.answers.iter().any(could_run))
     }
 
@@ -126,12 +129,15 @@ impl Keeper {
     /// A job that has lost the bids of the nodes nearby asks all the others.
     pub(super) fn ask_for_bids(&mut self, now: Time, id: JobId, round: u32) {
         let Some(entry) = self.jobs.get(&id) else { return };
+        if entry.job.is_workflow() {
+            return self.begin_workflow(id);
+        }
         self.placing.insert(id, Placing::Asking { round, asked: now });
         let question = match entry.ask(now) {
             ask if entry.job.array.is_some() => {
                 (Asker::Job(id), ask.for_one_task(), Reach::Everyone)
             }
-            ask if round == 1 => (Asker::Job(id), ask, Reach::AsNeeded),
+            ask if round == 1 && entry.job.gang.is_none() => (Asker::Job(id), ask, Reach::AsNeeded),
             ask => (Asker::Job(id), ask, Reach::Everyone),
         };
         self.asks.push_back(question);
@@ -162,6 +168,9 @@ impl Keeper {
         tally
             .answers
             .sort_by_key(|answer| (answer.verdict.is_err(), failed(answer), is_exposed(answer)));
+        if entry.job.gang.is_some() {
+            return self.rank_bids(cx, id, round, tally);
+        }
         self.award_best(cx, id, Round { number: round, asked, tally, lost_one: false });
     }
 
@@ -190,6 +199,9 @@ impl Keeper {
         node: NodeId,
         acceptance: Signed<Acceptance>,
     ) {
+        if self.crew_accepted(cx, node, &acceptance) {
+            return;
+        }
         let ticket = acceptance.ticket;
         let id = ticket.attempt.job;
         let answers = |award: &Award| {
@@ -203,25 +215,19 @@ impl Keeper {
             }
             return;
         };
+        let agreed = self.job(id).map(|job| sent.since(job.submitted)).unwrap_or_default();
+        self.place(cx, id, Placement::new(contact, name, Agreement { order, acceptance }, agreed));
+    }
+
+    pub(super) fn place(&mut self, cx: &mut Context<'_>, id: JobId, placement: Placement) {
         let Some(entry) = self.jobs.get_mut(&id) else { return };
-        entry.job.phase = Phase::Placed(Box::new(Placement {
-            contact,
-            name,
-            agreement: Agreement { order, acceptance },
-            progress: Progress::Staging,
-            started: None,
-            silent: None,
-            cancelling: false,
-            closure: None,
-            agreed: sent.since(entry.job.submitted),
-            amendment: None,
-            proposals: 0,
-        }));
+        let node = placement.contact.id;
+        entry.job.phase = Phase::Placed(Box::new(placement));
         if mem::replace(&mut entry.search, Search::Usual) == Search::FromZero {
             let recovery = &mut entry.job.recovery;
             (recovery.kept, recovery.parting, recovery.has_wasted_one) = (None, None, true);
         }
-        entry.is_fresh_batch = false;
+        entry.is_fresh = false;
         self.watch(cx.now, node, id);
         self.save(cx, id);
     }
@@ -233,6 +239,9 @@ impl Keeper {
         attempt: AttemptId,
         decline: Decline,
     ) {
+        if self.crew_declined(cx, node, attempt, &decline) {
+            return;
+        }
         let id = attempt.job;
         let Some(award) = self.take_award(id, |award| award.contact.id == node) else { return };
         match award.source {
@@ -252,7 +261,9 @@ impl Keeper {
     fn lose_room(&mut self, cx: &mut Context<'_>, id: JobId, node: NodeId, reason: Reason) {
         let Some(entry) = self.jobs.get(&id) else { return };
         let would_recur = !matches!(reason, Reason::Busy | Reason::Absent);
-        if entry.is_fresh_batch {
+        if entry.is_fresh && entry.job.part().is_some() {
+            return self.take_task_back(cx, id, node);
+        } else if entry.is_fresh {
             if let Some(array) = entry.job.batch_of().filter(|_| would_recur) {
                 self.shun(cx.now, array, node);
             }
@@ -277,14 +288,17 @@ impl Keeper {
             }
             _ => None,
         });
+        let silence = Decline::new(Reason::Absent, "bid, and then did not answer");
         for (node, attempt) in hopeless.collect::<Vec<_>>() {
             cx.send(node, ToContractor::Withdraw(attempt));
-            self.declined(
-                cx,
-                node,
-                attempt,
-                Decline::new(Reason::Absent, "bid, and then did not answer"),
-            );
+            self.declined(cx, node, attempt, silence.clone());
+        }
+        let musters = self
+            .placing
+            .iter()
+            .filter(|(_, it)| matches!(it, Placing::Mustering(_)) && is_hopeless(it));
+        for id in musters.map(|(id, _)| *id).collect::<Vec<_>>() {
+            self.call_off(cx, id, &silence);
         }
     }
 
@@ -298,11 +312,7 @@ impl Keeper {
     fn award_best(&mut self, cx: &mut Context<'_>, id: JobId, mut round: Round) {
         let Some(entry) = self.jobs.get(&id) else { return };
         // A job with no deadline can wait in line, once it knows every node that matches.
-        let most_rounds = if entry.job.due.is_some() || entry.job.spec.needs.is_timed() {
-            MOST_ROUNDS
-        } else {
-            2
-        };
+        let most_rounds = if entry.job.has_a_time() { MOST_ROUNDS } else { 2 };
         match self.best_bid(&entry.job, &round) {
             Some(best) => {
                 round.tally.answers[..=best].rotate_right(1);
@@ -331,7 +341,7 @@ impl Keeper {
         (!is_futile).then_some(best)
     }
 
-    fn wait_or_refuse(&mut self, cx: &mut Context<'_>, id: JobId, tally: Tally) {
+    pub(super) fn wait_or_refuse(&mut self, cx: &mut Context<'_>, id: JobId, tally: Tally) {
         self.placing.remove(&id);
         let Some(entry) = self.jobs.get_mut(&id) else { return };
         if entry.is_refused_by(&tally) {
@@ -344,6 +354,12 @@ impl Keeper {
             return self.ask_for_bids(cx.now, id, 1);
         } else if entry.job.spec.needs.is_reservation() {
             return self.conclude(cx, id, Verdict::Lost, None);
+        } else if entry.job.gang.is_some() {
+            let is_news = entry.submitter.is_some() || entry.written == crate::Seq::default();
+            self.pause_search(cx, id);
+            return if is_news {
+                self.save(cx, id)
+            };
         } else if entry.job.is_timed(cx.now) {
             self.cares.set_alarm(id, cx.now + REBOOK);
             return self.save(cx, id);
@@ -389,7 +405,7 @@ impl Keeper {
         let meant = matches!(self.placing.get(&id)?, Placing::Awarding(award) if is_meant(award));
         match meant.then(|| self.placing.remove(&id))?? {
             Placing::Awarding(award) => Some(*award),
-            Placing::Asking { .. } => None,
+            Placing::Asking { .. } | Placing::Mustering(_) => None,
         }
     }
 }

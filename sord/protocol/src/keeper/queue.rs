@@ -121,8 +121,7 @@ impl Queue {
         line.backoff = (line.backoff * 2).min(LONGEST_BACKOFF);
         line.enlisted.clear();
         line.has_lost_one = false;
-        let present =
-            tally.answers.iter().filter(|answer| answer.is_match() && !answer.is_absence());
+        let present = tally.answers.iter().filter(|answer| answer.is_present_match());
         for Answer { contact, name, .. } in present.take(MOST_ENLISTED) {
             line.enlist(cx, id, contact.clone(), name.clone());
         }

@@ -150,6 +150,7 @@ impl Job {
         self.state() == super::JobState::Lost
             && self.recovery.latest().is_some()
             && !self.has_late_result()
+            && self.parent().is_none()
     }
 
     pub(super) fn leg(&self, placement: &Placement, end: Option<(Time, Departure)>) -> Leg {
@@ -166,7 +167,16 @@ impl Job {
 
     /// Whether another attempt may follow, were one more node to fail.
     pub(super) fn may_retry(&self) -> bool {
-        self.setbacks.len() < (self.spec.retries + self.recovery.resumed) as usize
+        self.retries_left() > 0
+    }
+
+    pub(super) fn retries_left(&self) -> u32 {
+        (self.spec.retries + self.recovery.resumed).saturating_sub(self.setbacks.len() as u32)
+    }
+
+    /// Whether it has a deadline or a start, and so cannot simply wait.
+    pub(super) fn has_a_time(&self) -> bool {
+        self.due.is_some() || self.spec.needs.is_timed()
     }
 
     /// Whether its deadline allows no more waiting for a node that was last `heard` then.

@@ -140,6 +140,11 @@ impl Job {
             known.runtime.quantile(known.calibration.invert(self.spec.confidence.get()))
         });
         let needed = self.measure().map_or(0.0, |run| f64::from(run.seconds()));
+        // A workflow is judged by all its tasks together.
+        let budget =
+            self.array.as_ref().and_then(|it| it.budget).filter(|_| self.promise().is_some());
+        let (needed, allowed) =
+            budget.map_or((needed, allowed), |(needed, allowed)| (needed, Some(allowed)));
         Some(match (self.deadline_met(), allowed) {
             (None, _) => (Blame::Void, "it was cancelled".into()),
             (Some(true), _) => {
@@ -220,7 +225,7 @@ impl Job {
     }
 
     /// Its whole run, or that of its mean task.
-    fn measure(&self) -> Option<Measure> {
+    pub(super) fn measure(&self) -> Option<Measure> {
         match &self.array {
             Some(array) => array.mean.map(|(mean, _)| mean),
             None => {

@@ -8,11 +8,25 @@ use crate::{
     outbox::Context,
 };
 
+/// What has to wait until a write is durable.
+#[derive(Debug)]
+pub(super) enum Afterwards {
+    Release(NodeId, Ticket),
+    /// For a piece of a job that has been erased.
+    ClearResults(JobId),
+}
+
 impl Keeper {
     pub(crate) fn durable(&mut self, cx: &mut Context<'_>, durable: Seq) {
         (self.durable, self.store_failure) = (durable, None);
         while let Some((seq, id)) = self.unsaved.pop_front_if(|(seq, _)| *seq <= durable) {
             self.saved(cx, id, seq);
+        }
+        for (_, step) in self.afterwards.extract_if(.., |(seq, _)| *seq <= durable) {
+            match step {
+                Afterwards::Release(node, ticket) => cx.send(node, ToContractor::Release(ticket)),
+                Afterwards::ClearResults(piece) => cx.emit(Output::Merged(piece)),
+            }
         }
         for (_, request, reply) in self.replies.extract_if(.., |(seq, ..)| *seq <= durable) {
             cx.reply(request, reply);
@@ -29,6 +43,7 @@ impl Keeper {
         });
         for id in unanswered.map(|entry| entry.job.id).collect::<Vec<_>>() {
             self.withdraw(id);
+            self.disband(cx, id);
             self.unplace(id);
             self.set_custody(id, Custody::Own);
             cx.store(Write::Job(id, None));
@@ -69,6 +84,8 @@ impl Keeper {
             return self.recount(cx, array);
         }
         cx.emit(Output::Changed(id));
+        self.stirred.extend(self.job(id).and_then(Job::parent));
+        self.stirred.extend(self.gangs.get(&id));
         if let Some(entry) = self.jobs.get_mut(&id).filter(|entry| entry.submitter.is_none()) {
             self.wards.note_change(entry);
         }
@@ -123,6 +140,9 @@ impl Keeper {
             self.announce(cx, id);
         }
         self.array_saved(cx, id);
+        self.stirred.extend(
+            self.job(id).filter(|job| job.is_workflow() || job.gang.is_some()).map(|job| job.id),
+        );
         self.care_saved(cx, id);
         self.clear_away(cx, id);
     }

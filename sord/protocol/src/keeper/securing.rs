@@ -65,9 +65,14 @@ impl Keeper {
         if job.conclusion().is_some() {
             return;
         }
-        let age = cx.now.since(job.submitted);
-        let saved =
-            condition.checkpoint.take().map(|it| Saved::new(&placement.agreement, *it, age));
+        let (age, agreement) = (cx.now.since(job.submitted), placement.agreement.clone());
+        let is_crew = self.lead_of(id).is_some();
+        self.note_crew(id, &mut condition);
+        if let Some(entry) = self.jobs.get_mut(&id).filter(|entry| entry.port < condition.port) {
+            entry.port = condition.port;
+            self.announce(cx, id);
+        }
+        let saved = condition.checkpoint.take().map(|it| Saved::new(&agreement, *it, age));
         let is_saved = saved.is_none()
             && matches!(self.cares.errand(id), Some(Errand::Save(request)) if *request <= condition.served);
         if let Some(saved) = saved {
@@ -85,6 +90,7 @@ impl Keeper {
             self.announce(cx, id);
         }
         match failure {
+            _ if is_crew => {}
             Some(why)
                 if self
                     .awaited_request(id)
@@ -103,6 +109,7 @@ impl Keeper {
 
     /// Takes the next step in copying, unless the job's latest write has yet to reach the disk.
     pub(super) fn secure(&mut self, cx: &mut Context<'_>, id: JobId) {
+        let pinned = self.part_of_whole_checkpoint(id);
         let Some(job) =
             self.jobs.get(&id).filter(|it| it.written <= self.durable).map(|it| &it.job)
         else {
@@ -133,8 +140,10 @@ impl Keeper {
             copying.next.take_if(|_| copying.under_way.is_none()).filter(|_| is_wanted)
         {
             let attempt = AttemptId { job: id, number: source.saved.attempt };
-            let (checkpoint, kept) =
-                (Box::new(source.saved.checkpoint.clone()), kept.map(|it| it.checkpoint.index));
+            let (checkpoint, kept) = (
+                Box::new(source.saved.checkpoint.clone()),
+                pinned.or(kept.map(|it| it.checkpoint.index)),
+            );
             cx.emit(Output::Secure { attempt, node: source.node, checkpoint, kept });
             copying.under_way = Some(source);
         }
@@ -268,9 +277,12 @@ impl Keeper {
         let is_handed_back = job.origin().is_some() && !job.is_open();
         if job.spec.needs.checkpointing.is_some()
             && job.conclusion().is_some()
+            && job.lead().is_none()
             && (is_handed_back || !job.is_resumable())
         {
-            cx.emit(Output::DropCheckpoints(id));
+            let crews =
+                job.gang.iter().flat_map(|gang| gang.crews.iter().skip(1)).map(|hand| hand.job);
+            crews.chain([id]).for_each(|id| cx.emit(Output::DropCheckpoints(id)));
         }
         if !job.is_open() {
             self.remove(id);

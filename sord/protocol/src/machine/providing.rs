@@ -33,6 +33,23 @@ impl Machine {
         }
     }
 
+    /// The bid on the largest crew that it would take, whose size is in its lanes.
+    fn quote_ranks(&self, now: Time, keeper: NodeId, ask: &Ask) -> Result<Bid, Decline> {
+        let quote = |ranks| {
+            let crew = Ask { needs: ask.needs.of_crew(ranks), ..ask.clone() };
+            self.quote(now, keeper, &crew).map(|bid| Bid { lanes: ranks, ..bid })
+        };
+        let (mut best, mut most) = (quote(1)?, ask.needs.most_ranks(self.facts()));
+        while best.lanes < most {
+            let ranks = (best.lanes + most).div_ceil(2);
+            match quote(ranks) {
+                Ok(bid) => best = bid,
+                Err(_) => most = ranks - 1,
+            }
+        }
+        Ok(best)
+    }
+
     fn start_those_due(
         &mut self,
         now: Time,
@@ -69,8 +86,13 @@ impl Provider for Machine {
         needs.check().map_err(|error| Decline::new(Reason::Other, error.to_string()))?;
         needs.matches(self.facts(), &self.profile.inventory)?;
         self.is_open_to(keeper, ask)?;
-        let capacity = self
-            .capacity(now, if needs.tasks > 0 { self.facts().cores.offered } else { needs.cores });
+        if needs.ranks > 0 && needs.crew == 0 {
+            return self.quote_ranks(now, keeper, ask);
+        }
+        let capacity = self.capacity(
+            now,
+            if needs.comes_in_numbers() { self.facts().cores.offered } else { needs.cores },
+        );
         let fits = self.holds(ask)?;
         let booking = self.booking(now, ask, fits && needs.founded().is_some());
         let when = (now, ask.deadline.unwrap_or(HORIZON));
@@ -125,7 +147,10 @@ impl Provider for Machine {
                 let was_lost = matches!(outcome.ending, Ending::Vanished(_));
                 return self.uptime.note(now.before(*ago).since(booking.booked), was_lost);
             }
-            Report::StagingInterrupted | Report::Closed(_) => return,
+            Report::StagingInterrupted
+            | Report::Closed(_)
+            | Report::Arrived(_)
+            | Report::Listening(_) => return,
         }
         self.changed = true;
     }

@@ -45,6 +45,8 @@ pub(crate) struct Booking {
     /// The most that its keeper sends in a second.
     pub(super) bandwidth: Option<Bytes>,
     pub(super) worry: Worry,
+    /// Whether it is a service that has asked for no cores.
+    pub(super) is_sliver: bool,
 }
 
 #[derive(Debug, Clone, Copy)]
@@ -159,7 +161,9 @@ impl Booking {
             overdue: false,
             lane: (needs.tasks > 0).then(Lane::default),
             resumed,
-            saving: saved.map(saving),
+            // Ranks are checkpointed only all together, so no crew makes way by itself.
+            saving: saved.filter(|_| needs.ranks == 0).map(saving),
+            is_sliver: needs.is_service() && needs.cores == Needs::SLIVER,
             bandwidth: needs.bandwidth,
             worry: Worry::None,
         }

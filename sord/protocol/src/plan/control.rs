@@ -55,6 +55,7 @@ impl Plan {
     /// Shares the cores among the running jobs, and gives the paces that have changed.
     pub(crate) fn pace(&mut self, capacity: &Capacity, lever: Lever) -> Vec<(AttemptId, Pace)> {
         let running: Vec<(AttemptId, Claim, f64)> = (self.by_urgency().into_iter())
+            .filter(|(_, booking)| !booking.is_sliver)
             .filter_map(|(id, booking)| {
                 Some((id, Claim::of(booking, capacity), booking.run()?.demand))
             })
@@ -77,7 +78,20 @@ impl Plan {
                 );
             }
         }
+        for (attempt, booking) in self.bookings.iter_mut().filter(|(_, it)| it.is_sliver) {
+            if let Stage::Running(run) = &mut booking.stage {
+                changed.extend(run.set(0.0, Pace::of_sliver(lever)).map(|pace| (*attempt, pace)));
+            }
+        }
         changed
+    }
+}
+
+impl Pace {
+    /// A service is never paused outright, since the tasks that have the cores may be waiting for it.
+    fn of_sliver(lever: Lever) -> Self {
+        let limit = matches!(lever, Lever::Caps | Lever::Parks).then(|| Cores::about(0.25));
+        Self { weight: 2_500, limit, is_parked: false }
     }
 }
 

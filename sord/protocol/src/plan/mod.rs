@@ -68,7 +68,11 @@ impl Plan {
 
     /// What all the jobs would use, if they ran at once.
     pub(crate) fn cores(&self) -> Cores {
-        self.bookings.values().map(|booking| booking.cores).sum()
+        self.bookings
+            .values()
+            .filter(|booking| !booking.is_sliver)
+            .map(|booking| booking.cores)
+            .sum()
     }
 
     /// The due time of each promise, and the work that it still needs.

@@ -3,9 +3,10 @@
 use serde::{Deserialize, Serialize};
 use sord_profiles::{AppId, Bytes, Cores, Facts, Marks, NodeName, Predictor, Requirement};
 use sord_trust::{Lineage, NodeId, Role};
+use std::time::Duration;
 
 use crate::{
-    Address, Answer, Ask, Card, Contact, Decline, Needs, Provider, Reason, State,
+    Address, Answer, Ask, Berth, Card, Contact, Decline, Needs, Provider, Reason, State,
     machine::Machine,
     message::{Finding, Question},
     outbox::Context,
@@ -51,6 +52,16 @@ pub(crate) fn application_key(application: AppId) -> String {
 }
 
 impl Needs {
+    fn berth(
+        &self,
+        facts: &Facts,
+        near: impl FnOnce() -> Vec<(NodeId, Duration)>,
+    ) -> Option<Box<Berth>> {
+        (self.ranks > 0).then(|| {
+            Berth { most: self.most_ranks(facts), arch: facts.arch.clone(), near: near() }.into()
+        })
+    }
+
     pub(super) fn index_key(&self) -> Option<String> {
         let label = self.require.iter().find_map(Requirement::wanted_label);
         label.or_else(|| (self.gpus > 0).then(|| GPU.to_owned()))
@@ -78,6 +89,10 @@ impl Local<'_> {
                 .seeking()
                 .map(|app| self.predictor.shared(app).into())
                 .unwrap_or_default(),
+            berth: ask.needs.berth(&self.overlay.card().facts, || {
+                let neighbours = self.overlay.by_distance().into_iter();
+                neighbours.filter_map(|(id, neighbour)| Some((id, neighbour.round_trip?))).collect()
+            }),
         }
     }
 
@@ -116,11 +131,11 @@ impl Local<'_> {
             Question::Census => Some(sighting(self.overlay.contact(id), card, presence)),
             Question::Quote(ask) if ask.needs.matches(&card.facts, &card.sketch).is_ok() => {
                 let silent = Err(Decline::new(Reason::Absent, "matches, and is not answering"));
-                Some(Finding::Answer(Answer::new(
-                    self.overlay.contact(id),
-                    card.facts.node.clone(),
-                    silent,
-                )))
+                let answer = Answer::new(self.overlay.contact(id), card.facts.node.clone(), silent);
+                Some(Finding::Answer(Answer {
+                    berth: ask.needs.berth(&card.facts, Vec::new),
+                    ..answer
+                }))
             }
             Question::Quote(_) | Question::Profile(_) => None,
         }

@@ -40,6 +40,8 @@ pub(crate) enum Asker {
     /// A job that has a node, and may leave it.
     Move(JobId),
     Line(LineId),
+    /// One class of a workflow's tasks, in the survey with this number.
+    Class(u64, usize),
 }
 
 #[derive(Debug, Default)]

@@ -23,6 +23,9 @@ pub struct Disk {
     pub limits: Arc<Limits>,
     /// The copies that it keeps of each job's checkpoints.
     pub checkpoints: BTreeMap<JobId, Vec<Digest>>,
+    pub journals: BTreeMap<JobId, Vec<sord_protocol::Record>>,
+    /// The lists of the files that workflows' tasks have left here.
+    pub files: std::collections::BTreeSet<Digest>,
     draining: bool,
     uptime: Uptime,
     /// Each with its place in the order of writing.
@@ -42,6 +45,8 @@ impl Default for Disk {
             peers: BTreeMap::new(),
             limits: Arc::default(),
             checkpoints: BTreeMap::new(),
+            journals: BTreeMap::new(),
+            files: Default::default(),
             draining: false,
             uptime: Uptime::default(),
             memos: BTreeMap::new(),
@@ -78,11 +83,11 @@ impl Disk {
     fn apply(&mut self, write: Write) {
         match write {
             Write::Job(id, job) => {
-                // A batch is erased in the end, and a job that is resumed starts a new attempt.
+                // A piece of a job is erased in the end, and a job that is resumed starts a new attempt.
                 let is_same = |earlier: &&Job| match &job {
                     Some(job) if job.array.is_some() => job.attempts() == earlier.attempts(),
                     Some(job) => job.recovery.resumed == earlier.recovery.resumed,
-                    None => earlier.batch_of().is_none(),
+                    None => earlier.parent().is_none(),
                 };
                 let earlier = self
                     .jobs

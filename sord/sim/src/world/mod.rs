@@ -15,6 +15,7 @@ mod network;
 mod processes;
 mod processor;
 mod tap;
+mod workflows;
 
 use std::{
     collections::{BTreeMap, BTreeSet},
@@ -41,6 +42,7 @@ pub use self::{
     network::Network,
     processes::Start,
     tap::{Sent, Tap, Traffic},
+    workflows::Transfer,
 };
 
 /// More inputs than this for each host at one instant show that nodes are going round in circles.
@@ -76,6 +78,15 @@ pub struct World {
     pub failing_tasks: TaskSet,
     /// How much of its true run time each checkpoint has behind it.
     images: BTreeMap<Digest, Duration>,
+    /// The commands that exit with 1, by their places among all that were handed in.
+    pub failing_commands: BTreeSet<usize>,
+    /// The size of what each command leaves, if anything.
+    sizes: BTreeMap<usize, sord_profiles::Bytes>,
+    graphs: BTreeMap<Digest, Arc<sord_protocol::Graph>>,
+    /// Every one that was made for a workflow, in order.
+    pub transfers: Vec<Transfer>,
+    /// The hosts whose jobs cannot reach the others', though their agents can.
+    pub walls: BTreeSet<(usize, usize)>,
     rng: Xoshiro256PlusPlus,
 }
 
@@ -107,6 +118,11 @@ impl World {
             task_times: BTreeMap::new(),
             failing_tasks: TaskSet::default(),
             images: BTreeMap::new(),
+            failing_commands: BTreeSet::new(),
+            sizes: BTreeMap::new(),
+            graphs: BTreeMap::new(),
+            transfers: Vec::new(),
+            walls: BTreeSet::new(),
             rng: Xoshiro256PlusPlus::seed_from_u64(seed),
         }
     }
@@ -247,7 +263,17 @@ impl World {
             Output::Merge { array, .. } => {
                 self.input_after(self.hosts[host].disk.delay, host, Input::Merged(array, Ok(())))
             }
-            Output::Changed(_) | Output::Delivered(_) | Output::Merged(_) => {}
+            Output::Unfold { workflow, inputs, journal, .. } => {
+                self.unfold(host, workflow, inputs, journal)
+            }
+            Output::Chronicle { workflow, from, tasks, .. } => {
+                self.chronicle(host, workflow, from[2], tasks)
+            }
+            Output::Join { lead, lists, .. } => self.join(host, lead, &lists),
+            Output::Retire { .. }
+            | Output::Changed(_)
+            | Output::Delivered(_)
+            | Output::Merged(_) => {}
         }
     }
 

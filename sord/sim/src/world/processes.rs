@@ -9,7 +9,7 @@ use std::time::Duration;
 
 use sord_profiles::{Bytes, Text, Volatile};
 use sord_protocol::{
-    AttemptId, Batch, Ending, Input, JobId, JobSpec, Outcome, Pace, Process, Report, Time, User,
+    AttemptId, Crew, Ending, Input, JobId, JobSpec, Outcome, Pace, Process, Report, Time, User,
 };
 use sord_trust::NodeId;
 
@@ -43,6 +43,7 @@ pub struct Start {
     pub billed_as: AttemptId,
     /// Those of an array's that it began.
     pub tasks: Vec<u32>,
+    pub crew: Option<Arc<Crew>>,
     pub host: usize,
     pub user: User,
     /// Its job's place among all that were handed in.
@@ -86,8 +87,8 @@ impl World {
                 self.hosts[host].batches.entry(attempt).and_modify(|batch| batch.pace = pace);
                 self.watch_processes(host);
             }
-            // Simulated processes have no behaviour to be flagged for.
-            Process::Halt(_) => {}
+            // Simulated processes have no behaviour to be flagged for, and no barriers.
+            Process::Halt(_) | Process::Pass { .. } => {}
             Process::Stop(ending) => {
                 self.schedule(STOPPING, host, Event::Step(Step::Stopped(attempt, ending)));
             }
@@ -130,6 +131,9 @@ impl World {
             || source.folders.contains_key(&attempt)
             || source.disk.jobs.get(&attempt.job).is_some_and(|job| job.outcome().is_some());
         let result = (is_there && self.reaches(to, from)).then_some(()).ok_or("not found".into());
+        if result.is_ok() {
+            self.bring_home((from, to), attempt.job, outcome);
+        }
         self.input_after(COLLECTING, to, Input::Collected(attempt, result));
     }
 
@@ -169,6 +173,9 @@ impl World {
                     Ending::NotRestored { why: "its checkpoint is gone".into(), is_damaged: true };
                 Report::Ended { outcome: Box::new(ending.into()), ago: Duration::ZERO }
             }
+            Supply::Whole if let Err(ending) = self.provide(host, spec) => {
+                Report::Ended { outcome: Box::new(ending.into()), ago: Duration::ZERO }
+            }
             Supply::Whole => {
                 self.hosts[host].folders.insert(attempt, Folder::Staged);
                 Report::Staged
@@ -179,6 +186,7 @@ impl World {
 
     /// A job is checkpointed only once it has been seen running, so it is sampled at once.
     fn greet(&mut self, host: usize, attempt: AttemptId, spec: &JobSpec) {
+        self.listen(host, attempt, spec);
         if spec.needs.checkpointing.is_some() {
             self.schedule(STAGING_NOTHING, host, Event::Step(Step::Sample(attempt)));
         }
@@ -186,7 +194,11 @@ impl World {
 
     fn stage(&mut self, host: usize, attempt: AttemptId, keeper: NodeId, spec: Arc<JobSpec>) {
         let (run, keeper) = (self.hosts[host].run, self.number(keeper));
-        let time = if spec.needs.disk > Bytes::ZERO { STAGING_INPUTS } else { STAGING_NOTHING };
+        let time = match spec.task.part {
+            Some(_) => STAGING_NOTHING + self.copying_time(host, &spec),
+            None if spec.needs.disk > Bytes::ZERO => STAGING_INPUTS,
+            None => STAGING_NOTHING,
+        };
         self.schedule(time, host, Event::Step(Step::Staged { attempt, run, keeper, spec }));
         let contract = self.node(host).contract(attempt);
         if let Some(deadline) = contract.and_then(|contract| contract.agreement.order.deadline) {
@@ -211,7 +223,8 @@ impl World {
         assert!(matches!(folder, Some(Folder::Staged)), "{attempt} was not freshly staged");
         self.starts.push(Start {
             attempt,
-            billed_as: spec.task.batch().map_or(attempt, Batch::as_attempt),
+            billed_as: spec.task.billed_as(attempt),
+            crew: spec.task.crew.clone(),
             tasks: Vec::new(),
             host,
             user: spec.user.clone(),
@@ -261,6 +274,9 @@ impl World {
         };
         if outcome.ending == Ending::Vacated {
             outcome.checkpoint = self.hosts[host].checkpoints.get(&attempt).cloned();
+        }
+        if let Some(command) = self.start_of(host, attempt).map(|start| start.command) {
+            self.leave_files(host, command, &mut outcome);
         }
         let end = (self.now, Outcome::clone(&outcome));
         if let Some(start) = self.start_of(host, attempt) {

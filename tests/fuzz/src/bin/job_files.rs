@@ -2,7 +2,7 @@
 
 #![no_main]
 
-#[path = "../../../../agent/cli/src/flag_file.rs"]
+#[path = "../../../../agent/cli/src/flag_file/mod.rs"]
 #[expect(dead_code, reason = "the input is not read from a file")]
 mod flag_file;
 #[path = "../../../../agent/cli/src/job/flags.rs"]

@@ -1,7 +1,7 @@
 use serde::{Deserialize, Serialize};
 
 use sord_profiles::Basis;
-use sord_protocol::{Answer, Tally};
+use sord_protocol::{Answer, Schedule, Tally};
 use utoipa::ToSchema;
 
 use super::seconds;
@@ -17,6 +17,35 @@ pub struct Bids {
     pub earliest_finish: Option<f64>,
     /// The most memory that any node offers, if every one offers too little.
     pub most_memory: Option<u64>,
+    /// For a workflow: where its tasks are expected to run, in the order in which they start.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub mapping: Vec<Assignment>,
+    /// And the files that would then have to travel.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub copies: Vec<Copying>,
+}
+
+/// Its times are counted from now.
+#[derive(Debug, Clone, Serialize, Deserialize, ToSchema)]
+pub struct Assignment {
+    pub task: String,
+    pub nodes: Vec<String>,
+    /// Null unless every task's run time is known.
+    pub start: Option<f64>,
+    pub end: Option<f64>,
+    /// Null with no deadline.
+    pub due: Option<f64>,
+}
+
+#[derive(Debug, Clone, Serialize, Deserialize, ToSchema)]
+pub struct Copying {
+    /// Whose files they are.
+    pub task: String,
+    /// The node that makes them. If null, they are the task's inputs, and come from the keeper.
+    pub from: Option<String>,
+    pub to: String,
+    /// Null for files that have yet to be made.
+    pub size: Option<u64>,
 }
 
 /// An offer. It reserves nothing: to take it, submit the job with `node` set to its `node_id`.
@@ -37,8 +66,8 @@ pub struct Bid {
     pub basis: String,
     /// How many earlier runs the estimate rests on.
     pub runs: u32,
-    /// How many of an array's tasks it would run. The finish and the confidence are then the whole
-    /// array's, and the same in every bid.
+    /// How many of the job's tasks or ranks it would run. The finish and the confidence are then the whole
+    /// job's, and the same in every bid.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub tasks: Option<u32>,
 }
@@ -61,7 +90,23 @@ impl From<Tally> for Bids {
     fn from(tally: Tally) -> Self {
         let earliest_finish = tally.earliest().map(seconds);
         let most_memory = tally.most_memory().map(|memory| memory.0);
+        let Schedule { tasks, copies } = *tally.schedule.unwrap_or_default();
+        let assignment = |it: sord_protocol::Assignment| Assignment {
+            task: it.task.to_string(),
+            nodes: it.nodes.iter().map(ToString::to_string).collect(),
+            start: it.span.map(|(start, _)| seconds(start)),
+            end: it.span.map(|(_, end)| seconds(end)),
+            due: it.due.map(seconds),
+        };
+        let copying = |it: sord_protocol::Copying| Copying {
+            task: it.task.to_string(),
+            from: it.from.map(|node| node.to_string()),
+            to: it.to.to_string(),
+            size: it.size.map(|size| size.0),
+        };
         let mut all = Self {
+            mapping: tasks.into_iter().map(assignment).collect(),
+            copies: copies.into_iter().map(copying).collect(),
             asked: tally.asked,
             bids: Vec::new(),
             declined: Vec::new(),

@@ -10,78 +10,120 @@ use super::{Alert, ArrayProgress, EntrySchema, TextSchema, seconds};
 use crate::clock::Clock;
 
 /// A job to submit, or to ask for bids on. Only a submission needs a command.
-#[derive(Debug, Clone, Default, Serialize, Deserialize, ToSchema)]
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize, ToSchema)]
 #[serde(default, deny_unknown_fields)]
 pub struct JobRequest {
     /// The program and its arguments. No shell reads them.
     #[schema(value_type = Vec<TextSchema>)]
+    #[serde(skip_serializing_if = "is_default")]
     pub command: Vec<Text>,
+    #[serde(skip_serializing_if = "is_default")]
     pub name: Option<String>,
     /// Seconds from now.
+    #[serde(skip_serializing_if = "is_default")]
     pub deadline: Option<f64>,
     /// The least chance of meeting the deadline that will do. The default is 0.9; 0 takes any.
     #[schema(value_type = Option<f64>, minimum = 0, maximum = 1)]
+    #[serde(skip_serializing_if = "is_default")]
     pub confidence: Option<Confidence>,
     /// The expected wall time on idle reference cores. History corrects it.
+    #[serde(skip_serializing_if = "is_default")]
     pub runtime: Option<f64>,
     /// A guaranteed share, not a cap. The default is 1.
     #[schema(value_type = Option<f64>)]
+    #[serde(skip_serializing_if = "is_default")]
     pub cores: Option<Cores>,
     /// A reservation, and a limit.
     #[schema(value_type = Option<u64>)]
+    #[serde(skip_serializing_if = "is_default")]
     pub memory: Option<Bytes>,
+    #[serde(skip_serializing_if = "is_default")]
     pub gpus: u32,
+    #[serde(skip_serializing_if = "is_default")]
     pub time_limit: Option<f64>,
     /// How often it may be run again if its node fails.
+    #[serde(skip_serializing_if = "is_default")]
     pub retries: u32,
     /// How long its node may be silent. The default is an hour.
+    #[serde(skip_serializing_if = "is_default")]
     pub lost_after: Option<f64>,
     /// Such as `memory>=16GiB` or `site=paris`.
     #[schema(value_type = Vec<String>)]
+    #[serde(skip_serializing_if = "is_default")]
     pub require: Vec<Requirement>,
     /// Takes one node's bid, by its id or name.
+    #[serde(skip_serializing_if = "is_default")]
     pub node: Option<String>,
     #[schema(value_type = BTreeMap<String, TextSchema>)]
+    #[serde(skip_serializing_if = "is_default")]
     pub env: BTreeMap<String, Text>,
     /// A shared folder to run in.
+    #[serde(skip_serializing_if = "is_default")]
     pub chdir: Option<String>,
     /// The files to send along. For a submission, their content must have been uploaded.
     #[schema(value_type = Vec<EntrySchema>)]
+    #[serde(skip_serializing_if = "is_default")]
     pub inputs: Manifest,
     /// The files that the command names and that are not sent, such as those in a shared folder.
     /// They tell the predictor which application it is, and how large its input.
+    #[serde(skip_serializing_if = "is_default")]
     pub shared_files: Vec<SharedFile>,
     /// The files and folders to bring back. If empty, all that is new or changed.
     #[schema(value_type = Vec<TextSchema>)]
+    #[serde(skip_serializing_if = "is_default")]
     pub outputs: Vec<Text>,
     /// Whether standard input will be fed. Otherwise it is empty.
+    #[serde(skip_serializing_if = "is_default")]
     pub stdin: bool,
     /// Runs the command once for each of these numbers, such as `1-5000` or `0-90:10,95`, which it
     /// gets as `SORD_TASK`. The deadline and confidence are for the whole, and all else for each task.
     #[schema(value_type = Option<String>)]
+    #[serde(skip_serializing_if = "is_default")]
     pub array: Option<TaskSet>,
     /// Seconds from now. Its resources are set aside from then on.
+    #[serde(skip_serializing_if = "is_default")]
     pub start: Option<f64>,
     /// Makes it a reservation, which has no command, and holds its resources for so many seconds.
+    #[serde(skip_serializing_if = "is_default")]
     pub length: Option<f64>,
     /// The id of a reservation to run in.
+    #[serde(skip_serializing_if = "is_default")]
     pub booking: Option<String>,
     /// `criu`, `signal:USR1` or the like, or the name of an admin's checkpointer.
     #[schema(value_type = Option<String>)]
+    #[serde(skip_serializing_if = "is_default")]
     pub checkpoint: Option<Checkpointer>,
     /// By default it follows from the job's slack and what a checkpoint costs.
+    #[serde(skip_serializing_if = "is_default")]
     pub checkpoint_every: Option<f64>,
     /// How long a job that is signalled may take to save its state. The default is 10.
+    #[serde(skip_serializing_if = "is_default")]
     pub checkpoint_grace: Option<f64>,
     /// What the accounts are to report as owed for the job.
     #[schema(value_type = f64)]
+    #[serde(skip_serializing_if = "is_default")]
     pub price: Money,
     /// What they are to report as owed to its user, if the pool breaks a term.
     #[schema(value_type = f64)]
+    #[serde(skip_serializing_if = "is_default")]
     pub penalty: Money,
+    /// Runs the command as so many MPI ranks, all at once. Cores, memory and GPUs are then for each rank.
+    #[serde(skip_serializing_if = "is_default")]
+    pub ranks: u32,
+    /// Makes it a workflow of these tasks, each of which needs a name. The whole then has only a name, a
+    /// deadline, a confidence, a price and a penalty.
+    #[schema(no_recursion)]
+    #[serde(skip_serializing_if = "is_default")]
+    pub tasks: Vec<JobRequest>,
+    /// For a workflow's task: the names of those that it follows, and whose outputs it gets.
+    #[serde(skip_serializing_if = "is_default")]
+    pub after: Vec<String>,
+    /// For a workflow's task: its followers start once it listens on `SORD_PORT`, and it is stopped when they have ended.
+    #[serde(skip_serializing_if = "is_default")]
+    pub service: bool,
 }
 
-#[derive(Debug, Clone, Serialize, Deserialize, ToSchema)]
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize, ToSchema)]
 #[serde(deny_unknown_fields)]
 pub struct SharedFile {
     /// As the command names it.
@@ -155,6 +197,19 @@ pub struct Job {
     /// Present for an array, whose exit code is that of its lowest task that failed.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub array: Option<ArrayProgress>,
+    /// The same for a workflow, whose exit code is that of the task that failed first.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub workflow: Option<ArrayProgress>,
+    /// Present if it has ranks.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub ranks: Option<Ranks>,
+}
+
+#[derive(Debug, Clone, Serialize, Deserialize, ToSchema)]
+pub struct Ranks {
+    pub total: u32,
+    /// The node of each rank, in its present or last attempt.
+    pub nodes: Vec<String>,
 }
 
 #[derive(Debug, Clone, Serialize, Deserialize, ToSchema)]
@@ -250,7 +305,11 @@ impl Job {
                 finish_p50: finish.map(|finish| seconds(finish.p50)),
                 finish_p90: finish.map(|finish| seconds(finish.p90)),
             }),
-            cpu_seconds: outcome.map(|outcome| seconds(outcome.usage.cpu)),
+            cpu_seconds: outcome.map(|outcome| {
+                seconds(
+                    outcome.usage.cpu + job.gang.as_ref().map_or_default(|gang| gang.others_cpu),
+                )
+            }),
             active_seconds: outcome.map(|outcome| seconds(outcome.usage.active)),
             peak_memory: outcome
                 .map(|outcome| outcome.usage.peak_memory.0)
@@ -258,9 +317,22 @@ impl Job {
             log_sizes: outcome.map(|outcome| outcome.logs),
             has_files: outcome.is_some_and(|outcome| outcome.has_files()),
             transfer: None,
-            array: ArrayProgress::of(job),
+            array: ArrayProgress::of(job).filter(|_| !job.is_workflow()),
+            workflow: ArrayProgress::of(job).filter(|_| job.is_workflow()),
+            ranks: job.gang.as_ref().map(|gang| {
+                let crews = gang.crews.iter().filter(|_| placement.is_some());
+                let nodes = crews.flat_map(|crew| {
+                    std::iter::repeat_n(crew.node.to_string(), crew.ranks as usize)
+                });
+                Ranks { total: job.spec.needs.ranks, nodes: nodes.collect() }
+            }),
             alerts: job.alerts.iter().map(|alert| Alert::new(alert, clock)).collect(),
         }
+    }
+
+    /// That of its tasks, if it is an array or a workflow.
+    pub fn progress(&self) -> Option<&ArrayProgress> {
+        self.array.as_ref().or(self.workflow.as_ref())
     }
 
     pub fn has_ended(&self) -> bool {
@@ -303,4 +375,8 @@ pub struct Migration {
 pub struct Resumption {
     /// Throws its checkpoint away.
     pub from_zero: bool,
+}
+
+fn is_default<T: Default + PartialEq>(value: &T) -> bool {
+    *value == T::default()
 }

@@ -24,11 +24,11 @@ pub use self::{
     },
     alerts::{ActionChange, Alert, Pattern, Watch, WatchRequest},
     apps::{App, Apps, Stated},
-    bids::{Bid, Bids, Declined},
+    bids::{Assignment, Bid, Bids, Copying, Declined},
     doctor::{Diagnosis, Health},
     jobs::{
-        Checkpoint, Checkpoints, Fed, Job, JobRequest, Migration, Promise, Resumption, SharedFile,
-        Transfer,
+        Checkpoint, Checkpoints, Fed, Job, JobRequest, Migration, Promise, Ranks, Resumption,
+        SharedFile, Transfer,
     },
     pool::{
         ApiToken, Drain, InvitationRequest, Invited, Neighbour, NodeSummary, Profile,

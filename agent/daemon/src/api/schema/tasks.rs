@@ -6,7 +6,7 @@ use utoipa::ToSchema;
 
 use super::seconds;
 
-/// How far an array has come. A task is counted once its result is with the array's keeper.
+/// How far an array or a workflow has come. A task is counted once its result is with the keeper.
 #[derive(Debug, Clone, Serialize, Deserialize, ToSchema)]
 pub struct ArrayProgress {
     /// Their numbers, such as `1-5000`.
@@ -19,7 +19,7 @@ pub struct ArrayProgress {
     pub running: u32,
 }
 
-/// One task of an array.
+/// One task of an array or a workflow.
 #[derive(Debug, Clone, Serialize, Deserialize, ToSchema)]
 pub struct Task {
     pub task: u32,
@@ -33,11 +33,20 @@ pub struct Task {
     pub active_seconds: Option<f64>,
     /// The lengths of standard output and standard error.
     pub log_sizes: Option<[u64; 2]>,
+    /// Present in a workflow.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub name: Option<String>,
+    /// The numbers of the tasks that it follows.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub after: Vec<u32>,
+    /// In a workflow that has a deadline, while it has a job: when that is to have ended.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub due_at: Option<f64>,
 }
 
 impl ArrayProgress {
     pub(crate) fn of(job: &Job) -> Option<Self> {
-        let (array, tasks) = job.array.as_ref().zip(job.spec.task.array())?;
+        let (array, tasks) = job.array.as_ref().zip(job.tasks())?;
         Some(Self {
             tasks: tasks.to_string(),
             total: tasks.len(),
@@ -57,7 +66,19 @@ impl Task {
     pub(crate) fn new(task: u32, state: JobState) -> Self {
         let (detail, node, exit_code, cpu_seconds, active_seconds, log_sizes) = Default::default();
         let state = state.to_string();
-        Self { task, state, detail, node, exit_code, cpu_seconds, active_seconds, log_sizes }
+        Self {
+            task,
+            state,
+            detail,
+            node,
+            exit_code,
+            cpu_seconds,
+            active_seconds,
+            log_sizes,
+            name: None,
+            after: Vec::new(),
+            due_at: None,
+        }
     }
 
     pub(crate) fn place(&mut self, batch: &Job) {

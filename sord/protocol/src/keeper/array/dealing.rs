@@ -12,8 +12,8 @@ use sord_trust::NodeId;
 
 use super::{Array, Outlook};
 use crate::{
-    Ask, AttemptId, Batch, Contact, Job, JobId, JobSpec, Needs, Refusal, Repeat, Seq, Tally,
-    TaskSet, Time,
+    Ask, AttemptId, Batch, Contact, Job, JobId, JobSpec, Needs, Refusal, Repeat, Tally, TaskSet,
+    Time,
     keeper::{Entry, Keeper},
     message::LineId,
     outbox::Context,
@@ -41,8 +41,6 @@ pub(in crate::keeper) struct Dealer {
     /// Those that have, until they are taken into the array.
     pub(super) back: BTreeSet<JobId>,
     pub(super) merging: Vec<JobId>,
-    /// Those whose results can go once this write is durable.
-    pub(super) spent: Vec<(Seq, JobId)>,
     /// The nodes' bids, until the array is on disk and can be dealt to them.
     bids: Option<Tally>,
     /// The part of the tasks that one lane of each node is expected to run.
@@ -211,7 +209,7 @@ impl Keeper {
         let batch_id = batch.id;
         dealer.out.insert(batch_id);
         self.allowance.take(&batch);
-        self.insert(Entry { is_fresh_batch: true, ..Entry::new(batch, None) });
+        self.insert(Entry { is_fresh: true, ..Entry::new(batch, None) });
         self.award(cx, batch_id, contact, name, None);
         true
     }

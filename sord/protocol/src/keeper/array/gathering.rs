@@ -7,6 +7,7 @@ use sord_trust::NodeId;
 use crate::{
     Alert, Closure, Ending, Job, JobId, JobState, Output, Repeat, Reply, RequestId, TaskSet,
     Ticket, Time, Write,
+    keeper::saving::Afterwards,
     keeper::{Entry, Keeper, Phase},
     message::ToContractor,
     outbox::Context,
@@ -53,10 +54,8 @@ impl Keeper {
 
     /// Does whatever an array, or a batch's array, was waiting for this job's write to do.
     pub(in crate::keeper) fn array_saved(&mut self, cx: &mut Context<'_>, id: JobId) {
-        let Some(entry) = self.jobs.get_mut(&id) else { return };
-        if let Some(dealer) = &mut entry.dealer {
-            let spent = dealer.spent.extract_if(.., |(seq, _)| *seq <= self.durable);
-            spent.for_each(|(_, batch)| cx.emit(Output::Merged(batch)));
+        let Some(entry) = self.jobs.get(&id) else { return };
+        if entry.dealer.is_some() {
             self.open_lanes(cx, id);
         } else if let Some(array) = entry.job.batch_of() {
             self.merge(cx, array);
@@ -144,7 +143,9 @@ impl Keeper {
                 let pause = if is_alone { Duration::ZERO } else { SHUNNED };
                 dealer.shunned.insert(placement.contact.id, cx.now + pause);
                 dealer.false_starts += u32::from(is_alone && outcome.ending != Ending::Cancelled);
-                if dealer.false_starts >= MOST_FALSE_STARTS {
+                if dealer.false_starts >= MOST_FALSE_STARTS
+                    || matches!(outcome.ending, Ending::Unsupplied { .. })
+                {
                     array.halt.get_or_insert(outcome.ending.clone());
                 }
             }
@@ -170,7 +171,7 @@ impl Keeper {
             let Some((array, dealer)) = self.array_mut(id) else { return };
             array.absorb(&batch);
             dealer.back.remove(&batch.id);
-            dealer.spent.push((erased, batch.id));
+            self.afterwards.push((erased, Afterwards::ClearResults(batch.id)));
         }
         self.save(cx, id);
         self.tend(cx, id);
@@ -186,7 +187,7 @@ impl Keeper {
         self.tend(cx, id);
     }
 
-    /// Opens an array that has ended, for all of its tasks that did not succeed.
+    /// Opens an array or a workflow that has ended, for all of its tasks that did not succeed.
     pub(crate) fn rerun(&mut self, cx: &mut Context<'_>, request: RequestId, mut job: Job) {
         let id = job.id;
         let Some(array) = job.array.as_mut().filter(|_| !self.jobs.contains_key(&id)) else {
@@ -196,7 +197,7 @@ impl Keeper {
             return cx.reply(request, Reply::Refused(refusal));
         }
         (array.returns.failed, array.returns.first_failure) = Default::default();
-        (array.lost, array.halt, array.promise, array.last) = Default::default();
+        (array.lost, array.halt, array.promise, array.last, array.culprit) = Default::default();
         array.reruns += 1;
         (job.due, job.phase) = (None, Phase::Queued);
         Arc::make_mut(&mut job.spec).needs.origin = None;
@@ -207,18 +208,19 @@ impl Keeper {
         self.reply_after(cx, written, request, Reply::Submitted(id));
     }
 
-    /// Shows on an array what has just changed in one of its batches.
+    /// Shows on an array or a workflow what has just changed in one of its pieces.
     pub(in crate::keeper) fn recount(&mut self, cx: &mut Context<'_>, id: JobId) {
-        let Some(dealer) = self.jobs.get(&id).and_then(|entry| entry.dealer.as_ref()) else {
-            return;
-        };
-        let out = dealer.out.iter().filter_map(|batch| self.job(*batch));
         let (mut running, mut unreachable) = (0, 0);
-        for state in out.map(Job::state) {
+        for state in self.pieces(id).map(Job::state) {
             running += u32::from(state == JobState::Running);
             unreachable += u32::from(state == JobState::Unreachable);
         }
-        let Some((array, _)) = self.array_mut(id) else { return };
+        let job = self
+            .jobs
+            .get_mut(&id)
+            .map(|entry| &mut entry.job)
+            .filter(|job| job.conclusion().is_none());
+        let Some(array) = job.and_then(|job| job.array.as_mut()) else { return };
         if (array.running, array.unreachable) != (running, unreachable) {
             (array.running, array.unreachable) = (running, unreachable);
             array.started = array.started.or((running > 0).then_some(cx.now));

@@ -26,7 +26,7 @@ pub(super) use self::{dealing::Dealer, outlook::Outlook};
 use super::{Job, Verdict};
 use crate::{Ending, Finish, Outcome, Returns, TaskSet, Time};
 
-/// How far an array has come.
+/// How far an array or a workflow has come.
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
 pub struct Array {
     /// Of the batches whose results are on the keeper's disk.
@@ -52,6 +52,12 @@ pub struct Array {
     /// The mean of so many tasks.
     pub(super) mean: Option<(Measure, u32)>,
     pub(super) is_flagged: bool,
+    /// For a workflow: what went wrong first, with the name of its task.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub(super) culprit: Option<String>,
+    /// For a workflow: the seconds that its tasks have needed, and that their estimates allowed at the agreed odds.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub(super) budget: Option<(f64, f64)>,
 }
 
 impl Array {
@@ -81,9 +87,11 @@ impl Array {
             return;
         };
         let Some(placement) = &conclusion.placement else { return };
-        let at = self.last.iter().fold(conclusion.at, |at, (.., earlier)| at.max(*earlier));
-        self.last = Some((placement.contact.id, placement.name.clone(), at));
-        self.started = self.started.into_iter().chain(placement.started).min();
+        self.note_end(
+            (placement.contact.id, placement.name.clone()),
+            conclusion.at,
+            placement.started,
+        );
         if batch.is_in_doubt() {
             self.lost |= &terms.tasks;
         }
@@ -94,12 +102,7 @@ impl Array {
         let failures = own.first_failure.take().into_iter().chain(returns.first_failure.clone());
         own.first_failure = failures.min_by_key(|(task, _)| *task);
         own.has_files |= returns.has_files;
-        [self.logs[0], self.logs[1], self.returns.journal] =
-            std::array::from_fn(|log| self.lengths()[log].saturating_add(outcome.lengths()[log]));
-        self.usage.cpu = self.usage.cpu.saturating_add(outcome.usage.cpu);
-        self.usage.active = self.usage.active.saturating_add(outcome.usage.active);
-        self.usage.peak_memory = self.usage.peak_memory.max(outcome.usage.peak_memory);
-        self.is_flagged |= outcome.is_flagged();
+        self.add(outcome, outcome.lengths());
         if returns.failed.is_empty() && !returns.succeeded.is_empty() {
             let bid = &placement.agreement.acceptance.bid;
             let machine = (bid.marks, bid.model);
@@ -108,7 +111,28 @@ impl Array {
         }
     }
 
-    fn verdict(&self) -> (Verdict, Outcome) {
+    pub(super) fn note_end(
+        &mut self,
+        (node, name): (NodeId, NodeName),
+        at: Time,
+        started: Option<Time>,
+    ) {
+        let at = self.last.iter().fold(at, |at, (.., earlier)| at.max(*earlier));
+        self.last = Some((node, name, at));
+        self.started = self.started.into_iter().chain(started).min();
+    }
+
+    /// Counts what a piece has used, and what it has added to the two logs and the journal.
+    pub(super) fn add(&mut self, outcome: &Outcome, lengths: [u64; 3]) {
+        [self.logs[0], self.logs[1], self.returns.journal] =
+            std::array::from_fn(|log| self.lengths()[log].saturating_add(lengths[log]));
+        self.usage.cpu = self.usage.cpu.saturating_add(outcome.usage.cpu);
+        self.usage.active = self.usage.active.saturating_add(outcome.usage.active);
+        self.usage.peak_memory = self.usage.peak_memory.max(outcome.usage.peak_memory);
+        self.is_flagged |= outcome.is_flagged();
+    }
+
+    pub(super) fn verdict(&self) -> (Verdict, Outcome) {
         let failure = self.returns.first_failure.clone().map(|(_, ending)| ending);
         let (verdict, ending) = match self.halt.clone().or(failure) {
             Some(Ending::Cancelled) => (Verdict::Cancelled, Ending::Cancelled),
@@ -121,7 +145,16 @@ impl Array {
     }
 
     /// What has gone wrong so far, for people.
-    pub(super) fn detail(&self, total: u32) -> Option<String> {
+    pub(super) fn detail(&self, total: u32, has_ended: bool) -> Option<String> {
+        if let Some(culprit) = &self.culprit {
+            let wrong = self.returns.failed.len() + self.lost.len();
+            let unrun = total - self.returns.succeeded.len() - wrong;
+            let others =
+                (wrong > 1).then(|| format!("; {wrong} of {total} tasks failed or were lost"));
+            let unrun =
+                (has_ended && unrun > 0).then(|| format!("; {unrun} of {total} did not run"));
+            return Some([Some(culprit.clone()), others, unrun].into_iter().flatten().collect());
+        }
         let Returns { failed, first_failure, .. } = &self.returns;
         let is_cancelled = self.halt == Some(Ending::Cancelled);
         let halt = self.halt.as_ref().filter(|_| !is_cancelled);

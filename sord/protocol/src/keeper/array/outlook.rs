@@ -4,14 +4,10 @@
 //! of them alike, so a long array gains nothing from averaging. The last wave also waits for the
 //! slowest of its tasks.
 
-use sord_profiles::{Confidence, Estimate, Human};
+use sord_profiles::{Confidence, Cores, Estimate, Human};
 
 use crate::{Answer, Ask, Bid, Decline, Finish, Reason, Tally};
 
-/// No bid is a certainty.
-const SUREST: f64 = 0.999;
-/// A node's other promises are held to their 90% bounds, which lie about so far beyond their means.
-const CAUTION: f64 = 1.4;
 /// The seconds that it takes to start a task, and the part of a lane's time between its batches.
 const OVERHEAD: (f64, f64) = (0.001, 0.03);
 /// So many batches are open at once, at most.
@@ -91,14 +87,14 @@ let detail = match finish.map(|finish| Human(finish.p50)) {
     fn confidence(&self) -> Option<Confidence> {
         let (estimate, seconds) = (self.ask.needs.founded()?, self.ask.deadline?.as_secs_f64());
         let planned = bisect(0.0, 1.0, |odds| !self.is_done(estimate, odds, seconds));
-        let odds = estimate.calibration.apply(planned).min(SUREST);
+        let odds = estimate.calibration.apply(planned).min(Bid::SUREST);
         Some(Confidence::of((odds * 1000.0).floor() / 1000.0))
     }
 
     /// The time within which all tasks end, with these odds.
     fn seconds(&self, odds: f64) -> Option<f64> {
         let estimate = self.ask.needs.founded().filter(|_| !self.nodes.is_empty())?;
-        let planned = estimate.calibration.invert(odds.min(SUREST));
+        let planned = estimate.calibration.invert(odds.min(Bid::SUREST));
         Some(bisect(-7.0, 21.0, |log| self.is_done(estimate, planned, log.exp())).exp())
     }
 
@@ -127,12 +123,8 @@ impl Lanes {
             }
             None => (speed, 0.0),
         };
-        let free = ask.deadline.map_or(1.0, |deadline| {
-            let wanted = deadline.as_secs_f64() * speed * f64::from(count) * ask.needs.cores.get();
-            let free = (bid.unsubscribed.0 / wanted).min(1.0);
-            // Where little is free, that may be the owner's doing, and no promise's.
-            (1.0 - CAUTION * (1.0 - free)).max(free / 2.0)
-        });
+        let cores = Cores::about(f64::from(count) * ask.needs.cores.get());
+        let free = ask.deadline.map_or(1.0, |deadline| bid.free_part(deadline, cores));
         (free > 0.0).then_some(Self { answer, count, rate: rate * (1.0 - OVERHEAD.1), delay, free })
     }
 

@@ -42,7 +42,11 @@ impl Calendar {
     ) -> Result<Admission, Decline> {
         let enter = |plan: &Plan, capacity: &Capacity, booking: Booking| {
             Ok(Admission {
-                lanes: if needs.tasks > 0 { plan.lanes_for(capacity, &booking) } else { 0 },
+                lanes: if needs.comes_in_numbers() {
+                    plan.lanes_for(capacity, &booking)
+                } else {
+                    0
+                },
                 odds: plan.admit(now, capacity, booking)?,
                 unsubscribed: plan.unsubscribed(now, capacity, horizon),
                 idle: Cores::about(capacity.at_present().cores) - plan.cores(),

@@ -1,5 +1,7 @@
 //! A command's flags as a TOML file. Each key is turned into its flag, so the two cannot disagree.
 
+mod tasks;
+
 use std::{error::Error, fs::File, io::Read, path::Path};
 
 use anyhow::{Context, Result, anyhow, bail, ensure};
@@ -8,15 +10,23 @@ use sord_profiles::Bytes;
 use toml::de::{DeTable, DeValue};
 use toml_parser::{Source, lexer::Token};
 
+pub(crate) use self::tasks::FileTask;
+
 /// Room for a job's megabyte of arguments, with their quotes.
 const LARGEST: Bytes = Bytes::mib(2);
+const LARGEST_WORKFLOW: Bytes = Bytes::mib(64);
 
 #[derive(Debug, Default, PartialEq)]
 pub(crate) struct FlagFile {
     /// Each as `--name=value`.
     pub(crate) flags: Vec<String>,
     pub(crate) command: Vec<String>,
+    /// If it has any, it is a workflow.
+    pub(crate) tasks: Vec<FileTask>,
 }
+
+/// Where a text's lines end.
+struct Lines(Vec<usize>);
 
 /// One subcommand of the whole command line.
 struct Grammar<'a> {
@@ -28,11 +38,19 @@ impl FlagFile {
     pub(crate) fn read(path: &Path, cli: &Command, subcommand: &str) -> Result<Self> {
         let read = || {
             let mut bytes = Vec::new();
-            File::open(path)?.take(LARGEST.0 + 1).read_to_end(&mut bytes)?;
-            ensure!(bytes.len() as u64 <= LARGEST.0, "it is over the limit of {LARGEST}");
+            File::open(path)?.take(LARGEST_WORKFLOW.0 + 1).read_to_end(&mut bytes)?;
+            ensure!(
+                bytes.len() as u64 <= LARGEST_WORKFLOW.0,
+                "it is over the limit of {LARGEST}, or {LARGEST_WORKFLOW} for a workflow"
+            );
             let (text, _, is_garbled) = encoding_rs::UTF_8.decode(&bytes);
             ensure!(!is_garbled, "it is not in UTF-8; save it as that");
-            Self::parse(&text, cli, subcommand)
+            let file = Self::parse(&text, cli, subcommand)?;
+            ensure!(
+                bytes.len() as u64 <= LARGEST.0 || !file.tasks.is_empty(),
+                "it is over the limit of {LARGEST}"
+            );
+            Ok(file)
         };
         read().with_context(|| path.display().to_string())
     }
@@ -42,43 +60,46 @@ impl FlagFile {
         grammar.cli.build();
         let (mut file, text) = (Self::default(), with_plain_spaces(text));
         let table = DeTable::parse(&text).map_err(|error| explain(error, &text))?;
+        let (lines, is_a_job) = (Lines::of(&text), name != "agent");
         for (key, value) in table.get_ref() {
-            let line = || text[..key.span().start].matches('\n').count() + 1;
-            let (name, value) = (key.get_ref(), value.get_ref());
-            file.add(&grammar, name, value)
-                .with_context(|| format!("line {}: `{}`", line(), name.escape_debug()))?;
+            let (line, name, value) = (lines.at(key.span().start), key.get_ref(), value.get_ref());
+            match name == "tasks" && is_a_job {
+                true => file.tasks = tasks::read(value, &grammar, (&lines, line))?,
+                false => file
+                    .add(&grammar, name, value)
+                    .with_context(|| format!("line {line}: `{}`", name.escape_debug()))?,
+            }
         }
         Ok(file)
     }
 
     fn add(&mut self, grammar: &Grammar<'_>, key: &str, value: &DeValue<'_>) -> Result<()> {
-        let arg = grammar.arg(key)?;
-        let Some(long) = arg.get_long() else {
-            ensure!(
-                value.is_array(),
-                r#"write it as a list, such as ["python3", "fit.py"] or ["sh", "-c", "a | b"]"#
-            );
-            self.command = values(value)?;
+        let arg = grammar.arg(key, if grammar.name == "agent" { &[] } else { &["tasks"] })?;
+        if arg.is_positional() {
+            self.command = command(value)?;
             return Ok(());
-        };
-        let flags = match (arg.get_action(), value) {
-            (ArgAction::SetTrue, DeValue::Boolean(set)) => {
-                Vec::from_iter(set.then(|| format!("--{long}")))
-            }
-            (ArgAction::SetTrue, _) => bail!("it takes true or false"),
-            (ArgAction::Append, _) => {
-                values(value)?.iter().map(|value| format!("--{long}={value}")).collect()
-            }
-            _ => vec![format!("--{long}={}", scalar(value)?)],
-        };
+        }
+        let flags = flags(arg, value)?;
         grammar.check(&flags)?;
         self.flags.extend(flags);
         Ok(())
     }
 }
 
+impl Lines {
+    fn of(text: &str) -> Self {
+        Self(text.match_indices('\n').map(|(at, _)| at).collect())
+    }
+
+    /// The number of the line that has this byte.
+    fn at(&self, offset: usize) -> usize {
+        self.0.partition_point(|end| *end < offset) + 1
+    }
+}
+
 impl Grammar<'_> {
-    fn arg(&self, key: &str) -> Result<&Arg> {
+    /// The `others` are keys that are no flags.
+    fn arg(&self, key: &str, others: &[&str]) -> Result<&Arg> {
         let key = key.replace('_', "-");
         let all = self.cli.find_subcommand(self.name).into_iter().flat_map(Command::get_arguments);
         let args = all.filter(|arg| !["help", "config", "json"].contains(&name_of(arg)));
@@ -88,11 +109,11 @@ impl Grammar<'_> {
             name_of(arg) == key || arg.get_all_aliases().is_some_and(|all| all.contains(&&*key))
         };
         args.iter().copied().find(|arg| is_called(arg)).ok_or_else(|| {
-            let names: Vec<&str> = args.iter().map(|arg| name_of(arg)).collect();
+            let names: Vec<&str> =
+                args.iter().map(|arg| name_of(arg)).chain(others.iter().copied()).collect();
             // By its letters alone, `cpus` would be nearest to `gpus`.
             let typed = format!("{key:.64}").to_lowercase().replace("cpu", "core");
-            let likeness = |name: &&&str| (strsim::jaro_winkler(name, &typed) * 1e6) as u32;
-            let nearest = names.iter().max_by_key(likeness).unwrap_or(&"");
+            let nearest = nearest(&typed, names.iter().copied());
             anyhow!("there is no such key; the nearest is `{nearest}`, among {}", names.join(", "))
         })
     }
@@ -100,13 +121,50 @@ impl Grammar<'_> {
     fn check(&self, flags: &[String]) -> Result<()> {
         let words = ["sord", self.name].into_iter().chain(flags.iter().map(String::as_str));
         let Err(error) = self.cli.clone().try_get_matches_from(words) else { return Ok(()) };
-        Err(anyhow!(error.source().map_or(error.kind().to_string(), ToString::to_string)))
+        Err(cause(&error))
     }
+}
+
+/// What is wrong with a value, in words that name no flag.
+pub(crate) fn cause(error: &clap::Error) -> anyhow::Error {
+    anyhow!(error.source().map_or(error.kind().to_string(), ToString::to_string))
+}
+
+fn nearest<'a>(typed: &str, names: impl Iterator<Item = &'a str>) -> &'a str {
+    let typed = format!("{typed:.128}");
+    names
+        .max_by_key(|name| ((strsim::jaro_winkler(name, &typed) * 1e6) as u32, *name))
+        .unwrap_or_default()
+}
+
+fn command(value: &DeValue<'_>) -> Result<Vec<String>> {
+    ensure!(
+        value.is_array(),
+        r#"write it as a list, such as ["python3", "fit.py"] or ["sh", "-c", "a | b"]"#
+    );
+    values(value)
+}
+
+fn flags(arg: &Arg, value: &DeValue<'_>) -> Result<Vec<String>> {
+    let long = name_of(arg);
+    Ok(match (arg.get_action(), value) {
+        (ArgAction::SetTrue, DeValue::Boolean(set)) => {
+            Vec::from_iter(set.then(|| format!("--{long}")))
+        }
+        (ArgAction::SetTrue, _) => bail!("it takes true or false"),
+        (ArgAction::Append, _) => {
+            values(value)?.iter().map(|value| format!("--{long}={value}")).collect()
+        }
+        _ => vec![format!("--{long}={}", scalar(value)?)],
+    })
 }
 
 /// Text that was pasted from a web page has no-break spaces, which TOML allows only in strings.
 fn with_plain_spaces(text: &str) -> String {
     let is_odd = |letter: char| letter.is_whitespace() && !letter.is_ascii();
+    if !text.contains(is_odd) {
+        return text.into();
+    }
     let mut plain = text.to_owned();
     for (at, odd) in text.match_indices(is_odd) {
         plain.replace_range(at..at + odd.len(), &" ".repeat(odd.len()));

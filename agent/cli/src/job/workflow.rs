@@ -1,0 +1,166 @@
+//! From a workflow's file to its request.
+//!
+//! Flags that stand above the tasks, or on the command line, hold for every task that does not say otherwise.
+//! The name, deadline, price and penalty among them are the whole workflow's.
+
+use std::{
+    collections::HashMap,
+    ffi::OsString,
+    mem,
+    path::{Path, PathBuf},
+};
+
+use anyhow::{Context, Result, anyhow, bail};
+use clap::{Args, Command, FromArgMatches};
+use sord_daemon::schema::JobRequest;
+use sord_profiles::parse_duration;
+
+use super::{
+    draft::{Draft, Site},
+    flags::JobFlags,
+    inputs::inside,
+};
+use crate::{
+    exit::{Misuse, Refusal},
+    flag_file::{FileTask, cause},
+};
+
+struct Drafter<'a> {
+    tasks: &'a [FileTask],
+    /// What holds for all of them.
+    common: JobFlags,
+    grammar: Command,
+    /// The same with each set of flags that has been met so far.
+    known: HashMap<Vec<&'a str>, JobFlags>,
+    /// The tasks that name each output.
+    makers: HashMap<PathBuf, Vec<u32>>,
+}
+
+pub(super) fn draft(
+    site: &mut Site,
+    mut common: JobFlags,
+    (file, tasks): (&Path, &[FileTask]),
+) -> Result<Draft> {
+    if !common.command.is_empty()
+        || !common.output.is_empty()
+        || common.array.is_some()
+        || common.ranks.is_some()
+    {
+        bail!(Misuse(format!(
+            "{}: a workflow's command, outputs, array and ranks belong in its tasks",
+            file.display()
+        )));
+    }
+    let request = JobRequest {
+        name: common.name.take().or_else(|| Some(file.file_stem()?.to_string_lossy().into())),
+        confidence: common.confidence,
+        price: common.price.take().unwrap_or_default(),
+        penalty: common.penalty.take().unwrap_or_default(),
+        ..JobRequest::default()
+    };
+    let mut whole = Draft::of_workflow(site, request, common.deadline.take());
+    let mut drafter = Drafter::new(common, tasks);
+    for task in tasks {
+        let in_file = |error: anyhow::Error| match format!("{}: {error:#}", file.display()) {
+            why if error.is::<Refusal>() => anyhow!(Refusal(why)),
+            why => anyhow!(Misuse(why)),
+        };
+        whole.add(drafter.draft(site, task).map_err(in_file)?);
+    }
+    Ok(whole)
+}
+
+impl<'a> Drafter<'a> {
+    fn new(common: JobFlags, tasks: &'a [FileTask]) -> Self {
+        let mut makers: HashMap<_, Vec<u32>> = HashMap::new();
+        for (task, place) in tasks.iter().zip(0..) {
+            for output in task.outputs.iter().filter_map(|output| inside(output.as_ref())) {
+                makers.entry(output).or_default().push(place);
+            }
+        }
+        let grammar = JobFlags::augment_args(
+            Command::new("task").no_binary_name(true).args_override_self(true),
+        );
+        Self { tasks, common, grammar, known: HashMap::new(), makers }
+    }
+
+    fn draft(&mut self, site: &mut Site, task: &'a FileTask) -> Result<Draft> {
+        let mut flags = self.flags(task)?;
+        flags.command = task.command.iter().map(OsString::from).collect();
+        flags.output = task.outputs.iter().map(PathBuf::from).collect();
+        if let Some((line, runtime)) = &task.runtime {
+            flags.runtime = Some(
+                parse_duration(runtime)
+                    .with_context(|| format!("{}: `runtime`", task.at(*line)))?,
+            );
+        }
+        let is_made = |path: &Path| {
+            self.makers_of(path).any(|maker| task.after.1.binary_search(&maker).is_ok())
+        };
+        for input in task.inputs.1.iter().map(Path::new).filter(|input| !is_made(input)) {
+            if let Err(error) =
+                flags.chdir.as_deref().unwrap_or(Path::new("")).join(input).metadata()
+            {
+                let hint = match self
+                    .makers_of(input)
+                    .map(|maker| &self.tasks[maker as usize])
+                    .find(|it| it.name != task.name)
+                {
+                    Some(maker) => {
+                        format!("; `{}` makes it, so name that in `after`", maker.name.1)
+                    }
+                    None if task.after.1.is_empty() => String::new(),
+                    None => "; no task that it follows names it among its outputs".into(),
+                };
+                bail!("{}: input `{}`: {error}{hint}", task.at(task.inputs.0), input.display());
+            }
+            flags.input.push(flags.chdir.as_deref().unwrap_or(Path::new("")).join(input));
+        }
+        // An output that is left of an earlier run would pass for one that it has made.
+        let own: Vec<PathBuf> = flags.output.iter().filter_map(|output| inside(output)).collect();
+        let is_output = |path: &Path| {
+            inside(path).is_some_and(|path| own.iter().any(|output| path.starts_with(output)))
+        };
+        let mut draft = site
+            .draft(flags, &|path| is_made(path) || is_output(path))
+            .with_context(|| task.at(task.name.0))?;
+        let name = |place: &u32| self.tasks[*place as usize].name.1.clone();
+        (draft.request.name, draft.request.service) = (Some(task.name.1.clone()), task.is_service);
+        draft.request.after = task.after.1.iter().map(name).collect();
+        Ok(draft)
+    }
+
+    /// The tasks among whose outputs a path is.
+    fn makers_of(&self, path: &Path) -> impl Iterator<Item = u32> {
+        let path = inside(path).unwrap_or_default();
+        let lists: Vec<&Vec<u32>> =
+            path.ancestors().filter_map(|above| self.makers.get(above)).collect();
+        lists.into_iter().flatten().copied()
+    }
+
+    /// A task's own values replace the common ones, and its lists add to those.
+    fn flags(&mut self, task: &'a FileTask) -> Result<JobFlags> {
+        let words: Vec<&str> = task.flags.iter().map(|(_, flag)| &**flag).collect();
+        if let Some(known) = self.known.get(&words) {
+            return Ok(known.clone());
+        }
+        let mut flags = self.common.clone();
+        let (require, env) = (mem::take(&mut flags.require), mem::take(&mut flags.env));
+        let parsed = self
+            .grammar
+            .try_get_matches_from_mut(&words)
+            .and_then(|own| flags.update_from_arg_matches(&own));
+        if let Err(error) = parsed {
+            let culprit = task
+                .flags
+                .iter()
+                .find(|(_, flag)| self.grammar.try_get_matches_from_mut([flag]).is_err());
+            let (line, flag) = culprit.unwrap_or(&task.name);
+            let key = flag.trim_start_matches('-').split('=').next().unwrap_or_default();
+            return Err(cause(&error).context(format!("{}: `{key}`", task.at(*line))));
+        }
+        flags.require.splice(..0, require);
+        flags.env.splice(..0, env);
+        Ok(self.known.entry(words).or_insert(flags).clone())
+    }
+}

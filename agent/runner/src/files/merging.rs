@@ -1,0 +1,136 @@
+//! Making one list of the files that several tasks, or several crews, have left.
+
+use std::{collections::BTreeMap, path::Path};
+
+use sord_profiles::Text;
+use sord_protocol::{Digest, Product, Task};
+
+use super::{Cache, Entry, FileError, Manifest};
+use crate::harvest::{missing, without_dots};
+
+impl Entry {
+    /// One of an array's, as its task left it, with that task's number.
+    pub fn by_task(&self) -> Option<(u32, Self)> {
+        let slash = self.path.0.iter().position(|byte| *byte == b'/')?;
+        let task = str::from_utf8(&self.path.0[..slash]).ok()?.parse().ok()?;
+        Some((task, Self { path: Text(self.path.0[slash + 1..].into()), kind: self.kind.clone() }))
+    }
+
+    #[must_use]
+    pub fn beneath(self, folder: &str) -> Self {
+        Self { path: Path::new(folder).join(self.path.as_path()).as_path().into(), ..self }
+    }
+}
+
+impl Manifest {
+    /// The files of a product, as a task that follows sees them.
+    pub fn of_product(cache: &Cache, product: Product) -> Result<Self, FileError> {
+        let manifest = cache.manifest(product.list)?;
+        if !product.is_by_task {
+            return Ok(manifest);
+        }
+        let entries = manifest.entries().iter().filter_map(Entry::by_task);
+        Self::side_by_side(entries.map(|(task, entry)| (format!("task-{task}"), entry)).collect())
+    }
+
+    /// Each under its own name, or if any two have one name, all in the folders that they come with.
+    ///
+    /// What the files hold makes no difference, so a command can count on where they are.
+    pub fn side_by_side(entries: Vec<(impl AsRef<str>, Entry)>) -> Result<Self, FileError> {
+        let together = Self::together(entries.iter().map(|(_, entry)| entry));
+        together.or_else(|_| {
+            entries
+                .into_iter()
+                .map(|(folder, entry)| entry.beneath(folder.as_ref()))
+                .collect::<Vec<_>>()
+                .try_into()
+        })
+    }
+
+    /// It fails if any two have one name, unless both are folders.
+    pub fn together<'a>(entries: impl Iterator<Item = &'a Entry>) -> Result<Self, FileError> {
+        let mut entries: Vec<Entry> = entries.cloned().collect();
+        entries.sort_by(|a, b| a.path.cmp(&b.path));
+        entries.dedup_by(|a, b| a.path == b.path && a.kind.is_folder() && b.kind.is_folder());
+        entries.try_into()
+    }
+
+    /// The first crew's files, and the others' where they differ. Those that have a name of an earlier crew's
+    /// are in a folder `rank-N`. Also says if one of the `named` outputs is not among them.
+    pub fn of_crews(
+        cache: &Cache,
+        lists: &[(u32, Product)],
+        named: &[Text],
+    ) -> Result<(Self, Option<String>), FileError> {
+        let mut all = Self::default();
+        for (rank, product) in lists {
+            let (theirs, known) = (cache.manifest(product.list)?, all.by_path());
+            let is_new = |entry: &&Entry| {
+                known.get(entry.path.as_path()).is_none_or(|kind| !kind.is_like(&entry.kind))
+            };
+            let is_in_the_way = all.is_in_the_way();
+            let place = |entry: &Entry| {
+                if is_in_the_way(entry) {
+                    entry.clone().beneath(&format!("rank-{rank}"))
+                } else {
+                    entry.clone()
+                }
+            };
+            let more = theirs.entries().iter().filter(is_new).map(place);
+            let entries: Vec<Entry> = all.entries().iter().cloned().chain(more).collect();
+            drop(is_in_the_way);
+            all = entries.try_into()?;
+        }
+        let (known, parents) = (all.by_path(), all.parents());
+        let is_there =
+            |path: &Path| path.is_empty() || known.contains_key(path) || parents.contains(path);
+        let flaw =
+            named.iter().find(|output| !is_there(&without_dots(output.as_path()))).map(missing);
+        Ok((all, flaw))
+    }
+
+    /// A test of whether an entry could not be laid out together with these.
+    fn is_in_the_way(&self) -> impl Fn(&Entry) -> bool {
+        let (known, parents): (BTreeMap<_, _>, _) = (self.by_path(), self.parents());
+        move |entry| {
+            let path = entry.path.as_path();
+            let is_beneath_a_file = path
+                .ancestors()
+                .skip(1)
+                .any(|above| known.get(above).is_some_and(|kind| !kind.is_folder()));
+            is_beneath_a_file
+                || known.contains_key(path)
+                || (!entry.kind.is_folder() && parents.contains(path))
+        }
+    }
+}
+
+impl Cache {
+    /// The list of all that a workflow's task starts with: what the tasks that it follows have left, and of
+    /// its own inputs those that have other names. All those lists must be here.
+    pub fn compose(&self, task: &Task) -> Result<Option<Digest>, FileError> {
+        let supplies = match task.part.as_ref().map_or(&[][..], |part| &part.supplies) {
+            [] => return Ok(task.inputs),
+            [only] if task.inputs.is_none() && !only.product.is_by_task => {
+                return Ok(Some(only.product.list));
+            }
+            supplies => supplies,
+        };
+        let mut entries = Vec::new();
+        for supply in supplies {
+            let theirs = Manifest::of_product(self, supply.product)?;
+            entries.extend(theirs.entries().iter().map(|entry| (&*supply.name, entry.clone())));
+            if entries.len() > Manifest::MOST_ENTRIES {
+                return Err(FileError::TooMany);
+            }
+        }
+        let (made, own) = (
+            Manifest::side_by_side(entries)?,
+            task.inputs.map(|list| self.manifest(list)).transpose()?.unwrap_or_default(),
+        );
+        let is_in_the_way = made.is_in_the_way();
+        let all =
+            made.entries().iter().chain(own.entries().iter().filter(|entry| !is_in_the_way(entry)));
+        self.note(&all.cloned().collect::<Vec<_>>().try_into()?).map(Some)
+    }
+}
