@@ -22,10 +22,10 @@ const BOOT: [&str; 10] = [
     "sh",
 ];
 
-pub(crate) struct Hosts {
+pub(crate) struct Hosts<const WORKERS: usize = 2> {
     pub(crate) keeper: Node,
-    /// They are called `w0` and `w1`.
-    pub(crate) workers: [Node; 2],
+    /// They are called `w0`, `w1` and so on.
+    pub(crate) workers: [Node; WORKERS],
     _lan: Lan,
 }
 
@@ -45,16 +45,30 @@ impl Hosts {
         hosts
     }
 
-    /// A worker's agent runs as its owner, or else as root.
     pub(crate) fn new(lab: &Lab, owners: [Option<u32>; 2], flags: &str) -> Self {
+        Self::of(lab, owners.map(|owner| (owner, flags)))
+    }
+
+    /// Kills the host that a job is on, and gives its node's name.
+    pub(crate) fn kill_host_of(&mut self, job: &str) -> String {
+        let name = self.keeper.job(job)["node"].as_str().unwrap().to_owned();
+        self.workers[usize::from(name == "w1")].stop(Signal::KILL);
+        name
+    }
+}
+
+impl<const WORKERS: usize> Hosts<WORKERS> {
+    /// Each worker's agent runs as its owner, or else as root, and with its flags.
+    pub(crate) fn of(lab: &Lab, workers: [(Option<u32>, &str); WORKERS]) -> Self {
         let mut lan = Lan::new();
         let keeper = lab.node("keeper").on_host(lan.host()).through(&BOOT).started("--cores 0");
-        let workers = [0, 1].map(|number| {
+        let workers = std::array::from_fn(|number| {
+            let (owner, flags) = workers[number];
             let worker = lab
                 .node(&format!("w{number}"))
                 .on_host(lan.host())
                 .joined(&keeper.sord("invite").text());
-            let owner = owners[number].unwrap_or(0).to_string();
+            let owner = owner.unwrap_or(0).to_string();
             assert!(
                 Command::new("chown")
                     .args(["-R", &owner])
@@ -75,14 +89,7 @@ impl Hosts {
             ];
             worker.through(&[&BOOT[..], &become_owner].concat()).started(flags)
         });
-        keeper.await_neighbours(2);
+        keeper.await_neighbours(WORKERS);
         Self { keeper, workers, _lan: lan }
-    }
-
-    /// Kills the host that a job is on, and gives its node's name.
-    pub(crate) fn kill_host_of(&mut self, job: &str) -> String {
-        let name = self.keeper.job(job)["node"].as_str().unwrap().to_owned();
-        self.workers[usize::from(name == "w1")].stop(Signal::KILL);
-        name
     }
 }

@@ -112,6 +112,14 @@ impl Lab {
         set_mode(&self.work(name), 0o755);
     }
 
+    /// Copies the files of one of `docs/examples`.
+    pub(crate) fn take_example(&self, name: &str) {
+        let folder = Path::new(env!("CARGO_MANIFEST_DIR")).join("../../docs/examples").join(name);
+        for file in fs::read_dir(folder).unwrap().map(Result::unwrap) {
+            fs::copy(file.path(), self.path("work").join(file.file_name())).unwrap();
+        }
+    }
+
     pub(crate) fn read(&self, name: &str) -> String {
         fs::read_to_string(self.work(name)).unwrap_or_else(|error| panic!("{name}: {error}"))
     }

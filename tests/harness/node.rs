@@ -58,6 +58,10 @@ impl Node {
         self
     }
 
+    pub(crate) fn host(&self) -> u32 {
+        self.host.unwrap()
+    }
+
     pub(crate) fn through(mut self, wrapper: &[&str]) -> Self {
         self.wrapper = wrapper.iter().map(ToString::to_string).collect();
         self

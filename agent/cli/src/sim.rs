@@ -247,14 +247,26 @@ fn describe_overlay(report: &overlay::Report) -> String {
 }
 
 fn describe_chaos(report: &chaos::Report) -> String {
-    let chaos::Report { runs, faults, jobs, handed_over, retried, lost, moved, resumed, breaches } =
-        report;
+    let chaos::Report {
+        runs,
+        faults,
+        jobs,
+        handed_over,
+        retried,
+        lost,
+        moved,
+        resumed,
+        workflows,
+        mpi_jobs,
+        breaches,
+    } = report;
     let mut table = Table::default();
     table.field("storms", format!("{runs}, with {faults} faults"));
     table.field(
         "jobs",
         format!("{jobs}: {handed_over} handed over, {retried} retried, {moved} moved, {resumed} resumed from a checkpoint, {lost} lost"),
     );
+    table.field("succeeded", format!("{workflows} workflows, {mpi_jobs} MPI jobs"));
     table.field("breaches", breaches.len().to_string());
     breaches.iter().fold(table.to_string(), |text, breach| format!("{text}{breach}\n"))
 }

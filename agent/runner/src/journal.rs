@@ -160,7 +160,7 @@ mod tests {
                 files: None,
                 record: None,
             };
-            Journal::append(&path, 0, &[(heading, (&tasks.map(result)).to_vec())]).unwrap();
+            Journal::append(&path, 0, &[(heading, tasks.map(result).to_vec())]).unwrap();
             joined.extend(std::fs::read(&path).unwrap());
         }
         let length = joined.len() as u64;

@@ -301,7 +301,7 @@ impl Tally {
     }
 
     /// Each of the first few nodes' reasons, for people.
-    pub(crate) fn reasons(&self) -> String {
+    pub fn reasons(&self) -> String {
         let declines =
             self.answers.iter().filter_map(|it| Some((&it.name, it.verdict.as_ref().err()?)));
         let reasons: Vec<_> =

@@ -59,7 +59,7 @@ fn excerpt<const N: usize>(
     const SHOWN: usize = 100;
     match rows.len() {
         0 => String::new(),
-        ..=SHOWN => Table::new(header, rows).to_string(),
+        1..=SHOWN => Table::new(header, rows).to_string(),
         all => format!(
             "{}… and {} more, which --json lists\n",
             Table::new(header, rows.take(SHOWN)),

@@ -113,12 +113,10 @@ impl Mapping {
                     .min_by(|a, b| a.0.total_cmp(&b.0).then(least_used(a.2, b.2)));
                 let Some((seconds, copying, host)) = soonest else { continue };
                 let is_worth_it = |host: &usize| {
-                    let free_at = *self.hosts[*host].ends.values().min()?;
-                    let wait = free_at.since(now).as_secs_f64();
-                    (free_at > now
-                        && wait + self.copying(course, task, *host) < copying
-                        && wait + weigh(*host).0 < seconds)
-                        .then_some(free_at)
+                    let wait = self.hosts[*host].wait(now)?;
+                    let is_sooner = wait + self.copying(course, task, *host) < copying
+                        && wait + weigh(*host).0 < seconds;
+                    is_sooner.then(|| now + Human::seconds(wait).0)
                 };
                 let merit = appraisal.level(task) - copying;
                 match busy.iter().filter(|_| copying > 0.0).find_map(is_worth_it) {
@@ -294,6 +292,12 @@ impl Mapping {
 impl Host {
     pub(super) fn cores(&self) -> Cores {
         self.cores
+    }
+
+    /// The seconds until one of its tasks ends. One that is overdue is given as long again.
+    fn wait(&self, now: Time) -> Option<f64> {
+        let left = |end: &Time| end.since(now).max(now.since(*end)).as_secs_f64().max(COPY.0);
+        self.ends.values().map(left).min_by(f64::total_cmp)
     }
 
     fn has_room(&self, cores: Cores) -> bool {

@@ -5,7 +5,7 @@ use std::{collections::BTreeSet, fmt, time::Duration};
 use serde::Serialize;
 use sord_protocol::{Ending, Event, Job, JobId, JobState, Reply};
 
-use super::Storm;
+use super::{Storm, applications, storm::Submission};
 use crate::world::{Setup, Start};
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize)]
@@ -17,6 +17,8 @@ pub enum Guarantee {
     AtMostOnce,
     /// A job's result is that of its last attempt.
     OneResult,
+    /// A workflow's task starts only after those that it follows, and a workflow succeeds only if all have.
+    InOrder,
     /// A job that moves goes on from the very point at which it stopped.
     NoWorkLost,
     /// The jobs that run together have no more memory than there is, and no GPU in common.
@@ -40,6 +42,7 @@ pub(super) fn check(storm: &Storm) -> impl Iterator<Item = Breach> {
         (Guarantee::OneFinalState, one_final_state(storm)),
         (Guarantee::AtMostOnce, at_most_once(storm)),
         (Guarantee::OneResult, one_result(storm)),
+        (Guarantee::InOrder, applications::in_order(storm)),
         (Guarantee::NoWorkLost, no_work_lost(storm)),
         (Guarantee::NoDoubleBooking, no_double_booking(storm)),
         (Guarantee::TrueAccounts, billed_once(storm).or_else(|| counted_once(storm))),
@@ -62,26 +65,33 @@ fn one_final_state(storm: &Storm) -> Option<String> {
 }
 
 fn at_most_once(storm: &Storm) -> Option<String> {
-    storm.submissions.iter().enumerate().find_map(|(command, (_, request))| {
-        let starts: Vec<_> = storm.world.starts.iter().filter(|it| it.command == command).collect();
-        let first = starts.first()?;
-        if !first.tasks.is_empty()
-            && !matches!(storm.world.replies.get(request), Some(Reply::Refused(_)))
-        {
-            return repeated_task(&starts);
-        }
-        let attempts: BTreeSet<_> = starts.iter().map(|start| start.attempt).collect();
-        let allowed = match storm.world.replies.get(request) {
-            Some(Reply::Refused(_)) => 0,
-            _ => attempts.len().min(
-                1 + first.retries as usize
-                    + starts.iter().filter(|start| has_made_way(start)).count(),
-            ),
-        };
-        (starts.len() > allowed).then(|| {
-            format!("job {} started {} times, not {allowed}", first.attempt.job, starts.len())
-        })
-    })
+    storm.submissions.iter().find_map(
+        |submission @ Submission { request, command, graph, .. }| {
+            if let Some(graph) = graph {
+                return applications::at_most_once(storm, submission, graph);
+            }
+            let is_its_own =
+                |it: &&Start| it.command == *command && applications::is_first_crew(it);
+            let starts: Vec<_> = storm.world.starts.iter().filter(is_its_own).collect();
+            let first = starts.first()?;
+            if !first.tasks.is_empty()
+                && !matches!(storm.world.replies.get(request), Some(Reply::Refused(_)))
+            {
+                return repeated_task(&starts);
+            }
+            let attempts: BTreeSet<_> = starts.iter().map(|start| start.attempt).collect();
+            let allowed = match storm.world.replies.get(request) {
+                Some(Reply::Refused(_)) => 0,
+                _ => attempts.len().min(
+                    1 + first.retries as usize
+                        + starts.iter().filter(|start| has_made_way(start)).count(),
+                ),
+            };
+            (starts.len() > allowed).then(|| {
+                format!("job {} started {} times, not {allowed}", first.attempt.job, starts.len())
+            })
+        },
+    )
 }
 
 fn has_made_way(start: &Start) -> bool {
@@ -131,6 +141,8 @@ fn one_result(storm: &Storm) -> Option<String> {
     jobs.filter(|job| job.state() == JobState::Succeeded || job.array.is_some()).find_map(|job| {
         if job.array.is_some() {
             return true_returns(storm, job);
+        } else if job.gang.is_some() {
+            return applications::all_ranks(storm, job);
         }
         let last = job.setbacks.len() as u32 + job.recovery.moves + 1;
         let is_its_source = |start: &&Start| {
@@ -175,7 +187,9 @@ fn billed_once(storm: &Storm) -> Option<String> {
             .starts
             .iter()
             .filter(|it| (it.billed_as, it.host) == (start.billed_as, start.host));
-        let paid = bills.iter().filter(|bill| start.tasks.is_empty() || !bill.is_zero()).count();
+        // So do those at booking ranks, which cost nothing unless they begin.
+        let has_one_try = start.tasks.is_empty() && start.crew.is_none();
+        let paid = bills.iter().filter(|bill| has_one_try || !bill.is_zero()).count();
         let is_true = bills.iter().any(is_its_own) && paid <= namesakes.count();
         (!is_true).then(|| format!("{} used {used:?}, and was billed {bills:?}", start.attempt))
     })

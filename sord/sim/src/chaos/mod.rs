@@ -1,11 +1,13 @@
 //! Small pools in storms of faults, and the guarantees that must outlast them.
 
+mod applications;
 mod guarantees;
 mod storm;
 
 use std::ops::Range;
 
 use serde::Serialize;
+use sord_protocol::{JobState, Repeat};
 
 pub use self::{
     guarantees::{Breach, Guarantee},
@@ -24,6 +26,9 @@ pub struct Report {
     pub moved: u64,
     /// From a checkpoint, after a move or a failure.
     pub resumed: u64,
+    /// These two count those that succeeded.
+    pub workflows: u64,
+    pub mpi_jobs: u64,
     pub breaches: Vec<Breach>,
 }
 
@@ -40,7 +45,10 @@ pub fn run(seeds: Range<u64>) -> Report {
             report.retried += u64::from(job.attempts() > 1 + job.recovery.moves);
             report.moved += u64::from(job.recovery.moves > 0);
             report.resumed += u64::from(job.legs().any(|leg| leg.resumed.is_some()));
-            report.lost += u64::from(job.state() == sord_protocol::JobState::Lost);
+            report.lost += u64::from(job.state() == JobState::Lost);
+            let has_succeeded = job.state() == JobState::Succeeded;
+            report.workflows += u64::from(has_succeeded && job.spec.task.repeat == Repeat::Graph);
+            report.mpi_jobs += u64::from(has_succeeded && job.gang.is_some());
         }
         report.breaches.extend(guarantees::check(&storm));
     }

@@ -1,14 +1,15 @@
 //! One run: jobs are submitted amid faults, and then everything is put right.
 
-use std::time::Duration;
+use std::{sync::Arc, time::Duration};
 
 use rand::{RngExt, SeedableRng, rngs::Xoshiro256PlusPlus, seq::IteratorRandom};
 use sord_profiles::{Bytes, Confidence, Cores, Estimate};
 use sord_protocol::{
-    Checkpointer, Checkpointing, Digest, Job, JobId, JobSpec, Needs, Repeat, Reply, Request,
+    Checkpointer, Checkpointing, Digest, Graph, Job, JobId, JobSpec, Needs, Repeat, Reply, Request,
     RequestId, Task, Tuning, User, Wish,
 };
 
+use super::applications;
 use crate::world::{Setup, World};
 
 const JOBS: usize = 40;
@@ -20,12 +21,20 @@ pub struct Storm {
     pub world: World,
     pub(super) seed: u64,
     pub(super) faults: u64,
-    /// Where each job was submitted, in the order of their commands' numbers.
-    pub(super) submissions: Vec<(usize, RequestId)>,
+    pub(super) submissions: Vec<Submission>,
     rng: Xoshiro256PlusPlus,
 }
 
+pub(super) struct Submission {
+    pub(super) host: usize,
+    pub(super) request: RequestId,
+    /// The number of its command, or of its first task's.
+    pub(super) command: usize,
+    pub(super) graph: Option<Arc<Graph>>,
+}
+
 impl Storm {
+    /// Those with odd seeds have workflows and ranks too.
     pub fn blow(seed: u64) -> Self {
         let mut storm = Self::gather(seed);
         for _ in 0..JOBS {
@@ -41,10 +50,15 @@ impl Storm {
 
     /// The jobs whose users were told that they were taken, as the node that told them has them.
     pub(super) fn acknowledged(&self) -> impl Iterator<Item = (JobId, Option<&Job>)> {
-        self.submissions.iter().filter_map(|(host, request)| {
+        self.submissions.iter().filter_map(|Submission { host, request, .. }| {
             let Reply::Submitted(id) = self.world.replies.get(request)? else { return None };
             Some((*id, self.world.hosts[*host].disk.jobs.get(id)))
         })
+    }
+
+    pub(super) fn job_of(&self, Submission { host, request, .. }: &Submission) -> Option<&Job> {
+        let Reply::Submitted(id) = self.world.replies.get(request)? else { return None };
+        self.world.hosts[*host].disk.jobs.get(id)
     }
 
     pub(super) fn at_steward(&self, id: JobId) -> Option<&Job> {
@@ -96,7 +110,7 @@ impl Storm {
             estimate: Some(Estimate::declared(runtime).into()),
             ..Needs::default()
         };
-        let spec = JobSpec {
+        let mut spec = JobSpec {
             name: None,
             user: User(["ada", "bob"][rng.random_range(0..2)].into()),
             needs,
@@ -109,7 +123,22 @@ impl Storm {
             stakes: Default::default(),
         };
         let deadline = rng.random::<bool>().then(|| Duration::from_secs(rng.random_range(5..60)));
-        self.submissions.push((host, self.world.hand_in(host, spec, deadline, runtime)));
+
+        let command = self
+            .submissions
+            .last()
+            .map_or(0, |last| last.command + last.graph.as_ref().map_or(1, |it| it.steps().len()));
+        let mut graph = None;
+        match (self.seed % 2 == 1).then(|| rng.random_range(0..8)) {
+            Some(0) => graph = Some(applications::workflow(&mut self.world, &mut spec, rng)),
+            Some(1) => applications::give_ranks(&mut spec, rng),
+            _ => {}
+        }
+        let request = match graph.clone() {
+            Some(graph) => self.world.deploy(host, spec, deadline, graph),
+            None => self.world.hand_in(host, spec, deadline, runtime),
+        };
+        self.submissions.push(Submission { host, request, command, graph });
     }
 
     fn strike(&mut self) {

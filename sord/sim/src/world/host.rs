@@ -96,7 +96,7 @@ impl Setup {
         };
         (facts.gpus, facts.memory.offered) = ((0..self.gpus).map(gpu).collect(), Self::MEMORY);
         facts.enforcement.cpu_weights = self.cpu_weights;
-        facts.checkpointers = vec![Checkpointer::Criu.name().into()];
+        facts.checkpointers = vec![Checkpointer::Criu.name().into(), "signal".into()];
         facts
     }
 }

@@ -18,7 +18,10 @@ fn every_guarantee_outlasts_a_hundred_storms() {
     let breaches: Vec<String> = report.breaches.iter().map(ToString::to_string).collect();
     assert!(breaches.is_empty(), "{}", breaches.join("\n"));
     let cases = [report.handed_over, report.retried, report.lost, report.moved, report.resumed];
-    assert!(cases.iter().all(|count| *count > 20), "the storms were mild: {report:?}");
+    assert!(
+        cases.iter().chain([&report.workflows, &report.mpi_jobs]).all(|count| *count > 20),
+        "the storms were mild: {report:?}"
+    );
 }
 
 /// In these storms a node offers room to an array, and declines its batch for a booking's sake.

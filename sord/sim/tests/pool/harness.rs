@@ -25,8 +25,8 @@ pub(crate) fn millis(milliseconds: u64) -> Duration {
 #[derive(Debug, Clone)]
 pub(crate) struct Submission {
     pub(crate) spec: JobSpec,
-    deadline: Option<Duration>,
-    runtime: Duration,
+    pub(crate) deadline: Option<Duration>,
+    pub(crate) runtime: Duration,
 }
 
 /// A one-core job of `ada`'s that takes `seconds`, declares as much, and has no deadline.
@@ -95,6 +95,11 @@ impl Submission {
     pub(crate) fn array(mut self, tasks: &str) -> Self {
         let tasks: TaskSet = tasks.parse().unwrap();
         (self.spec.needs.tasks, self.spec.task.repeat) = (tasks.len(), Repeat::Array(tasks));
+        self
+    }
+
+    pub(crate) fn on_ranks(mut self, ranks: u32) -> Self {
+        self.spec.needs.ranks = ranks;
         self
     }
 
@@ -330,7 +335,7 @@ impl Pool {
         self.replies[&request].clone()
     }
 
-    fn call(&mut self, host: usize, request: Request) -> Reply {
+    pub(crate) fn call(&mut self, host: usize, request: Request) -> Reply {
         let request = self.request(host, request);
         self.reply(request)
     }

@@ -117,7 +117,7 @@ impl Array {
         at: Time,
         started: Option<Time>,
     ) {
-        let at = self.last.iter().fold(at, |at, (.., earlier)| at.max(*earlier));
+        let at = self.last.as_ref().map_or(at, |(.., earlier)| at.max(*earlier));
         self.last = Some((node, name, at));
         self.started = self.started.into_iter().chain(started).min();
     }

@@ -166,7 +166,7 @@ impl Keeper {
             return None;
         };
         if let Some((task, host)) = mapping.next(now, course) {
-            return Some((task, Some(host).filter(|_| !avoided.contains_key(&task))));
+            return Some((task, (!avoided.contains_key(&task)).then_some(host)));
         }
         let classes = course.appraisal.classes.iter().enumerate();
         let mut blocked = classes.filter(|(index, class)| {
