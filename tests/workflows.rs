@@ -162,6 +162,57 @@ fn a_missing_output_fails_its_task_and_resume_runs_only_what_is_left() {
 }
 
 #[test]
+fn an_output_that_is_left_of_an_earlier_run_does_not_pass_for_a_new_one() {
+    let lab = Lab::new();
+    let keeper = lab.found("keeper", "");
+    lab.write("data/result", "stale");
+    lab.write("data/settings", "fresh");
+    let id =
+        submit(&lab, &keeper, &[task("idle", "true", "inputs = ['.']; outputs = ['data/result']")]);
+    keeper.sord("wait").arg(id).says(1, "did not make its output `data/result`");
+
+    let tasks = [
+        task("a", "mkdir data; echo new > data/result", "outputs = ['data']"),
+        task("b", "cat data/*", "after = ['a']; inputs = ['data/result', 'data/settings']"),
+    ];
+    lab.write("flow.toml", tasks.concat());
+    assert_eq!(keeper.sord("run flow.toml").text(), "new\nfresh");
+}
+
+#[test]
+fn a_result_that_waits_keeps_its_graph_when_inputs_are_cleared() {
+    let lab = Lab::new();
+    let mut keeper = lab.found("keeper", "");
+    lab.write("input", "text");
+    let id = submit(
+        &lab,
+        &keeper,
+        &["a", "b"].map(|name| task(name, "cat input > out", "inputs = ['input']")),
+    );
+    keeper.sord("wait").arg(&id).exits(0);
+    keeper.stop(Signal::TERM);
+    let cached = || {
+        std::process::Command::new("find")
+            .arg(lab.path("keeper/pools"))
+            .args(["-path", "*/files/*", "-type", "f"])
+            .output()
+            .unwrap()
+            .stdout
+    };
+    let before = String::from_utf8(cached()).unwrap();
+    before.lines().for_each(|file| {
+        fs::File::open(file).unwrap().set_modified(std::time::UNIX_EPOCH).unwrap()
+    });
+    keeper.start("");
+    eventually("something is cleared", || {
+        let left = String::from_utf8(cached()).unwrap();
+        before.lines().any(|file| !left.contains(file))
+    });
+    keeper.sord("fetch").arg(&id).exits(0);
+    assert_eq!([lab.read("a/out"), lab.read("b/out")], ["text"; 2]);
+}
+
+#[test]
 fn outputs_go_straight_to_each_node_once() {
     const SIZE: usize = 4 << 20;
     let lab = Lab::new();
@@ -277,6 +328,62 @@ fn tasks_are_added_to_a_running_workflow_through_the_api() {
     keeper.sord("wait").arg(&id).exits(0);
     keeper.sord("fetch").arg(&id).exits(0);
     assert_eq!(lab.read("m"), "42\n");
+}
+
+/// Each task runs the same script, and follows the one before it.
+fn chain(length: u32, script: &str, lines: impl Fn(u32) -> String) -> Vec<String> {
+    let after = |step: u32| {
+        step.checked_sub(1).map_or_default(|earlier| format!("after = ['t{earlier}']; "))
+    };
+    (0..length)
+        .map(|step| task(&format!("t{step}"), script, &(after(step) + &lines(step))))
+        .collect()
+}
+
+#[test]
+fn short_tasks_in_a_chain_share_a_job_and_keep_their_own_results() {
+    let lab = Lab::new();
+    let (share, notes) = notes(&lab);
+    let (keeper, _workers) = pool(&lab, [("w", &share)]);
+    let script = format!(
+        "echo $SORD_TASK_NAME $(ls); echo >> $HOME/shared; cat $HOME/shared >> {notes}/$SORD_TASK_NAME; \
+         case $SORD_TASK_NAME in t10) touch made;; t20) test -e {notes}/mended || exit 9;; \
+         t25) until test -e {notes}/go; do sleep 0.05; done;; esac"
+    );
+    let id = submit(&lab, &keeper, &chain(30, &script, |_| String::new()));
+    keeper.sord("wait").arg(&id).says(9, "task `t20`");
+    assert_eq!(keeper.job(&id)["workflow"]["succeeded"], 20);
+
+    fs::write(lab.path("notes/mended"), "").unwrap();
+    keeper.sord("resume").arg(&id).exits(0);
+    await_task(&keeper, &id, "t25", "running");
+    eventually("its output is live", || keeper.sord("logs --task t25").arg(&id).text() == "t25");
+    fs::write(lab.path("notes/go"), "").unwrap();
+    keeper.sord("wait").arg(&id).exits(0);
+    let line = |step| if step == 11 { "t11 made".into() } else { format!("t{step}") };
+    assert_eq!(
+        keeper.sord("logs").arg(&id).text(),
+        (0..30).map(line).collect::<Vec<_>>().join("\n")
+    );
+    assert_eq!(keeper.sord("logs --task t7").arg(&id).text(), "t7");
+    assert!(
+        (1..20).any(|step| lab.read(&format!("../notes/t{step}")).len() > 1),
+        "no job was shared"
+    );
+}
+
+#[test]
+fn each_task_of_a_chain_in_a_shared_folder_has_its_output_checked() {
+    let lab = Lab::new();
+    let (keeper, _workers) =
+        pool(&lab, [("w", &format!("--share {}:rw", lab.path("work").display()))]);
+    let script = "test $SORD_TASK_NAME = t6 || echo >> $SORD_TASK_NAME";
+    let id = submit(&lab, &keeper, &chain(9, script, |step| format!("outputs = ['t{step}']")));
+    keeper
+        .sord("wait")
+        .arg(&id)
+        .says(1, "task `t6` exited with code 0, but did not make its output `t6`");
+    assert!(lab.read("t5") == "\n" && !lab.work("t7").exists());
 }
 
 #[test]

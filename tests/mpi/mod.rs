@@ -1,4 +1,4 @@
-//! Debian's MPICH on hosts in network namespaces, since ranks listen on every address that they have.
+//! Jobs with ranks. Debian's MPICH runs on hosts in network namespaces, since it listens on every address.
 
 use std::{collections::BTreeSet, process::Command};
 
@@ -113,4 +113,38 @@ fn ranks_are_checkpointed_together_and_outlive_a_host() {
     let (log, job) = (hosts.keeper.sord("logs").arg(&id).text(), hosts.keeper.job(&id));
     assert!(log.ends_with(&total(2, 200)) && !log.contains("from step 0\ntotal"), "{log}");
     assert!(job["attempts"] == 2 && !nodes_of(&job).contains(last.as_str().unwrap()), "{job}");
+}
+
+#[test]
+fn the_files_of_all_ranks_come_back() {
+    let lab = Lab::new();
+    let (a, _b) = lab.pair("--cores 1");
+    let _c = lab.join(&a, "c", "--cores 1");
+    a.await_neighbours(2);
+    lab.write("state", "old\n");
+    let script = "echo $SORD_RANK > log; test $SORD_RANK = 0 || echo new > state";
+    a.sord("run --ranks 2 --input state --output state --output log").script(script).exits(0);
+    assert_eq!(["state", "log", "rank-1/log"].map(|file| lab.read(file)), ["new\n", "0\n", "1\n"]);
+
+    let id =
+        a.sord("submit --ranks 2").script("echo $SORD_RANK | tee log > rank-$SORD_RANK").text();
+    a.sord("wait").arg(&id).exits(0);
+    a.sord("fetch").arg(&id).arg("clash").exits(0);
+    assert_eq!(lab.read("clash/rank-1/rank-1"), "1\n");
+}
+
+#[test]
+fn a_barrier_carries_more_than_a_socket_holds() {
+    const RANKS: &str = r#"
+        ask() { echo "cmd=$1" >&$PMI_FD; read -r answer <&$PMI_FD; }
+        value=$(printf %01000d $SORD_RANK)
+        for key in 1 2 3 4 5 6; do ask "put kvsname=sord key=$SORD_RANK.$key value=$value"; done
+        ask barrier_in
+        ask "get kvsname=sord key=$((99 - SORD_RANK)).6"
+        test "${answer##*value=}" = $(printf %01000d $((99 - SORD_RANK)))"#;
+    let lab = Lab::new();
+    let (a, _b) = lab.pair("--cores 1");
+    let _c = lab.join(&a, "c", "--cores 1");
+    a.await_neighbours(2);
+    a.sord("run --ranks 100 --cores 0.02 --memory 32MiB -- bash -c").arg(RANKS).exits(0);
 }

@@ -160,7 +160,7 @@ impl Driver {
                     let fetched = transfer::fetch_inputs(
                         &agent,
                         from,
-                        (attempt, transfer::Urgency::Whenever),
+                        (attempt, transfer::Urgency::Whenever, false),
                         (&user, inputs),
                         &mut None,
                     )

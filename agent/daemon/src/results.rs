@@ -75,6 +75,14 @@ impl Results {
         note.sync_data()
     }
 
+    /// The arrays and workflows that have results here.
+    pub(crate) fn with_tasks(&self) -> io::Result<impl Iterator<Item = JobId>> {
+        let jobs = entries(&self.0.results())?
+            .into_iter()
+            .filter_map(|folder| folder.file_name()?.to_str()?.parse().ok());
+        Ok(jobs.filter(|job| self.log(*job, Stream::Journal).exists()))
+    }
+
     /// Appends batches' results to their array's, whose logs and journal are good up to `from`.
     pub(crate) fn merge(
         &self,

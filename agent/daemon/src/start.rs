@@ -41,7 +41,7 @@ use crate::{
     store::{Shelf, Store},
     transfer::{Gauges, Traffic},
     watches::keep_watching,
-    windows,
+    windows, workflows,
 };
 
 #[derive(Debug, Clone)]
@@ -327,9 +327,11 @@ async fn keep_clearing(agent: Arc<Agent>, retention: Retention) {
     loop {
         let mut in_use = checkpoints::clear(&agent, retention.age).await;
         in_use.extend(agent.node.inspect(manifests_in_use).await);
-        let (results, loans) = (agent.results.clone(), agent.loans.clone());
+        let agent = agent.clone();
         let clear = move || {
-            results.clear(retention, [in_use, loans.outstanding()?].concat(), SystemTime::now())
+            let in_use =
+                [in_use, agent.loans.outstanding()?, workflows::graphs_of_results(&agent)?];
+            agent.results.clear(retention, in_use.concat(), SystemTime::now())
         };
         if let Err(error) = blocking(clear).await {
             tracing::warn!(%error, "cannot clear old files");

@@ -5,8 +5,8 @@
 
 use std::{collections::BTreeMap, io, sync::Arc};
 
-use sord_profiles::{Bytes, Text};
-use sord_protocol::{Chronicle, Digest, Graph, Instalment, JobId, Product, Record, User};
+use sord_profiles::{Bytes, NodeName, Text};
+use sord_protocol::{Chronicle, Digest, Graph, Instalment, Job, JobId, Lap, Product, Record, User};
 use sord_runner::{
     Cache, Entry, FileError, Heading, Journal, Kind, Manifest, Stream, TaskResult, frame,
 };
@@ -47,17 +47,13 @@ impl Dossier {
         earlier: &Manifest,
         instalment: Vec<u8>,
     ) -> Result<(Digest, Bytes), FileError> {
-        let file = |path: String, digest, size| Entry {
-            path: path.as_str().into(),
-            kind: Kind::File { digest, size, mode: 0o600, modified: None },
-        };
         let lists = self.documents.iter().map(|(digest, bytes)| (*digest, bytes.len() as u64));
         let known = earlier.digests();
         let new: BTreeMap<_, _> =
             self.files().chain(lists).filter(|(digest, _)| !known.contains(digest)).collect();
         let (size, number) = (instalment.len() as u64, instalments(earlier).count());
-        let graph = file(format!("{GRAPH}{number:06}"), self.document(instalment), size);
-        let new = new.into_iter().map(|(digest, size)| file(digest.to_string(), digest, size));
+        let graph = file(&format!("{GRAPH}{number:06}"), self.document(instalment), size);
+        let new = new.into_iter().map(|(digest, size)| file(&digest.to_string(), digest, size));
         let all = Manifest::try_from(
             earlier.entries().iter().cloned().chain(new).chain([graph]).collect::<Vec<_>>(),
         )?;
@@ -80,6 +76,29 @@ pub(crate) fn graph(cache: &Cache, inputs: Digest) -> io::Result<Graph> {
     let read = |digest| cache.document::<Instalment>(digest).map_err(io::Error::other);
     Graph::of(instalments(&inputs).map(read).collect::<io::Result<Vec<_>>>()?)
         .map_err(io::Error::other)
+}
+
+/// Lists of what it takes to read the graphs of the workflows that have results here, which need their names.
+pub(crate) fn graphs_of_results(agent: &Agent) -> io::Result<Vec<(User, Digest)>> {
+    let mut lists = Vec::new();
+    for id in agent.results.with_tasks()? {
+        let job = agent.store.job(id).map_err(io::Error::other)?.filter(Job::is_workflow);
+        let Some((Some(inputs), user)) =
+            job.map(|job| (job.spec.task.inputs, job.spec.user.clone()))
+        else {
+            continue;
+        };
+        let cache = agent.pool.cache(&user);
+        let Ok(all) = cache.manifest(inputs) else { continue };
+        let entries: Vec<_> = instalments(&all)
+            .chain([inputs])
+            .zip(0..)
+            .map(|(digest, place)| file(&format!("{place}"), digest, 0))
+            .collect();
+        let list = Manifest::try_from(entries).and_then(|needed| cache.note(&needed));
+        lists.push((user, list.map_err(io::Error::other)?));
+    }
+    Ok(lists)
 }
 
 pub(crate) fn unfold(
@@ -105,8 +124,10 @@ pub(crate) fn chronicle(
     }
     let logs: Vec<_> = tasks.iter().map(|it| (it.job, [it.lengths[0], it.lengths[1], 0])).collect();
     agent.results.merge(workflow, from, &logs)?;
-    let mut chapters = Vec::new();
-    for Chronicle { job, node, lengths: [out, err, journal], usage, mut record, earlier } in tasks {
+    let (mut chapters, mut records) = (Vec::new(), Vec::new());
+    for Chronicle { job, node, lengths: [out, err, journal], usage, mut record, earlier, laps } in
+        tasks
+    {
         if journal > 0 || earlier.is_some() {
             let files =
                 files_of_array(agent, (job, journal), &record, (&agent.pool.cache(user), earlier));
@@ -123,31 +144,36 @@ pub(crate) fn chronicle(
                 .results
                 .hold(workflow, record.product.map(|it| (user.clone(), it.list)).as_slice())?;
         }
-        let result = TaskResult {
-            task: record.task,
-            ending: record.ending.clone(),
-            logs: [out, err],
-            cpu: usage.cpu,
-            active: usage.active,
-        };
-        let files = record.product.filter(|_| record.is_kept).map(|product| product.list);
-        chapters.push((
-            Heading {
-                node,
-                tasks: [record.task].into_iter().collect(),
-                logs: [out, err],
-                files,
-                record: Some(record),
-            },
-            vec![result],
-        ));
+        let mut rest = Lap { logs: [out, err], cpu: usage.cpu, active: usage.active };
+        for (record, mut lap) in laps {
+            lap.logs = [0, 1].map(|stream| lap.logs[stream].min(rest.logs[stream]));
+            rest.logs = [0, 1].map(|stream| rest.logs[stream] - lap.logs[stream]);
+            (rest.cpu, rest.active) =
+                (rest.cpu.saturating_sub(lap.cpu), rest.active.saturating_sub(lap.active));
+            chapters.push(chapter(&node, record, lap));
+        }
+        records.push(record.clone());
+        chapters.push(chapter(&node, record, rest));
     }
     let length =
         Journal::append(&agent.results.log(workflow, Stream::Journal), from[2], &chapters)?;
     if from[2] == 0 {
         agent.results.sync(workflow)?;
     }
-    Ok((chapters.into_iter().filter_map(|(heading, _)| heading.record).collect(), length))
+    Ok((records, length))
+}
+
+fn chapter(
+    node: &NodeName,
+    record: Record,
+    Lap { logs, cpu, active }: Lap,
+) -> (Heading, Vec<TaskResult>) {
+    let result = TaskResult { task: record.task, ending: record.ending.clone(), logs, cpu, active };
+    let (tasks, files) = (
+        [record.task].into_iter().collect(),
+        record.product.filter(|_| record.is_kept).map(|it| it.list),
+    );
+    (Heading { node: node.clone(), tasks, logs, files, record: Some(record) }, vec![result])
 }
 
 /// Makes the results of a job's other crews part of its own. Gives all their files, and any flaw in those.
@@ -203,4 +229,8 @@ fn files_of_array(
     let files = Manifest::try_from(entries)?;
     let save = || Ok(Product { list: cache.save(&files)?, size: files.size(), is_by_task: true });
     (!files.entries().is_empty()).then(save).transpose()
+}
+
+fn file(path: &str, digest: Digest, size: u64) -> Entry {
+    Entry { path: path.into(), kind: Kind::File { digest, size, mode: 0o600, modified: None } }
 }

@@ -8,7 +8,7 @@ use std::{
 
 use sord_host::clock;
 use sord_profiles::Finding;
-use sord_protocol::{AttemptId, Ending, JobSpec, Outcome, Report, Returns};
+use sord_protocol::{AttemptId, Ending, JobSpec, Lap, Outcome, Report, Returns};
 
 use crate::{
     Cache, Folder, Heading, Journal, Runner, Stream, TaskResult,
@@ -44,6 +44,9 @@ impl Runner {
         }
         if outcome.ending.is_departure() {
             return Ok(Report::Ended { outcome: Box::new(outcome), ago });
+        }
+        if spec.task.part.as_ref().is_some_and(|part| !part.sequels.is_empty()) {
+            count_laps(&folder, &mut outcome);
         }
         // A job in a shared folder leaves its files there.
         let harvested = spec.task.chdir.is_none().then(|| harvest(&folder, &spec.task, cache));
@@ -101,6 +104,21 @@ impl Runner {
         returns.journal = Journal::append(&folder.log(Stream::Journal), 0, &[(heading, results)])?;
         Ok(returns)
     }
+}
+
+/// Gives a job with sequels the ending of the last task that began, unless something befell the whole.
+fn count_laps(folder: &Folder, outcome: &mut Outcome) {
+    let results =
+        File::open(folder.results()).and_then(frame::read::<Vec<TaskResult>>).unwrap_or_default();
+    let last = results
+        .last()
+        .map_or(Ending::Vanished("its results are unreadable".into()), |it| it.ending.clone());
+    if outcome.ending == Ending::Exited(0) {
+        outcome.ending = last;
+    }
+    let lap = |&TaskResult { logs, cpu, active, .. }: &TaskResult| Lap { logs, cpu, active };
+    outcome.laps =
+        results.split_last().map_or_default(|(_, earlier)| earlier.iter().map(lap).collect());
 }
 
 /// How it ended and how long ago, unless it never began.

@@ -10,7 +10,7 @@ use serde::{Deserialize, Serialize};
 use sord_host::clock;
 use sord_integrity::Brief;
 use sord_profiles::{Behaviour, Bytes, Finding, Pattern, Text, Usage};
-use sord_protocol::{Arrival, Closure, Ending, Pace, Sample, TaskSet};
+use sord_protocol::{Arrival, Closure, Ending, Pace, Sample, Sequel, Task, TaskSet};
 
 use crate::{
     cgroups::Delegation,
@@ -101,6 +101,9 @@ pub(crate) struct BatchTerms {
     pub(crate) slice: Duration,
     /// As the job names them. Absent in a shared folder.
     pub(crate) outputs: Option<Vec<Text>>,
+    /// With any, they follow its one task, each with a command of its own.
+    #[serde(default)]
+    pub(crate) sequels: Vec<Sequel>,
 }
 
 /// What a supervisor leaves behind.
@@ -112,6 +115,20 @@ pub(crate) struct Record {
     pub(crate) findings: Vec<Finding>,
     /// When it ended, since the boot in which it ran.
     pub(crate) at: Duration,
+}
+
+impl BatchTerms {
+    pub(crate) fn of(task: &Task) -> Option<Self> {
+        let outputs = task.chdir.is_none().then(|| task.outputs.clone());
+        let (tasks, slice, sequels) = match (task.batch(), &task.part) {
+            (Some(batch), _) => (batch.tasks.clone(), batch.slice, Vec::new()),
+            (_, Some(part)) if !part.sequels.is_empty() => {
+                ([part.task].into_iter().collect(), Sequel::SLICE, part.sequels.clone())
+            }
+            _ => return None,
+        };
+        Some(Self { tasks, slice, outputs, sequels })
+    }
 }
 
 impl Record {

@@ -92,7 +92,10 @@ pub(crate) fn harvest(folder: &Folder, task: &Task, cache: &Cache) -> Result<Har
         if unwanted {
             continue;
         }
-        let Some(kind) = describe(&work.join(path), metadata)? else { continue };
+        let Some(mut kind) = describe(&work.join(path), metadata)? else { continue };
+        if task.crew.is_some() && sent.is_some_and(|sent| !differs(sent, &kind)) {
+            kind.mark_as_sent();
+        }
         if only_named || sent.is_none_or(|sent| differs(sent, &kind)) {
             files.extend(kind.digest().map(|digest| (digest, work.join(path))));
             entries.push(Entry { path: path.as_path().into(), kind });

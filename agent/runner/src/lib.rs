@@ -18,6 +18,7 @@ pub mod frame;
 mod harvest;
 mod journal;
 mod lookout;
+mod outgoing;
 mod pins;
 mod runner;
 mod staging;

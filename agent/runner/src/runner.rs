@@ -20,7 +20,7 @@ use std::{
 use sord_host::{Account, clock, processors};
 use sord_integrity::{Brief, Subject};
 use sord_profiles::{Bytes, Cores, Enforcement, Facts, PROGRAM_FOLDERS, Text};
-use sord_protocol::{AttemptId, Batch, Ending, JobSpec, Pace};
+use sord_protocol::{AttemptId, Ending, JobSpec, Pace};
 
 use crate::{
     Assembly, Cache, Checkpointers, Copies, FileError, Folder,
@@ -230,16 +230,11 @@ impl Runner {
         let task = &spec.task;
         let port = spec.needs.is_service().then(free_port).transpose()?;
         let env = self.environment(attempt, spec, (gpus, port));
-        // Elsewhere they are looked for when its files are gathered.
+        // Elsewhere they are looked for when its files are gathered. Another node's ranks may have yet to make them.
         let is_checked = task.chdir.is_some()
             && task.part.is_some()
-            && task.crew.as_ref().is_none_or(|crew| crew.index == 0);
+            && task.crew.as_ref().is_none_or(|crew| crew.peers.is_empty());
         let outputs = if is_checked { task.outputs.clone() } else { Vec::new() };
-        let terms = |batch: &Batch| BatchTerms {
-            tasks: batch.tasks.clone(),
-            slice: batch.slice,
-            outputs: task.chdir.is_none().then(|| task.outputs.clone()),
-        };
         let launch = Launch {
             program: Program {
                 command: task.command.clone(),
@@ -259,7 +254,7 @@ impl Runner {
                 ..self.brief(Subject::Job(spec.baseline.clone()))
             },
             pins,
-            batch: task.batch().map(terms),
+            batch: BatchTerms::of(task),
             port,
         };
         let spawn = || {
@@ -401,7 +396,7 @@ impl Runner {
             .as_ref()
             .map(|_| ("SORD_CHECKPOINT_DONE", image.join(DONE).into()));
         let name =
-            spec.task.part.as_ref().map(|part| ("SORD_TASK_NAME", part.name.to_string().into()));
+            spec.task.part.as_ref().map(|part| (confine::TASK_NAME, part.name.to_string().into()));
         let port = port.map(|port| ("SORD_PORT", port.to_string().into()));
         let defaults: [(&str, OsString); 6] = [
             ("PATH", PROGRAM_FOLDERS.join(":").into()),

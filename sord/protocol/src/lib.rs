@@ -37,8 +37,9 @@ pub use event::{Event, Subject, Summary};
 pub use input::{Input, Request, Unsecured, Wish};
 pub use job::{
     Arrival, AttemptId, Batch, Checkpoint, Checkpointer, CheckpointerError, Checkpointing, Closure,
-    Crew, Digest, Ending, Endpoint, JobId, JobSpec, Needs, Outcome, Part, Product, Repeat,
-    Resumption, Returns, SpecError, Stakes, Supply, Task, TaskRole, TaskSet, TaskSetError, User,
+    Crew, Digest, Ending, Endpoint, JobId, JobSpec, Lap, Needs, Outcome, Part, Product, Repeat,
+    Resumption, Returns, Sequel, SpecError, Stakes, Supply, Task, TaskRole, TaskSet, TaskSetError,
+    User,
 };
 pub use keeper::{
     AgreementState, Array, Away, Blame, Chronicle, Conclusion, Custody, Departure, Gang, Hand, Job,

@@ -1,4 +1,4 @@
-//! sord against Slurm, Serf, node_exporter, CRIU, `xargs` and `scp`: `cargo bench --bench peers [-- PART...]`.
+//! sord against Slurm, Serf, node_exporter, CRIU, Snakemake, `xargs` and `scp`: `cargo bench --bench peers [-- PART...]`.
 //!
 //! It needs root, and the Debian packages that `docs/performance.md` names. Everything runs in
 //! namespaces of its own, and ends with it.
@@ -14,13 +14,15 @@ mod idle;
 mod jobs;
 mod measure;
 mod moving;
+mod replay;
 mod rivals;
 mod staging;
 mod wide;
+mod workflows;
 
 use std::{env, fs, os::unix::process::CommandExt, process::Command, thread, time::Duration};
 
-const PARTS: [(&str, fn()); 11] = [
+const PARTS: [(&str, fn()); 14] = [
     ("bids", bids::whole_commands),
     ("api", bids::through_the_api),
     ("run", jobs::latency),
@@ -32,6 +34,9 @@ const PARTS: [(&str, fn()); 11] = [
     ("wide", wide::run),
     ("moving", moving::run),
     ("checkpoints", moving::cost),
+    ("chain", workflows::chain),
+    ("graph", workflows::large_graph),
+    ("replay", replay::run),
 ];
 
 fn main() {

@@ -44,7 +44,8 @@ pub fn requirements() -> Vec<Vec<u8>> {
 }
 
 pub fn job_files() -> Vec<Vec<u8>> {
-    let others = [JOB_FILE, "deadline = '17:00'", "deadline = '10m'"];
+    let workflow = include_str!("../../../docs/examples/diamond/diamond.toml");
+    let others = [JOB_FILE, workflow, "deadline = '17:00'", "deadline = '10m'"];
     JOB_FILE.lines().chain(others).map(Vec::from).collect()
 }
 

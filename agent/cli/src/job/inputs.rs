@@ -59,6 +59,9 @@ impl Inputs {
             let misuse = |error| Misuse(format!("--input {}: {error:#}", path.display()));
             inputs.add_named(here, path).map_err(misuse)?;
         }
+        let insisted: Vec<_> =
+            named.iter().filter(|path| is_made(path)).filter_map(|path| inside(path)).collect();
+        inputs.0.retain(|path, _| !is_made(path) || insisted.iter().any(|it| path.starts_with(it)));
         for path in mentions(command).filter(|path| !is_made(path)) {
             inputs.add_mentioned(here, path)?;
         }

@@ -94,9 +94,7 @@ impl<'a> Drafter<'a> {
                     .with_context(|| format!("{}: `runtime`", task.at(*line)))?,
             );
         }
-        let is_made = |path: &Path| {
-            self.makers_of(path).any(|maker| task.after.1.binary_search(&maker).is_ok())
-        };
+        let is_made = |path: &Path| self.is_made(path, &task.after.1);
         for input in task.inputs.1.iter().map(Path::new).filter(|input| !is_made(input)) {
             if let Err(error) =
                 flags.chdir.as_deref().unwrap_or(Path::new("")).join(input).metadata()
@@ -117,7 +115,12 @@ impl<'a> Drafter<'a> {
             flags.input.push(flags.chdir.as_deref().unwrap_or(Path::new("")).join(input));
         }
         // An output that is left of an earlier run would pass for one that it has made.
-        let own: Vec<PathBuf> = flags.output.iter().filter_map(|output| inside(output)).collect();
+        let own: Vec<PathBuf> = flags
+            .output
+            .iter()
+            .filter_map(|output| inside(output))
+            .filter(|it| !it.is_empty())
+            .collect();
         let is_output = |path: &Path| {
             inside(path).is_some_and(|path| own.iter().any(|output| path.starts_with(output)))
         };
@@ -128,6 +131,19 @@ impl<'a> Drafter<'a> {
         (draft.request.name, draft.request.service) = (Some(task.name.1.clone()), task.is_service);
         draft.request.after = task.after.1.iter().map(name).collect();
         Ok(draft)
+    }
+
+    /// Whether one of these tasks makes a path. A file that is here may well not be in a folder that they make.
+    fn is_made(&self, path: &Path, after: &[u32]) -> bool {
+        let is_named = |path: &Path| {
+            let makers = self.makers.get(path).map_or(&[][..], Vec::as_slice);
+            let (few, many) =
+                if makers.len() < after.len() { (makers, after) } else { (after, makers) };
+            few.iter().any(|task| many.binary_search(task).is_ok())
+        };
+        inside(path).is_some_and(|path| {
+            is_named(&path) || (path.ancestors().any(is_named) && !path.exists())
+        })
     }
 
     /// The tasks among whose outputs a path is.

@@ -109,7 +109,7 @@ pub(super) async fn list(
     let (agent, graph) = (caller.agent.clone(), graph(&caller.agent, &job).await?);
     for (piece, holdup) in pieces(&agent, &job).await {
         let held = piece.spec.task.batch().into_iter().flat_map(|it| it.tasks.iter());
-        for task in held.chain(piece.part().map(|part| part.task)) {
+        for task in held.chain(piece.tasks_begun()) {
             tasks.entry(task).and_modify(|task| {
                 task.place(&piece);
                 if piece.part().is_some() {
@@ -315,11 +315,13 @@ pub(super) fn files_of_workflow(
     })
 }
 
-/// The job that is running this task of a workflow, or has just ended it.
+/// The job that is running only this task of a workflow, or has just ended it.
 pub(super) async fn piece(agent: &Agent, job: &Job, task: u32) -> Option<Job> {
     let theirs = pieces(agent, job).await.into_iter().map(|(piece, _)| piece);
     theirs
-        .filter(|piece| piece.part().is_some_and(|part| part.task == task))
+        .filter(|piece| {
+            piece.part().is_some_and(|part| part.task == task && part.sequels.is_empty())
+        })
         .max_by_key(|piece| piece.submitted)
 }
 

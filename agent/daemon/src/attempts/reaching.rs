@@ -1,7 +1,7 @@
 //! Whether a job's own connections could get from this node to another, and at which address.
 
 use std::{
-    net::{IpAddr, Ipv4Addr},
+    net::{IpAddr, Ipv4Addr, SocketAddr},
     time::Duration,
 };
 
@@ -33,12 +33,18 @@ pub(super) async fn reach(agent: &Agent, Contact { id, addresses }: &Contact) ->
         known.iter().chain(addresses).filter_map(|it| Route::decode(it)?.direct()).collect();
     sockets.sort();
     sockets.dedup();
-    let call = |socket: &std::net::SocketAddr| {
+    // Many machines have a bridge with the same address, where this agent would answer itself.
+    let is_own = |call: &TcpStream, to: SocketAddr| {
+        to.port() == agent.listen.port()
+            && agent.listen.ip().is_unspecified()
+            && call.local_addr().is_ok_and(|from| from.ip() == to.ip())
+    };
+    let call = |socket: &SocketAddr| {
         let socket = *socket;
         Box::pin(async move {
             // Far more programs listen on IPv4 than on both.
             sleep(if socket.is_ipv6() { PAUSE / 2 } else { Duration::ZERO }).await;
-            while TcpStream::connect(socket).await.is_err() {
+            while !TcpStream::connect(socket).await.is_ok_and(|call| !is_own(&call, socket)) {
                 sleep(PAUSE).await;
             }
             Ok::<_, ()>(socket.ip())

@@ -99,9 +99,15 @@ async fn fetch(
         terms.ok_or(Hitch::Inputs(FileError::Transfer(std::io::ErrorKind::NotFound.into())))?;
     let (urgency, mut copies) = (Urgency::from(due), Some(Copies::default()));
     if let Some(inputs) = spec.task.inputs {
-        transfer::fetch_inputs(agent, keeper, (id, urgency), (&spec.user, inputs), &mut copies)
-            .await
-            .map_err(|error| Hitch::of_inputs(error, spec))?;
+        transfer::fetch_inputs(
+            agent,
+            keeper,
+            (id, urgency, spec.task.part.is_some()),
+            (&spec.user, inputs),
+            &mut copies,
+        )
+        .await
+        .map_err(|error| Hitch::of_inputs(error, spec))?;
     }
     if let Some(part) = part {
         let fetched = transfer::supplies::fetch(agent, (id.job, urgency), &spec.user, part).await;

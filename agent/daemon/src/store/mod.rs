@@ -438,6 +438,23 @@ mod tests {
     }
 
     #[test]
+    fn a_store_of_version_1_opens_whole() {
+        let folder = tempfile::tempdir().unwrap();
+        let path = folder.path().join("store.sqlite");
+        Connection::open(&path).unwrap().execute_batch(include_str!("version-1.sql")).unwrap();
+        for _ in 0..2 {
+            let (store, stored) = Store::open(&path).unwrap();
+            let state =
+                |id: &str| store.job(id.parse().unwrap()).unwrap().unwrap().state().to_string();
+            let states = ["jolm5vdvxlwz", "3zfh5ne6oyzc", "jrsrfqmej3sj"].map(state);
+            assert!(
+                states == ["succeeded", "succeeded", "queued"] && stored.draining,
+                "{states:?}"
+            );
+        }
+    }
+
+    #[test]
     fn a_newer_store_is_left_alone() {
         let folder = tempfile::tempdir().unwrap();
         let path = folder.path().join("store.sqlite");

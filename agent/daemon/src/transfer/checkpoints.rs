@@ -29,7 +29,14 @@ pub(crate) async fn secure(
 ) -> Result<(), Unsecured> {
     let store = agent.checkpoints.of(attempt.job);
     let request = &|digests| Opening::Pieces { attempt, index, digests, warrant: None };
-    let source = Source { agent, job: attempt.job, node, urgency: Urgency::Background, request };
+    let source = Source {
+        agent,
+        job: attempt.job,
+        node,
+        urgency: Urgency::Background,
+        takes_turns: false,
+        request,
+    };
     let copy = async {
         let pruned = store.clone();
         blocking(move || {
@@ -75,7 +82,7 @@ pub(crate) async fn assemble(
         let attempt = AttemptId { job, number };
         let request =
             &|digests| Opening::Pieces { attempt, index, digests, warrant: Some(order.clone()) };
-        let source = Source { agent, job, node: contact.id, urgency, request };
+        let source = Source { agent, job, node: contact.id, urgency, takes_turns: false, request };
         match draw_on(&source, contact, (cache, index), &mut assembly).await {
             Ok(drawn) => return Ok(drawn),
             Err(error) => failure = error,

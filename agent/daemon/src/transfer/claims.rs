@@ -1,4 +1,4 @@
-//! Keeping two jobs from fetching the same file to this node at the same time.
+//! Keeping two tasks of workflows from fetching the same file to this node at the same time.
 
 use std::{
     collections::HashSet,

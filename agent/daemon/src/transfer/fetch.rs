@@ -34,7 +34,7 @@ const RECONNECT: Duration = Duration::from_millis(500);
 pub(crate) async fn fetch_inputs(
     agent: &Agent,
     keeper: NodeId,
-    (attempt, urgency): (AttemptId, Urgency),
+    (attempt, urgency, takes_turns): (AttemptId, Urgency, bool),
     (user, manifest): (&User, Digest),
     copies: &mut Option<Copies>,
 ) -> Result<(), FileError> {
@@ -43,6 +43,7 @@ pub(crate) async fn fetch_inputs(
         job: attempt.job,
         node: keeper,
         urgency,
+        takes_turns,
         request: &|digests| Opening::Inputs { attempt, digests },
     };
     source.fetch_manifest(&agent.pool.cache(user), manifest, copies).await
@@ -102,7 +103,7 @@ async fn collect_files(
     };
     for (_, list) in blocking(hold).await? {
         let request = &|digests| Opening::Outputs { attempt, list, digests };
-        match (Source { agent, job, node, urgency: Urgency::Whenever, request })
+        match (Source { agent, job, node, urgency: Urgency::Whenever, takes_turns: false, request })
             .fetch_manifest(&cache, list, &mut None)
             .await
         {
@@ -294,6 +295,8 @@ pub(super) struct Source<'a> {
     pub(super) job: JobId,
     pub(super) node: NodeId,
     pub(super) urgency: Urgency,
+    /// Whether it waits for files that are on their way for another task, whatever else comes with those.
+    pub(super) takes_turns: bool,
     pub(super) request: &'a (dyn Fn(Vec<Digest>) -> Opening + Sync),
 }
 
@@ -347,11 +350,8 @@ impl Source<'_> {
         if missing.is_empty() {
             return Ok(());
         }
-        let _claim = self
-            .agent
-            .claims
-            .claim(missing.iter().map(|digest| cache.path(*digest)).collect())
-            .await;
+        let claimed = missing.iter().filter(|_| self.takes_turns).map(|digest| cache.path(*digest));
+        let _claim = self.agent.claims.claim(claimed.collect()).await;
         let asked = cache.clone();
         let missing = blocking(move || asked.absent(missing)).await;
         if missing.is_empty() {

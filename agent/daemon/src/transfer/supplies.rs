@@ -140,8 +140,10 @@ impl Errand<'_> {
             user: self.user.clone(),
             digests,
         };
-        let (source, cache) =
-            (Source { agent, job, node, urgency, request }, agent.pool.cache(self.user));
+        let (source, cache) = (
+            Source { agent, job, node, urgency, takes_turns: true, request },
+            agent.pool.cache(self.user),
+        );
         // What is damaged there costs none of the rest.
         let unless_damaged = |verdict: Result<(), FileError>| {
             verdict.or_else(|error| if error.is_damage() { Ok(()) } else { Err(error) })

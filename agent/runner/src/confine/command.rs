@@ -21,11 +21,12 @@ use rustix::{
 use serde::{Deserialize, Serialize};
 use sord_host::{OwnIo, Tree};
 use sord_profiles::{Bytes, Text, Usage};
-use sord_protocol::{Arrival, Crew, Ending};
+use sord_protocol::{Arrival, Crew, Ending, Sequel};
 
 use super::{IMAGE, Saving, Step, ranks::Ranks, sys};
 use crate::frame;
 
+pub(crate) const TASK_NAME: &str = "SORD_TASK_NAME";
 /// A name in an ending is cut to this many bytes, since a batch has thousands of endings.
 const LONGEST_NAME: usize = 200;
 
@@ -57,6 +58,8 @@ pub(crate) struct Ran {
 pub(super) enum Order {
     /// The command, for this task if it has several.
     Run(Option<u32>),
+    /// Makes this the command.
+    FollowWith(Sequel),
     Save,
     Pass {
         barrier: u32,
@@ -94,13 +97,21 @@ pub(super) fn serve(
     let mut command = program.command(saving);
     let mut servant = Servant { orders, program, saving, overhead: io.read(), io };
     loop {
-        let Order::Run(task) = frame::read(&mut servant.orders)? else { continue };
+        let task = match frame::read(&mut servant.orders)? {
+            Order::Run(task) => task,
+            Order::FollowWith(sequel) => {
+                empty_shared_memory();
+                servant.program.turn_into(sequel);
+                command = servant.program.command(saving);
+                continue;
+            }
+            Order::Save | Order::Pass { .. } => continue,
+        };
         let ending = command.as_mut().map_err(|error| io::Error::other(error.to_string()));
         let ending = ending.and_then(|command| servant.run(command, task));
         let ending = ending.unwrap_or_else(|error| Ending::CannotStart(error.to_string()));
-        if task.is_some() && sys::is_in_own_namespace() {
-            // What a task left there would count against the next one's memory.
-            empty("/dev/shm");
+        if task.is_some() {
+            empty_shared_memory();
         }
         // A child's reading and writing are added to its parent's when it is waited for.
         let moved = if task.is_none() { servant.io.read() - servant.overhead } else { Bytes::ZERO };
@@ -190,6 +201,12 @@ impl Servant<'_> {
 }
 
 impl Program {
+    fn turn_into(&mut self, Sequel { name, command, outputs, .. }: Sequel) {
+        self.env.retain(|(variable, _)| variable.0 != TASK_NAME.as_bytes());
+        self.env.push((TASK_NAME.into(), (*name).into()));
+        (self.command, self.outputs) = (command, outputs);
+    }
+
     /// The program is sought here, since `Command` would otherwise copy this process to do so.
     fn command(&self, saving: Option<&Saving>) -> io::Result<Command> {
         if let Some(shared) = &self.chdir {
@@ -244,6 +261,13 @@ pub(super) fn ending_of(status: WaitStatus) -> Ending {
     match (status.exit_status(), status.terminating_signal()) {
         (Some(code), _) => Ending::Exited(code as u8),
         (None, signal) => Ending::Signalled(signal.unwrap_or_default() as u8),
+    }
+}
+
+/// What a task left there would count against the next one's memory.
+fn empty_shared_memory() {
+    if sys::is_in_own_namespace() {
+        empty("/dev/shm");
     }
 }
 

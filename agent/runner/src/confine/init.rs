@@ -18,13 +18,14 @@ use rustix::{
 };
 use sord_host::{Account, OwnIo};
 use sord_profiles::JOB_FOLDER;
+use sord_protocol::Sequel;
 
 use super::{
     Confinement, Identity, Program, Ran, Step, Word,
     command::{self, Order},
     criu, mounts, second_layer, sys,
 };
-use crate::{Folder, cgroups::JobGroups, frame};
+use crate::{Folder, cgroups::JobGroups, frame, outgoing::Outgoing};
 
 /// Low enough that the machine's owner hardly notices.
 const NICENESS: i32 = 10;
@@ -42,6 +43,8 @@ pub(crate) struct Pipes {
 pub(crate) struct Init {
     pid: Pid,
     socket: UnixStream,
+    /// It may be writing output meanwhile, which only the supervisor takes.
+    passes: Outgoing,
 }
 
 impl Init {
@@ -67,7 +70,7 @@ impl Init {
         let (socket, supervisor) = UnixStream::pair()?;
         if let Some(pid) = sys::fork_into(flags).step("create namespaces")? {
             drop(supervisor);
-            let init = Self { pid, socket };
+            let init = Self { pid, socket, passes: Outgoing::default() };
             if let Some(account) = mapped {
                 map_account(pid, account).step("map the user")?;
                 frame::write(&init.socket, &true)?;
@@ -102,12 +105,28 @@ impl Init {
         let _ = frame::write(&self.socket, &Order::Run(task));
     }
 
+    pub(crate) fn follow_with(&mut self, sequel: &Sequel) {
+        let _ = frame::write(&self.socket, &Order::FollowWith(sequel.clone()));
+    }
+
     pub(crate) fn save(&mut self) {
         let _ = frame::write(&self.socket, &Order::Save);
     }
 
     pub(crate) fn pass(&mut self, barrier: u32, entries: Arc<str>) {
-        let _ = frame::write(&self.socket, &Order::Pass { barrier, entries });
+        self.passes.push(&Order::Pass { barrier, entries });
+    }
+
+    pub(crate) fn is_blocked(&self) -> bool {
+        self.passes.backlog() > 0
+    }
+
+    pub(crate) fn flush(&mut self) {
+        if self.is_blocked() {
+            let _ =
+                self.socket.set_nonblocking(true).and_then(|()| self.passes.flush(&self.socket));
+            let _ = self.socket.set_nonblocking(false);
+        }
     }
 
     pub(crate) fn hear(&mut self) -> Word {

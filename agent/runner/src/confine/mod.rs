@@ -22,7 +22,7 @@ use sord_host::Account;
 use sord_profiles::{Bytes, Share};
 
 pub(crate) use self::{
-    command::{Program, Ran, Word},
+    command::{Program, Ran, TASK_NAME, Word},
     criu::{Criu, KERNEL_FACTS},
     init::{Init, Pipes},
     saving::{Method, Saving},

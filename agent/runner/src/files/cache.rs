@@ -131,7 +131,7 @@ impl Cache {
     }
 
     /// Saves one that can be made again, without waiting for the disk.
-    pub(crate) fn note(&self, manifest: &Manifest) -> Result<Digest, FileError> {
+    pub fn note(&self, manifest: &Manifest) -> Result<Digest, FileError> {
         let (bytes, mut draft) = (frame::to_cbor(manifest), self.draft()?);
         let digest = blake3::hash(&bytes).into();
         draft.write_all(&bytes).at(&self.0)?;

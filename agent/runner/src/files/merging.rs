@@ -1,11 +1,14 @@
 //! Making one list of the files that several tasks, or several crews, have left.
 
-use std::{collections::BTreeMap, path::Path};
+use std::{
+    collections::BTreeMap,
+    path::{Path, PathBuf},
+};
 
 use sord_profiles::Text;
 use sord_protocol::{Digest, Product, Task};
 
-use super::{Cache, Entry, FileError, Manifest};
+use super::{Cache, Entry, FileError, Kind, Manifest};
 use crate::harvest::{missing, without_dots};
 
 impl Entry {
@@ -19,6 +22,19 @@ impl Entry {
     #[must_use]
     pub fn beneath(self, folder: &str) -> Self {
         Self { path: Path::new(folder).join(self.path.as_path()).as_path().into(), ..self }
+    }
+}
+
+impl Kind {
+    /// A crew lists a file that it has not changed with no time, so that it gives way to another crew's.
+    pub(crate) fn mark_as_sent(&mut self) {
+        if let Self::File { modified, .. } = self {
+            *modified = None;
+        }
+    }
+
+    fn is_as_sent(&self) -> bool {
+        matches!(self, Self::File { modified: None, .. })
     }
 }
 
@@ -55,38 +71,59 @@ impl Manifest {
         entries.try_into()
     }
 
-    /// The first crew's files, and the others' where they differ. Those that have a name of an earlier crew's
-    /// are in a folder `rank-N`. Also says if one of the `named` outputs is not among them.
+    /// The files of all crews, and whether one of the `named` outputs is not among them. Failing all else, each
+    /// crew's are in a folder of its own.
     pub fn of_crews(
         cache: &Cache,
         lists: &[(u32, Product)],
         named: &[Text],
     ) -> Result<(Self, Option<String>), FileError> {
-        let mut all = Self::default();
-        for (rank, product) in lists {
-            let (theirs, known) = (cache.manifest(product.list)?, all.by_path());
-            let is_new = |entry: &&Entry| {
-                known.get(entry.path.as_path()).is_none_or(|kind| !kind.is_like(&entry.kind))
-            };
-            let is_in_the_way = all.is_in_the_way();
-            let place = |entry: &Entry| {
-                if is_in_the_way(entry) {
-                    entry.clone().beneath(&format!("rank-{rank}"))
-                } else {
-                    entry.clone()
-                }
-            };
-            let more = theirs.entries().iter().filter(is_new).map(place);
-            let entries: Vec<Entry> = all.entries().iter().cloned().chain(more).collect();
-            drop(is_in_the_way);
-            all = entries.try_into()?;
-        }
-        let (known, parents) = (all.by_path(), all.parents());
-        let is_there =
-            |path: &Path| path.is_empty() || known.contains_key(path) || parents.contains(path);
+        let read = |(rank, product): &(u32, Product)| {
+            Ok((format!("rank-{rank}"), cache.manifest(product.list)?))
+        };
+        let crews = lists.iter().map(read).collect::<Result<Vec<_>, FileError>>()?;
+        let entries = || {
+            crews.iter().flat_map(|(folder, files)| {
+                files.entries().iter().map(move |entry| (folder, entry))
+            })
+        };
+        let is_there = |output: PathBuf| {
+            output.is_empty()
+                || entries().any(|(_, entry)| entry.path.as_path().starts_with(&output))
+        };
         let flaw =
-            named.iter().find(|output| !is_there(&without_dots(output.as_path()))).map(missing);
-        Ok((all, flaw))
+            named.iter().find(|output| !is_there(without_dots(output.as_path()))).map(missing);
+        let apart = |_| {
+            entries()
+                .map(|(folder, entry)| entry.clone().beneath(folder))
+                .collect::<Vec<_>>()
+                .try_into()
+        };
+        let all = crews
+            .iter()
+            .try_fold(Self::default(), |all, (folder, files)| all.overlaid(files, folder));
+        Ok((all.or_else(apart)?, flaw))
+    }
+
+    /// With another crew's files where they differ. Those whose names are taken go in a folder.
+    fn overlaid(self, theirs: &Self, folder: &str) -> Result<Self, FileError> {
+        let changed = theirs.by_path();
+        let is_current = |entry: &&Entry| {
+            !entry.kind.is_as_sent() || !changed.contains_key(entry.path.as_path())
+        };
+        let ours =
+            Self::try_from(self.entries().iter().filter(is_current).cloned().collect::<Vec<_>>())?;
+        let (known, is_in_the_way) = (ours.by_path(), ours.is_in_the_way());
+        let is_new = |entry: &&Entry| {
+            known
+                .get(entry.path.as_path())
+                .is_none_or(|kind| !kind.is_like(&entry.kind) && !entry.kind.is_as_sent())
+        };
+        let place = |entry: &Entry| {
+            if is_in_the_way(entry) { entry.clone().beneath(folder) } else { entry.clone() }
+        };
+        let more = theirs.entries().iter().filter(is_new).map(place);
+        ours.entries().iter().cloned().chain(more).collect::<Vec<_>>().try_into()
     }
 
     /// A test of whether an entry could not be laid out together with these.

@@ -10,28 +10,53 @@ use std::{
     },
 };
 
-use crate::{Event, Instruction, frame};
+use crate::{Event, Instruction, frame, outgoing::Outgoing};
+
+/// So many events wait beyond those that a socket holds.
+const MOST_WAITING: usize = 16;
 
 pub(super) struct Connections {
     listener: UnixListener,
-    /// Each with what has come of its next frames.
-    open: BTreeMap<u64, (UnixStream, Vec<u8>)>,
+    open: BTreeMap<u64, Connection>,
     accepted: u64,
     /// The one that is told of events.
     watcher: Option<u64>,
     has_lost_its_watcher: bool,
 }
 
+struct Connection {
+    stream: UnixStream,
+    /// What has come of its next frames.
+    inbox: Vec<u8>,
+    outgoing: Outgoing,
+}
+
+impl From<UnixStream> for Connection {
+    fn from(stream: UnixStream) -> Self {
+        Self { stream, inbox: Vec::new(), outgoing: Outgoing::default() }
+    }
+}
+
 impl Connections {
     pub(super) fn new(listener: UnixListener, first: UnixStream) -> io::Result<Self> {
         listener.set_nonblocking(true)?;
         first.set_nonblocking(true)?;
-        let open = [(0, (first, Vec::new()))].into();
+        let open = [(0, first.into())].into();
         Ok(Self { listener, open, accepted: 0, watcher: Some(0), has_lost_its_watcher: false })
     }
 
     pub(super) fn sources(&self) -> impl Iterator<Item = BorrowedFd<'_>> {
-        self.open.values().map(|(stream, _)| stream.as_fd()).chain([self.listener.as_fd()])
+        self.open.values().map(|it| it.stream.as_fd()).chain([self.listener.as_fd()])
+    }
+
+    /// Those that have events to take.
+    pub(super) fn blocked(&self) -> impl Iterator<Item = BorrowedFd<'_>> {
+        self.open.values().filter(|it| it.outgoing.backlog() > 0).map(|it| it.stream.as_fd())
+    }
+
+    /// One that has failed is noticed when it is read.
+    pub(super) fn flush(&mut self) {
+        self.open.values_mut().for_each(|it| _ = it.outgoing.flush(&it.stream));
     }
 
     /// The next instruction that has come whole, with its connection. One that is not understood is
@@ -40,11 +65,11 @@ impl Connections {
         while let Ok((stream, _)) = self.listener.accept() {
             self.accepted += 1;
             if stream.set_nonblocking(true).is_ok() {
-                self.open.insert(self.accepted, (stream, Vec::new()));
+                self.open.insert(self.accepted, stream.into());
             }
         }
         for id in self.open.keys().copied().collect::<Vec<_>>() {
-            let Some((stream, inbox)) = self.open.get_mut(&id) else { continue };
+            let Some(Connection { stream, inbox, .. }) = self.open.get_mut(&id) else { continue };
             let read = stream.read_to_end(inbox);
             while let Some(body) = frame::take(inbox) {
                 if let Ok(instruction) = frame::from_cbor(&body) {
@@ -74,9 +99,13 @@ impl Connections {
         }
     }
 
-    /// Says whether it was sent.
-    pub(super) fn answer(&self, connection: u64, event: &Event) -> bool {
-        self.open.get(&connection).is_some_and(|(stream, _)| frame::write(stream, event).is_ok())
+    /// Says whether it is on its way.
+    pub(super) fn answer(&mut self, connection: u64, event: &Event) -> bool {
+        let open = self.open.get_mut(&connection).filter(|it| it.outgoing.backlog() < MOST_WAITING);
+        open.is_some_and(|Connection { stream, outgoing, .. }| {
+            outgoing.push(event);
+            outgoing.flush(stream).is_ok()
+        })
     }
 
     pub(super) fn hang_up(&mut self, connection: u64) {

@@ -9,7 +9,7 @@ use sord_profiles::Bytes;
 use sord_protocol::{Arrival, Ending};
 
 use super::{
-    batch::Batch,
+    batch::{Batch, Turn},
     connections::Connections,
     disk_guard,
     freezing::Freezer,
@@ -97,7 +97,14 @@ impl Shift {
 impl Work<'_> {
     fn run(mut self) -> Record {
         let ending = loop {
-            let task = self.batch.as_mut().and_then(|batch| batch.next(self.logs));
+            let task = match self.batch.as_mut().and_then(|batch| batch.next(self.logs)) {
+                Some(Turn::Task(task)) => Some(task),
+                Some(Turn::Sequel(sequel)) => {
+                    self.init.follow_with(sequel);
+                    None
+                }
+                None => None,
+            };
             let (ending, is_last) = self.run_command(task);
             let Some(batch) = &mut self.batch else { break ending };
             batch.note(ending.clone(), self.watchdog.last_command(), self.logs);
@@ -152,6 +159,8 @@ impl Work<'_> {
     /// Waits until there is something to do, and does it. Gives the command's end, if that has come.
     fn serve(&mut self) -> Option<Ran> {
         let [has_reported, has_output @ .., has_message] = self.wait();
+        self.init.flush();
+        self.connections.flush();
         for (log, _) in
             self.logs.iter_mut().zip(has_output).filter(|(log, has)| *has || log.is_stuck())
         {
@@ -222,9 +231,10 @@ impl Work<'_> {
             self.connections.sources().map(|it| PollFd::from_borrowed_fd(it, PollFlags::IN)),
         );
         let agent = 3..sources.len();
-        sources.extend(
-            self.stdin.blocked().map(|it| PollFd::from_borrowed_fd(it.as_fd(), PollFlags::OUT)),
-        );
+        let blocked =
+            self.stdin.blocked().map(|it| it.as_fd()).into_iter().chain(self.connections.blocked());
+        let blocked = blocked.chain(self.init.is_blocked().then(|| self.init.as_fd()));
+        sources.extend(blocked.map(|it| PollFd::from_borrowed_fd(it, PollFlags::OUT)));
 
         let retry = self.logs.iter().any(Log::is_stuck).then_some(Log::PAUSE);
         let closing = self.batch.as_ref().and_then(Batch::until_closing);

@@ -374,7 +374,7 @@ impl Contractor {
         provider: &impl Provider,
         attempts: BTreeSet<AttemptId>,
     ) {
-        let mut by_keeper: BTreeMap<NodeId, (Vec<_>, Vec<_>, Vec<_>, Vec<_>)> = BTreeMap::new();
+        let mut by_keeper: BTreeMap<_, (Vec<_>, Vec<_>, Vec<_>, Vec<_>)> = BTreeMap::new();
         for attempt in attempts {
             let Some(entry) = self.entries.get_mut(&attempt) else { continue };
             entry.in_touch = cx.now;
@@ -384,15 +384,17 @@ impl Contractor {
                 (None, Some(_)) if entry.saver.seen.is_some() => Progress::Running,
                 _ => Progress::Waiting,
             };
+            // What a crew has published may fill most of a frame.
+            let alone = entry.is_crew().then_some(attempt);
             let (news, flags, closures, conditions) =
-                by_keeper.entry(entry.contract.keeper()).or_default();
+                by_keeper.entry((entry.contract.keeper(), alone)).or_default();
             let ticket = entry.contract.agreement.ticket();
             news.push((ticket, progress));
             closures.extend(entry.closure.map(|closure| (ticket, closure)));
             flags.extend(entry.flags(cx.now));
             conditions.extend(entry.condition(cx.now, provider).map(|it| (ticket, it)));
         }
-        for (keeper, (attempts, flags, closures, conditions)) in by_keeper {
+        for ((keeper, _), (attempts, flags, closures, conditions)) in by_keeper {
             cx.send(
                 keeper,
                 ToKeeper::Progress { epoch: self.epoch, attempts, flags, closures, conditions },

@@ -14,7 +14,7 @@ pub use checkpoint::{Checkpoint, Checkpointer, CheckpointerError, Checkpointing,
 pub use crew::{Arrival, Crew};
 pub use id::{AttemptId, Digest, JobId, User};
 pub use outcome::{Ending, Outcome};
-pub use part::{Endpoint, Part, Product, Supply};
+pub use part::{Endpoint, Lap, Part, Product, Sequel, Supply};
 pub(crate) use spec::is_zero;
 pub use spec::{JobSpec, Needs, SpecError, Stakes, Task, TaskRole};
 pub use task_set::{TaskSet, TaskSetError};

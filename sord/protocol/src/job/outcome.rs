@@ -4,7 +4,7 @@ use serde::{Deserialize, Serialize};
 use sord_profiles::{Behaviour, Bytes, End, Human, Judgement, Text, Usage};
 use sord_trust::NodeId;
 
-use super::{Checkpoint, Digest, Returns};
+use super::{Checkpoint, Digest, Lap, Returns};
 
 /// What an attempt left behind.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
@@ -26,6 +26,9 @@ pub struct Outcome {
     /// For one that was [vacated](Ending::Vacated) after it had begun.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub checkpoint: Option<Box<Checkpoint>>,
+    /// For a job with [sequels](super::Sequel). The ending and the files are then those of the task after these.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub laps: Vec<Lap>,
 }
 
 impl Outcome {
@@ -54,6 +57,7 @@ impl From<Ending> for Outcome {
             logs: [0, 0],
             returns: None,
             checkpoint: None,
+            laps: Vec::new(),
         }
     }
 }

@@ -1,9 +1,9 @@
 //! A job's place in its workflow, and what it needs of the tasks that it follows.
 
-use std::sync::Arc;
+use std::{sync::Arc, time::Duration};
 
 use serde::{Deserialize, Serialize};
-use sord_profiles::Bytes;
+use sord_profiles::{Bytes, Text};
 
 use super::{Digest, JobId};
 use crate::Contact;
@@ -21,6 +21,28 @@ pub struct Part {
     pub services: Vec<Endpoint>,
     /// The nodes that its supplies name.
     pub holders: Vec<Contact>,
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub sequels: Vec<Sequel>,
+}
+
+/// A short task that follows only the one before it, and may run in the same job. It does so if that one has
+/// succeeded within the [slice](Sequel::SLICE), and has left no files to be kept.
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub struct Sequel {
+    pub task: u32,
+    pub name: Arc<str>,
+    pub command: Vec<Text>,
+    /// Only in a shared folder does it have any.
+    pub outputs: Vec<Text>,
+}
+
+/// A task that succeeded, and that a sequel followed.
+#[derive(Debug, Clone, Copy, PartialEq, Serialize, Deserialize)]
+pub struct Lap {
+    /// The lengths of its standard output and standard error.
+    pub logs: [u64; 2],
+    pub cpu: Duration,
+    pub active: Duration,
 }
 
 /// The files that a task has left.
@@ -55,6 +77,18 @@ pub struct Endpoint {
 impl Part {
     /// So many fit in an order.
     pub const MOST_SUPPLIES: usize = 10_000;
+
+    /// Its own task and its sequels, in order, each with its name.
+    pub fn tasks(&self) -> impl Iterator<Item = (u32, &Arc<str>)> {
+        [(self.task, &self.name)]
+            .into_iter()
+            .chain(self.sequels.iter().map(|it| (it.task, &it.name)))
+    }
+}
+
+impl Sequel {
+    /// About ten times what a job costs to start and end.
+    pub const SLICE: Duration = Duration::from_millis(100);
 }
 
 impl Endpoint {

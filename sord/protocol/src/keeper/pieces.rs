@@ -9,6 +9,14 @@ impl Job {
         self.batch_of().or(self.lead()).or(self.part().map(|part| part.workflow))
     }
 
+    /// The tasks of its workflow that it is known to have come to.
+    pub fn tasks_begun(&self) -> impl Iterator<Item = u32> {
+        let tasks = || self.part().into_iter().flat_map(Part::tasks).map(|(task, _)| task);
+        let closure = self.placement().and_then(|placement| placement.closure);
+        let running = closure.and_then(|closure| tasks().position(|task| task == closure.running));
+        tasks().take(1 + running.unwrap_or(0))
+    }
+
     /// The array, if this is one of its batches.
     pub fn batch_of(&self) -> Option<JobId> {
         self.spec.task.batch().map(|batch| batch.array)

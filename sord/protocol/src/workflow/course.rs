@@ -246,6 +246,7 @@ impl Course {
             supplies,
             services,
             holders,
+            sequels: Vec::new(),
         };
         let mut places = BTreeMap::new();
         for &earlier in &step.after {
@@ -275,6 +276,9 @@ impl Course {
                     from: holders.into_iter().map(place).collect(),
                 });
             }
+        }
+        if part.supplies.is_empty() && part.services.is_empty() {
+            part.sequels = self.sequels(task);
         }
         Ok(part)
     }

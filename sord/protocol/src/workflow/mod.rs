@@ -13,6 +13,7 @@ mod course;
 mod graph;
 mod mapping;
 mod outlook;
+mod sequels;
 #[cfg(test)]
 mod tests;
 

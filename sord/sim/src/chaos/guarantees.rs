@@ -187,8 +187,8 @@ fn billed_once(storm: &Storm) -> Option<String> {
             .starts
             .iter()
             .filter(|it| (it.billed_as, it.host) == (start.billed_as, start.host));
-        // So do those at booking ranks, which cost nothing unless they begin.
-        let has_one_try = start.tasks.is_empty() && start.crew.is_none();
+        // So do those at a workflow's task or at booking ranks, which cost nothing unless they begin.
+        let has_one_try = start.billed_as == start.attempt && start.crew.is_none();
         let paid = bills.iter().filter(|bill| has_one_try || !bill.is_zero()).count();
         let is_true = bills.iter().any(is_its_own) && paid <= namesakes.count();
         (!is_true).then(|| format!("{} used {used:?}, and was billed {bills:?}", start.attempt))

@@ -8,6 +8,8 @@ use sord_protocol::{
     Product, Repeat, Report, Request, RequestId,
 };
 
+use sord_trust::NodeId;
+
 use super::World;
 
 /// How long a service takes to listen, and where it does.
@@ -110,10 +112,7 @@ impl World {
     /// Brings a job's supplies to its host, or says what it lacks of other hosts.
     pub(super) fn provide(&mut self, host: usize, spec: &JobSpec) -> Result<(), Ending> {
         let mut peers = spec.task.crew.iter().flat_map(|crew| &crew.peers);
-        if let Some(peer) = peers.find(|peer| {
-            !self.reaches(host, self.number(peer.id))
-                || self.walls.contains(&(host, self.number(peer.id)))
-        }) {
+        if let Some(peer) = peers.find(|peer| self.is_cut_off(host, peer.id)) {
             return Err(Ending::OutOfReach(peer.id));
         }
         let Some(part) = &spec.task.part else { return Ok(()) };
@@ -134,8 +133,7 @@ impl World {
                 to: host,
             }));
         }
-        match part.services.iter().find(|service| !self.reaches(host, self.number(service.node.id)))
-        {
+        match part.services.iter().find(|service| self.is_cut_off(host, service.node.id)) {
             Some(service) => {
                 Err(Ending::Unsupplied { task: service.task, silent: vec![service.node.id] })
             }
@@ -165,6 +163,10 @@ impl World {
             self.hosts[host].disk.files.insert(list);
             (outcome.outputs, outcome.size) = (Some(list), size);
         }
+    }
+
+    fn is_cut_off(&self, host: usize, from: NodeId) -> bool {
+        !self.reaches(host, self.number(from)) || self.walls.contains(&(host, self.number(from)))
     }
 
     fn new_digest(&mut self) -> Digest {

@@ -76,6 +76,12 @@ fn quote(
     tally
 }
 
+fn service() -> Submission {
+    let mut service = job(100_000);
+    (service.spec.needs.role, service.spec.needs.cores) = (Some(TaskRole::Service), Needs::SLIVER);
+    service
+}
+
 fn pool_of(workers: usize, cores: u32) -> Pool {
     Pool::of([Setup::keeper()].into_iter().chain(vec![Setup::cores(cores); workers]))
 }
@@ -272,16 +278,32 @@ fn no_task_is_lost_or_repeated_when_agents_restart() {
 #[test]
 fn a_service_lives_from_before_its_first_user_until_after_its_last() {
     let mut pool = pool_of(2, 1);
-    let mut service = job(100_000).retried(1);
-    (service.spec.needs.role, service.spec.needs.cores) = (Some(TaskRole::Service), Needs::SLIVER);
     let id = start(
         &mut pool,
-        vec![(service, vec![]), (job(5), vec![0]), (job(5), vec![0, 1]), (job(20), vec![2])],
+        vec![(service(), vec![]), (job(5), vec![0]), (job(5), vec![0, 1]), (job(20), vec![2])],
     );
     pool.wait_for(id, JobState::Succeeded, secs(31));
     let [service, first, last, other] = &pool.starts[..] else { panic!("{:?}", pool.starts) };
     let [stopped, used, ended] = [service, last, other].map(|start| start.end.as_ref().unwrap().0);
     assert!(service.at < first.at && used < stopped && stopped < ended);
+}
+
+#[test]
+fn a_task_that_can_never_reach_its_service_is_given_up() {
+    let mut pool =
+        Pool::of([Setup::keeper(), Setup::cores(1).at("paris"), Setup::cores(1).at("lyon")]);
+    pool.walls = [(2, 1)].into();
+    let id = start(
+        &mut pool,
+        vec![
+            (service().requiring("site=paris"), vec![]),
+            (job(5).requiring("site=lyon").lost_after(10), vec![0]),
+        ],
+    );
+    pool.wait_for(id, JobState::Lost, secs(15));
+    let why = pool.job(id).detail(pool.now()).unwrap();
+    assert!(why.contains("no node that can run task `t1` could reach its service"), "{why}");
+    pool.run_until(secs(5), Pool::holds_nothing);
 }
 
 #[test]

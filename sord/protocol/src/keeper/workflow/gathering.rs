@@ -1,10 +1,10 @@
 //! Taking a workflow's tasks back: each end goes into its course at once, and into its journal soon after.
 
-use std::time::Duration;
+use std::{collections::BTreeSet, sync::Arc, time::Duration};
 
 use super::{Chronicle, Conductor, RETRY};
 use crate::{
-    Array, Ending, Job, JobId, JobState, Output, Part, Product, Record, Time, Write,
+    Array, Ending, Job, JobId, JobState, Lap, Output, Part, Product, Record, Time, Write,
     keeper::{Entry, Keeper, saving::Afterwards},
     message::ToContractor,
     outbox::Context,
@@ -42,7 +42,7 @@ impl Keeper {
         }
     }
 
-    /// Ends a task whose followers cannot have what it made or served.
+    /// Ends a task whose followers cannot have what it made or served, or that cannot reach its service.
     pub(super) fn give_up_task(&mut self, cx: &mut Context<'_>, id: JobId, task: u32) {
         let Some(Entry { job: Job { array: Some(array), .. }, conductor: Some(conductor), .. }) =
             self.jobs.get_mut(&id)
@@ -59,9 +59,14 @@ impl Keeper {
             ),
             false => {
                 array.count(task, name, None);
-                array.culprit = Some(format!(
-                    "the files of task `{name}` were lost, and it has no retries left"
-                ));
+                array.culprit = Some(match conductor.avoided.remove(&task) {
+                    Some(_) => {
+                        format!("no node that can run task `{name}` could reach its service")
+                    }
+                    None => {
+                        format!("the files of task `{name}` were lost, and it has no retries left")
+                    }
+                });
             }
         }
         self.save(cx, id);
@@ -154,9 +159,14 @@ impl Keeper {
         let at = array.last.as_ref().filter(|_| is_whole).map_or(cx.now, |(.., at)| *at);
         self.conclude(cx, id, verdict, Some((outcome, at)));
         // A workflow that has failed may be resumed, so its files are left to expire.
-        for node in conductor.course.iter().filter(|_| is_whole).flat_map(|course| course.holders())
-        {
-            cx.send(node.id, ToContractor::Retire(id));
+        let Some(course) = conductor.course.as_ref().filter(|_| is_whole) else { return };
+        // Which nodes an array or ranks have used is not remembered.
+        let wide = course.appraisal.classes.iter().enumerate().filter(|(_, class)| !class.is_plain);
+        let fit = wide
+            .flat_map(|(class, _)| conductor.mapping.fit(class))
+            .map(|host| &conductor.mapping.host(*host).contact);
+        for node in course.holders().chain(fit).map(|it| it.id).collect::<BTreeSet<_>>() {
+            cx.send(node, ToContractor::Retire(id));
         }
     }
 
@@ -170,8 +180,9 @@ impl Keeper {
             left -= &array.returns.succeeded;
             left
         });
+        let lapped = outcome.laps.iter().map(|lap| lap.active).sum();
         Some(Record {
-            task: part.task,
+            task: job.last_task()?.0,
             ending: outcome.ending.clone(),
             product: outcome.outputs.map(|list| Product {
                 list,
@@ -182,7 +193,7 @@ impl Keeper {
             is_last: part.is_last,
             left: left.filter(|left| !left.is_empty()),
             node: job.placement().filter(|_| job.gang.is_none()).map(|it| it.contact.clone()),
-            took: outcome.usage.active,
+            took: outcome.usage.active.saturating_sub(lapped),
             spent: job.tries_spent(),
             round: whole.reruns,
         })
@@ -208,6 +219,7 @@ impl Keeper {
             node,
             lengths: outcome.lengths(),
             usage: outcome.usage,
+            laps: job.laps(&record),
             record,
             earlier,
         })
@@ -219,6 +231,10 @@ impl Keeper {
         let Some(part) = job.spec.task.part.clone() else { return };
         let (standing, node) =
             (job.standing(record.as_ref()), job.placement().map(|it| it.contact.id));
+        let (last, laps) = (
+            job.last_task().map_or(part.task, |it| it.0),
+            record.as_ref().map_or_default(|it| job.laps(it)),
+        );
         let Some(Conductor { course: Some(course), mapping, resting, avoided, .. }) =
             self.conductor(part.workflow)
         else {
@@ -230,18 +246,21 @@ impl Keeper {
                     supply.from.iter().filter_map(|place| part.holders.get(usize::from(*place)));
                 course.miss(cx.now, *task, &tried.map(|it| it.id).collect::<Vec<_>>(), silent);
             } else {
-                let tried = avoided.entry(part.task).or_default();
+                let (_, tried) = avoided.entry(part.task).or_insert((cx.now, Vec::new()));
                 tried.extend(node);
                 if tried.len() >= mapping.fit(course.appraisal.class(part.task)).len() {
                     tried.clear();
                 }
             }
+        } else {
+            avoided.remove(&part.task);
         }
-        if let Some(record) = record {
+        laps.iter().for_each(|(lap, _)| course.set_stage(lap.task, Stage::Succeeded));
+        for record in laps.into_iter().map(|(lap, _)| lap).chain(record) {
             let round = record.round;
             course.remember(record, cx.me, round);
         }
-        course.set_stage(part.task, standing);
+        course.set_stage(last, standing);
         resting.extend((standing == Stage::Out).then_some((cx.now + RETRY / 10, part.task)));
     }
 
@@ -251,7 +270,12 @@ impl Keeper {
         else {
             return;
         };
-        let (Some(part), Some(conclusion)) = (piece.part(), piece.conclusion()) else { return };
+        let (Some((task, name)), Some(conclusion)) = (piece.last_task(), piece.conclusion()) else {
+            return;
+        };
+        for (lap, _) in record.map_or_default(|record| piece.laps(record)) {
+            array.count(lap.task, name, Some(&lap.ending));
+        }
         let own = piece.placement().map(|it| (it.contact.id, it.name.clone()));
         let node =
             own.or_else(|| piece.array.as_ref()?.last.clone().map(|(node, name, _)| (node, name)));
@@ -270,20 +294,19 @@ impl Keeper {
         let course = conductor.as_ref().and_then(|it| it.course.as_ref());
         match (piece.standing(record), piece.state()) {
             // Its files have been found lost since.
-            (Stage::Succeeded, _)
-                if course.is_some_and(|it| it.stage(part.task) == Stage::Failed) => {}
+            (Stage::Succeeded, _) if course.is_some_and(|it| it.stage(task) == Stage::Failed) => {}
             (Stage::Succeeded, JobState::Cancelled) if array.halt.is_some() => {}
-            (Stage::Succeeded, _) => array.count(part.task, &part.name, Some(&Ending::Exited(0))),
+            (Stage::Succeeded, _) => array.count(task, name, Some(&Ending::Exited(0))),
             (Stage::Out, _) | (_, JobState::Cancelled) => {}
             _ => {
                 let ending = record.map(|it| &it.ending).filter(|it| it.exit_code().is_some());
                 let is_first = array.returns.failed.is_empty() && array.lost.is_empty();
-                array.count(part.task, &part.name, ending);
+                array.count(task, name, ending);
                 if let Some(why) = piece
                     .detail(conclusion.at)
                     .filter(|_| is_first && (ending.is_none() || piece.array.is_some()))
                 {
-                    array.culprit = Some(format!("task `{}`: {why}", part.name));
+                    array.culprit = Some(format!("task `{name}`: {why}"));
                 }
             }
         }
@@ -310,6 +333,37 @@ impl Array {
 }
 
 impl Job {
+    /// The task that its end is about, which with sequels is the last that began.
+    fn last_task(&self) -> Option<(u32, &Arc<str>)> {
+        self.part()?.tasks().take(1 + self.outcome().map_or(0, |it| it.laps.len())).last()
+    }
+
+    /// The tasks before that one, whose record is `last`.
+    fn laps(&self, last: &Record) -> Vec<(Record, Lap)> {
+        let tasks = self
+            .part()
+            .into_iter()
+            .flat_map(Part::tasks)
+            .take_while(|(task, _)| *task != last.task);
+        let record = |((task, _), lap): (_, &Lap)| {
+            (
+                Record {
+                    task,
+                    ending: Ending::Exited(0),
+                    product: None,
+                    is_kept: false,
+                    took: lap.active,
+                    ..last.clone()
+                },
+                *lap,
+            )
+        };
+        tasks
+            .zip(self.outcome().into_iter().flat_map(|outcome| &outcome.laps))
+            .map(record)
+            .collect()
+    }
+
     /// What its task comes to by its end. One that is `Out` never began, and is to be tried again.
     fn standing(&self, record: Option<&Record>) -> Stage {
         let has_failures = self

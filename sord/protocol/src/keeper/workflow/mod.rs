@@ -23,7 +23,7 @@ use sord_trust::NodeId;
 pub(super) use self::surveying::Surveys;
 use super::{Entry, Job, Keeper};
 use crate::{
-    Digest, Ending, Graph, JobId, Output, Record, Refusal, Repeat, Reply, RequestId, Time,
+    Digest, Ending, Graph, JobId, Lap, Output, Record, Refusal, Repeat, Reply, RequestId, Time,
     outbox::Context,
     workflow::{Course, Mapping, Stage},
 };
@@ -49,8 +49,8 @@ pub(super) struct Conductor {
     scouts: BTreeMap<usize, JobId>,
     /// Tasks that are to be tried again at these times.
     resting: Vec<(Time, u32)>,
-    /// The nodes from which a task could not reach its service.
-    avoided: BTreeMap<u32, Vec<NodeId>>,
+    /// Since when a task has failed to reach its service, and from which nodes.
+    avoided: BTreeMap<u32, (Time, Vec<NodeId>)>,
 }
 
 /// A run of a task, for its workflow's journal.
@@ -64,6 +64,8 @@ pub struct Chronicle {
     /// An array's has no product yet. That is the files of its tasks that succeeded, and the `earlier` ones.
     pub record: Record,
     pub earlier: Option<Digest>,
+    /// The tasks that ran before it in the same job, whose logs and usage are in those figures too.
+    pub laps: Vec<(Record, Lap)>,
 }
 
 impl Conductor {

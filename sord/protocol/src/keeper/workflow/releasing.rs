@@ -7,12 +7,12 @@
 use std::{sync::Arc, time::Duration};
 
 use rand::RngExt;
-use sord_profiles::{Confidence, Human};
+use sord_profiles::{Confidence, Estimate, Human};
 use sord_trust::NodeId;
 
 use super::{Conductor, RETRY};
 use crate::{
-    Ending, Job, JobId, JobSpec, Part, Repeat, Stakes, TaskRole, Time, Verdict,
+    Ending, Job, JobId, JobSpec, Part, Repeat, Sequel, Stakes, TaskRole, Time, Verdict,
     keeper::{Entry, Keeper, Phase, recovery::anywhere_but},
     outbox::Context,
     workflow::{Course, Hitch, Stage},
@@ -77,9 +77,19 @@ impl Keeper {
             {
                 return self.cares.set_alarm(id, cx.now + RETRY);
             }
+            let patience = course.graph().terms(task).spec.lost_after;
             match course.prepare(cx.now, (id, array.reruns), task) {
+                Ok(_)
+                    if conductor
+                        .avoided
+                        .get(&task)
+                        .is_some_and(|(since, _)| cx.now > *since + patience) =>
+                {
+                    course.set_stage(task, Stage::Failed);
+                    self.give_up_task(cx, id, task);
+                }
                 Ok(part) => self.launch(cx, part, host),
-                Err(Hitch::Redo) => {}
+                Err(Hitch::Redo) => _ = conductor.avoided.remove(&task),
                 Err(Hitch::Lost(earlier)) => self.give_up_task(cx, id, earlier),
                 Err(Hitch::Wait(until)) => {
                     course.set_stage(task, Stage::Out);
@@ -186,7 +196,12 @@ impl Keeper {
         let (due, confidence) = terms(cx.now, whole, (course, &conductor.plan), task);
         let mut spec = JobSpec { confidence, ..spec_of(cx.now, whole, course, part) };
         spec.needs.require.extend(
-            conductor.avoided.get(&task).into_iter().flatten().map(|node| anywhere_but(*node)),
+            conductor
+                .avoided
+                .get(&task)
+                .into_iter()
+                .flat_map(|(_, nodes)| nodes)
+                .map(|node| anywhere_but(*node)),
         );
         let mut job = Job::new(piece, Arc::new(spec), cx.now, due);
         course.set_stage(task, Stage::Out);
@@ -241,6 +256,11 @@ fn spec_of(now: Time, whole: &Job, course: &Course, part: Part) -> JobSpec {
         .filter(|left| !left.is_zero());
     if let Some(left) = course.last(part.task).and_then(|last| last.left.clone()) {
         (needs.tasks, spec.task.repeat) = (left.len(), Repeat::Array(left));
+    }
+    if !part.sequels.is_empty() {
+        // It is no run of any one application.
+        (spec.signature, spec.needs.estimate) =
+            (None, Some(Estimate::declared(Sequel::SLICE).into()));
     }
     spec.retries = spec.retries.saturating_sub(part.spent);
     spec.task.part = Some(Arc::new(part));
