@@ -21,10 +21,10 @@ mutant() {
 }
 
 # A job is acknowledged before it is on the disk.
-mutant OneFinalState keeper/mod.rs 'self.take(cx, job, Submitter::User(request));' \
-    'let id = job.id; self.take(cx, job, Submitter::User(request)); self.acknowledge(cx, id);'
+mutant OneFinalState keeper/mod.rs 'self.hold(job, Some(Submitter::User(request)));' \
+    'self.hold(job, Some(Submitter::User(request))); self.acknowledge(cx, id);'
 # A job is tried once more than it may be.
-mutant AtMostOnce keeper/recovery.rs 'self.setbacks.len() <' 'self.setbacks.len() <='
+mutant AtMostOnce keeper/recovery.rs '(self.spec.retries + self.recovery.resumed)' '(self.spec.retries + self.recovery.resumed + 1)'
 # A laptop takes a job back from a steward that is only silent.
 mutant AtMostOnce keeper/handover.rs 'self.follow_stewards(cx);' \
     'self.follow_stewards(cx);
@@ -47,3 +47,5 @@ mutant NoWorkLost keeper/moving.rs 'if let Some(checkpoint) = outcome.checkpoint
     'if let Some(checkpoint) = outcome.checkpoint.filter(|_| job.recovery.kept.is_none()) {'
 # Nobody asks after a lost job.
 mutant NothingHeld keeper/mod.rs 'self.recall(cx);' 'self.next_recall = None;'
+# A workflow's task starts while one that it follows is still out.
+mutant InOrder workflow/course.rs 'Self::Serving(..) | Self::Succeeded' 'Self::Out | Self::Serving(..) | Self::Succeeded'

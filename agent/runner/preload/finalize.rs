@@ -78,14 +78,20 @@ fn symbol(library: &CStr, name: &CStr) -> Handle {
 fn is_affected() -> bool {
     let version = symbol(c"libmpich.so.12", c"MPII_Version_string");
     // SAFETY: MPICH defines that symbol as a string.
-    let version = (!version.is_null()).then(|| unsafe { CStr::from_ptr(version.cast()) }.to_bytes());
-    matches!(version, Some([b'3', b'.', ..] | [b'4', b'.', b'0' | b'1'] | [b'4', b'.', b'0' | b'1', b'.', ..]))
+    let version =
+        (!version.is_null()).then(|| unsafe { CStr::from_ptr(version.cast()) }.to_bytes());
+    matches!(
+        version,
+        Some([b'3', b'.', ..] | [b'4', b'.', b'0' | b'1'] | [b'4', b'.', b'0' | b'1', b'.', ..])
+    )
 }
 
 /// The socket on which this rank speaks PMI.
 fn launcher() -> Option<c_int> {
     // SAFETY: The name ends in a NUL, and so does any value that is found.
-    unsafe { Some(getenv(c"PMI_FD".as_ptr())).filter(|value| !value.is_null()).map(|value| atoi(value)) }
+    unsafe {
+        Some(getenv(c"PMI_FD".as_ptr())).filter(|value| !value.is_null()).map(|value| atoi(value))
+    }
 }
 
 /// Passes a barrier, and does `work` meanwhile, which says whether it found anything to do.
