@@ -171,6 +171,21 @@ fn an_output_that_is_left_of_an_earlier_run_does_not_pass_for_a_new_one() {
         submit(&lab, &keeper, &[task("idle", "true", "inputs = ['.']; outputs = ['data/result']")]);
     keeper.sord("wait").arg(id).says(1, "did not make its output `data/result`");
 
+    let skipping = [
+        task("a", "true", "outputs = ['data/result']"),
+        task("b", "true", "after = ['a']"),
+        task("c", "cat data/*", "after = ['b']; inputs = ['data']"),
+    ];
+    lab.write("flow.toml", skipping.concat());
+    keeper.sord("submit flow.toml").says(2, "`data/result` is here, and `a` makes it too");
+
+    let remade = [
+        task("a", "printf stale > data/result", "inputs = ['data']"),
+        task("b", "cat data/*", "after = ['a']"),
+    ];
+    lab.write("flow.toml", remade.concat());
+    assert_eq!(keeper.sord("run flow.toml").text(), "stale");
+
     let tasks = [
         task("a", "mkdir data; echo new > data/result", "outputs = ['data']"),
         task("b", "cat data/*", "after = ['a']; inputs = ['data/result', 'data/settings']"),
@@ -187,7 +202,8 @@ fn a_result_that_waits_keeps_its_graph_when_inputs_are_cleared() {
     let id = submit(
         &lab,
         &keeper,
-        &["a", "b"].map(|name| task(name, "cat input > out", "inputs = ['input']")),
+        &[("a", "out"), ("b", "out"), ("c", "own")]
+            .map(|(name, file)| task(name, &format!("cat input > {file}"), "inputs = ['input']")),
     );
     keeper.sord("wait").arg(&id).exits(0);
     keeper.stop(Signal::TERM);
@@ -209,7 +225,7 @@ fn a_result_that_waits_keeps_its_graph_when_inputs_are_cleared() {
         before.lines().any(|file| !left.contains(file))
     });
     keeper.sord("fetch").arg(&id).exits(0);
-    assert_eq!([lab.read("a/out"), lab.read("b/out")], ["text"; 2]);
+    assert_eq!(["a/out", "b/out", "own"].map(|file| lab.read(file)), ["text"; 3]);
 }
 
 #[test]

@@ -126,6 +126,12 @@ fn the_files_of_all_ranks_come_back() {
     a.sord("run --ranks 2 --input state --output state --output log").script(script).exits(0);
     assert_eq!(["state", "log", "rank-1/log"].map(|file| lab.read(file)), ["new\n", "0\n", "1\n"]);
 
+    let script = "touch scratch; echo > made$SORD_RANK";
+    a.sord("run --ranks 2 --output made1").script(script).exits(0);
+    assert!(lab.work("made1").exists() && !lab.work("scratch").exists());
+    a.sord("run --ranks 2 --output mistyped").script(script).says(1, "did not make its output");
+    assert!(lab.work("made0").exists());
+
     let id =
         a.sord("submit --ranks 2").script("echo $SORD_RANK | tee log > rank-$SORD_RANK").text();
     a.sord("wait").arg(&id).exits(0);

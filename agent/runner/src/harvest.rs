@@ -64,13 +64,12 @@ pub(crate) fn harvest(folder: &Folder, task: &Task, cache: &Cache) -> Result<Har
     };
     let (too_long, found): (Vec<_>, Vec<_>) =
         walk(&work)?.into_iter().partition(|(path, _)| is_too_long(path));
-    let mut wanted = Wanted::among(&task.outputs, &found);
-    // Another crew may have made it.
-    wanted.missing.take_if(|_| task.crew.is_some());
+    let wanted = Wanted::among(&task.outputs, &found);
     let only_named = wanted.is_selective();
     let is_cut = too_long.iter().any(|(path, _)| wanted.includes(path));
+    // Another crew may have made what is missing.
     let flaw =
-        wanted.flaw().or(is_cut
+        wanted.flaw().filter(|_| task.crew.is_none()).or(is_cut
             .then(|| format!("files whose paths are over {LONGEST_PATH} bytes were left out")));
     if found.is_empty() {
         return Ok(Harvest { outputs: None, flaw });
@@ -96,7 +95,9 @@ pub(crate) fn harvest(folder: &Folder, task: &Task, cache: &Cache) -> Result<Har
         if task.crew.is_some() && sent.is_some_and(|sent| !differs(sent, &kind)) {
             kind.mark_as_sent();
         }
-        if only_named || sent.is_none_or(|sent| differs(sent, &kind)) {
+        // The next task has no other way to get a file that was made anew just as it was.
+        let is_remade = task.part.is_some() && metadata.is_file();
+        if only_named || is_remade || sent.is_none_or(|sent| differs(sent, &kind)) {
             files.extend(kind.digest().map(|digest| (digest, work.join(path))));
             entries.push(Entry { path: path.as_path().into(), kind });
         }

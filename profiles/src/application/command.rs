@@ -68,12 +68,13 @@ struct Outline {
 
 impl Identity {
     pub fn of(command: &[Text]) -> Option<Self> {
-        let is_wrapper = |word: &Text| WRAPPERS.iter().any(|name| name.as_bytes() == stem(word));
+        let is_wrapper = |word: &Text| WRAPPERS.map(str::as_bytes).contains(&stem(word));
         let is_setting = |word: &Text| {
             matches!(word.0.first(), Some(b'-' | b'0'..=b'9')) || word.0.contains(&b'=')
         };
-        let wrapped = command.iter().position(|word| !is_wrapper(word) && !is_setting(word));
-        let program = wrapped.filter(|_| command.first().is_some_and(is_wrapper)).unwrap_or(0);
+        let wrapped = || command.iter().position(|word| !is_wrapper(word) && !is_setting(word));
+        let program =
+            command.first().filter(|word| is_wrapper(word)).and_then(|_| wrapped()).unwrap_or(0);
         let name = stem(command.get(program)?);
         let interpreter = INTERPRETERS.iter().find(|(known, _)| known.as_bytes() == name);
         let script = interpreter.and_then(|(_, inline)| Script::find(command, program, inline));

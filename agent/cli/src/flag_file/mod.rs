@@ -113,7 +113,9 @@ impl Grammar<'_> {
                 args.iter().map(|arg| name_of(arg)).chain(others.iter().copied()).collect();
             // By its letters alone, `cpus` would be nearest to `gpus`.
             let typed = format!("{key:.64}").to_lowercase().replace("cpu", "core");
-            let nearest = nearest(&typed, names.iter().copied());
+            let is_after =
+                others.contains(&"after") && (typed.starts_with("dep") || typed == "needs");
+            let nearest = if is_after { "after" } else { nearest(&typed, names.iter().copied()) };
             anyhow!("there is no such key; the nearest is `{nearest}`, among {}", names.join(", "))
         })
     }

@@ -86,6 +86,13 @@ impl Site {
             .or(self.is_here_shared.then(|| here.clone()));
         let command: Vec<Text> = flags.command.into_iter().map(Text::from).collect();
 
+        let program = command.first().and_then(|word| word.as_path().file_stem());
+        if flags.ranks.is_some()
+            && program.is_some_and(|name| name == "mpiexec" || name == "mpirun")
+        {
+            bail!(Misuse("sord starts the ranks itself, so leave out mpiexec or mpirun".into()));
+        }
+
         let relative = |path: &Path| Text::from(path.strip_prefix(&here).unwrap_or(path));
         let outputs: Vec<Text> = flags.output.iter().map(|path| relative(path)).collect();
         if let Some(output) =
@@ -111,7 +118,7 @@ impl Site {
         let folder = chdir.as_deref().unwrap_or(here);
 
         let mut request = JobRequest {
-            shared_files: inputs.others_named(folder, &command, (hashes, is_made)),
+            shared_files: inputs.others_named(chdir.as_deref(), &command, (hashes, is_made)),
             inputs: inputs.outline(&command, hashes)?,
             command,
             name: flags.name,

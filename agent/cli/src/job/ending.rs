@@ -109,7 +109,7 @@ pub(super) fn explain(job: &Job, console: Console) {
     if job.progress().is_some_and(|array| array.failed + array.lost > 0) && job.state != "cancelled"
     {
         console.warn(format_args!(
-            "`sord tasks {0} --failed` lists them, and `sord resume {0}` runs them again",
+            "`sord tasks {0} --failed` lists them, and `sord resume {0}` runs them again, with the files that were sent",
             job.id
         ));
     }

@@ -75,7 +75,7 @@ pub(crate) struct JobFlags {
     #[arg(long, value_name = "TASKS", allow_hyphen_values = true)]
     pub(super) array: Option<TaskSet>,
     /// Run it as so many MPI ranks, all at once. Cores, memory and GPUs are then for each
-    #[arg(long, value_name = "N", value_parser = clap::value_parser!(u32).range(1..))]
+    #[arg(long, value_name = "N", value_parser = clap::value_parser!(u32).range(1..=i64::from(sord_protocol::Crew::MOST_RANKS)))]
     pub(super) ranks: Option<u32>,
     /// What to call it in lists
     #[arg(long)]

@@ -100,17 +100,18 @@ impl Inputs {
         })
     }
 
-    /// The files that a command names from `folder`, and that are not among these.
+    /// The files that a command names, and that are not among these. Outside a shared folder, any that it
+    /// names by a relative path is.
     pub(super) fn others_named(
         &self,
-        folder: &Path,
+        shared: Option<&Path>,
         command: &[Text],
         (hashes, is_made): (&mut Hashes, &dyn Fn(&Path) -> bool),
     ) -> Vec<SharedFile> {
         let is_sent = |path: &Path| inside(path).is_some_and(|name| self.0.contains_key(&name));
         let is_systems = |path: &Path| PROGRAM_FOLDERS.iter().any(|known| path.starts_with(known));
         let describe = |path: &Path| {
-            let file = folder.join(path);
+            let file = shared.or(path.is_absolute().then_some(path))?.join(path);
             let size = Bytes(file.metadata().ok().filter(Metadata::is_file)?.len());
             let is_code = application(command).any(|word| word.as_path() == path);
             let digest = is_code.then(|| hashes.of(&file).ok()).flatten();

@@ -4,7 +4,7 @@
 //! The name, deadline, price and penalty among them are the whole workflow's.
 
 use std::{
-    collections::HashMap,
+    collections::{HashMap, HashSet},
     ffi::OsString,
     mem,
     path::{Path, PathBuf},
@@ -127,6 +127,19 @@ impl<'a> Drafter<'a> {
         let mut draft = site
             .draft(flags, &|path| is_made(path) || is_output(path))
             .with_context(|| task.at(task.name.0))?;
+        let is_listed = |path: &Path| {
+            task.inputs.1.iter().any(|input| inside(input.as_ref()).is_some_and(|it| it == path))
+        };
+        for path in draft.request.inputs.entries().iter().map(|entry| entry.path.as_path()) {
+            if let Some(maker) = self.earlier_maker(task, path).filter(|_| !is_listed(path)) {
+                bail!(
+                    "{}: `{}` is here, and `{}` makes it too; name that task in `after`, or the file in `inputs`",
+                    task.at(task.name.0),
+                    path.display(),
+                    maker.name.1
+                );
+            }
+        }
         let name = |place: &u32| self.tasks[*place as usize].name.1.clone();
         (draft.request.name, draft.request.service) = (Some(task.name.1.clone()), task.is_service);
         draft.request.after = task.after.1.iter().map(name).collect();
@@ -144,6 +157,20 @@ impl<'a> Drafter<'a> {
         inside(path).is_some_and(|path| {
             is_named(&path) || (path.ancestors().any(is_named) && !path.exists())
         })
+    }
+
+    /// A task that has this very output, and that comes before this one in any way.
+    fn earlier_maker(&self, task: &FileTask, path: &Path) -> Option<&FileTask> {
+        let makers = self.makers.get(path)?;
+        let (mut next, mut seen) = (task.after.1.clone(), HashSet::new());
+        while let Some(place) = next.pop() {
+            let earlier = &self.tasks[place as usize];
+            if makers.binary_search(&place).is_ok() {
+                return Some(earlier);
+            }
+            next.extend(earlier.after.1.iter().filter(|it| seen.insert(**it)));
+        }
+        None
     }
 
     /// The tasks among whose outputs a path is.

@@ -136,6 +136,11 @@ pub(super) async fn list(
         for (graph, task) in graph.iter().cycle().zip(tasks.values_mut()) {
             let step = graph.step(task.task);
             (task.name, task.after) = (Some(step.name.to_string()), step.after.clone());
+            if task.state == "cancelled" && job.state() != JobState::Cancelled {
+                task.detail.get_or_insert_with(|| {
+                    "it never began, since an earlier task did not succeed".into()
+                });
+            }
         }
         Ok(Json(tasks.into_values().collect()))
     };
@@ -310,7 +315,7 @@ pub(super) fn files_of_workflow(
         Ok(together) => together,
         Err(_) => {
             let graph = workflows::graph(cache, job.spec.task.inputs.ok_or_else(cleared)?)?;
-            Manifest::side_by_side(labelled(&|task| graph.step(task).name.to_string()))?
+            Manifest::of_tasks(labelled(&|task| graph.step(task).name.to_string()))?
         }
     })
 }

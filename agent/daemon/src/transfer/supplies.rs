@@ -3,7 +3,7 @@
 use std::{
     collections::{BTreeMap, BTreeSet},
     io,
-    time::Duration,
+    time::{Duration, Instant},
 };
 
 use futures::{StreamExt, stream};
@@ -44,14 +44,15 @@ pub(crate) async fn fetch(
     part: &Part,
 ) -> Result<Result<(), Ending>, FileError> {
     let errand = Errand { agent, part, user, job, urgency };
-    let (mut wanted, mut pauses) = (part.supplies.clone(), PAUSES.into_iter());
+    let (began, mut wanted, mut pauses) =
+        (Instant::now(), part.supplies.clone(), PAUSES.into_iter());
     loop {
         let mut silent = Vec::new();
         for choice in 0..wanted.iter().map(|supply| supply.from.len()).max().unwrap_or(0) {
             wanted = errand.try_holders(wanted, choice, &mut silent).await?;
         }
         let Some(Supply { task, .. }) = wanted.first() else { return Ok(Ok(())) };
-        match pauses.next().filter(|_| !silent.is_empty()) {
+        match pauses.next().filter(|_| !silent.is_empty() && began.elapsed() < PAUSES[1]) {
             Some(pause) => tokio::time::sleep(pause).await,
             None => return Ok(Err(Ending::Unsupplied { task: *task, silent })),
         }

@@ -1,8 +1,8 @@
 //! Making one list of the files that several tasks, or several crews, have left.
 
 use std::{
-    collections::BTreeMap,
-    path::{Path, PathBuf},
+    collections::{BTreeMap, BTreeSet},
+    path::Path,
 };
 
 use sord_profiles::Text;
@@ -52,7 +52,7 @@ impl Manifest {
     /// Each under its own name, or if any two have one name, all in the folders that they come with.
     ///
     /// What the files hold makes no difference, so a command can count on where they are.
-    pub fn side_by_side(entries: Vec<(impl AsRef<str>, Entry)>) -> Result<Self, FileError> {
+    fn side_by_side(entries: Vec<(impl AsRef<str>, Entry)>) -> Result<Self, FileError> {
         let together = Self::together(entries.iter().map(|(_, entry)| entry));
         together.or_else(|_| {
             entries
@@ -61,6 +61,25 @@ impl Manifest {
                 .collect::<Vec<_>>()
                 .try_into()
         })
+    }
+
+    /// The same for the tasks of a workflow, where only those that share a name with another go in their folders.
+    pub fn of_tasks(entries: Vec<(impl AsRef<str>, Entry)>) -> Result<Self, FileError> {
+        let (mut owners, mut clashing) = (BTreeMap::new(), BTreeSet::new());
+        for (task, entry) in entries.iter().filter(|(_, entry)| !entry.kind.is_folder()) {
+            clashing.extend(
+                owners
+                    .insert(&entry.path, task.as_ref())
+                    .into_iter()
+                    .flat_map(|other| [other, task.as_ref()]),
+            );
+        }
+        let place = |(task, entry): (&str, &Entry)| {
+            if clashing.contains(task) { entry.clone().beneath(task) } else { entry.clone() }
+        };
+        let placed: Vec<Entry> =
+            entries.iter().map(|(task, entry)| place((task.as_ref(), entry))).collect();
+        Self::together(placed.iter()).or_else(|_| Self::side_by_side(entries))
     }
 
     /// It fails if any two have one name, unless both are folders.
@@ -81,18 +100,32 @@ impl Manifest {
         let read = |(rank, product): &(u32, Product)| {
             Ok((format!("rank-{rank}"), cache.manifest(product.list)?))
         };
-        let crews = lists.iter().map(read).collect::<Result<Vec<_>, FileError>>()?;
+        let mut crews =
+            lists.iter().map(read).collect::<Result<Vec<(String, Self)>, FileError>>()?;
+        let is_of = |entry: &Entry, output: &Text| {
+            entry.path.as_path().starts_with(without_dots(output.as_path()))
+        };
+        let is_there = |output: &Text| {
+            without_dots(output.as_path()).is_empty()
+                || crews
+                    .iter()
+                    .flat_map(|(_, files)| files.entries())
+                    .any(|entry| is_of(entry, output))
+        };
+        let flaw = named.iter().find(|output| !is_there(output)).map(missing);
+        // A crew that lacks any of them has sent all that it made.
+        for (_, files) in crews.iter_mut().filter(|_| flaw.is_none() && !named.is_empty()) {
+            let wanted = files
+                .entries()
+                .iter()
+                .filter(|entry| named.iter().any(|output| is_of(entry, output)));
+            *files = wanted.cloned().collect::<Vec<_>>().try_into()?;
+        }
         let entries = || {
             crews.iter().flat_map(|(folder, files)| {
                 files.entries().iter().map(move |entry| (folder, entry))
             })
         };
-        let is_there = |output: PathBuf| {
-            output.is_empty()
-                || entries().any(|(_, entry)| entry.path.as_path().starts_with(&output))
-        };
-        let flaw =
-            named.iter().find(|output| !is_there(without_dots(output.as_path()))).map(missing);
         let apart = |_| {
             entries()
                 .map(|(folder, entry)| entry.clone().beneath(folder))
@@ -162,7 +195,7 @@ impl Cache {
             }
         }
         let (made, own) = (
-            Manifest::side_by_side(entries)?,
+            Manifest::of_tasks(entries)?,
             task.inputs.map(|list| self.manifest(list)).transpose()?.unwrap_or_default(),
         );
         let is_in_the_way = made.is_in_the_way();

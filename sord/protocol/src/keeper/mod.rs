@@ -426,6 +426,13 @@ impl Keeper {
             {
                 Some(format!("{} has some of its ranks, and is silent", silent.placement()?.name))
             }
+            Phase::Placed(_)
+                if entry.job.spec.needs.is_service()
+                    && entry.port.is_none()
+                    && entry.job.started().is_some() =>
+            {
+                Some("it has yet to listen on the port that SORD_PORT names".into())
+            }
             Phase::Queued
                 if entry.job.away().is_none()
                     && entry.job.array.as_ref().is_none_or(|it| it.started.is_none()) =>

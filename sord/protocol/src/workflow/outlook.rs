@@ -4,9 +4,9 @@
 //! schedule is then replayed with other run times. Half of a task's luck is its own, and half is shared by
 //! all, so a wide workflow gains little from averaging.
 
-use std::{cmp::Reverse, collections::BinaryHeap, f64::consts::PI, sync::Arc, time::Duration};
+use std::{cmp::Reverse, collections::BinaryHeap, sync::Arc, time::Duration};
 
-use rand::{Rng, RngExt};
+use rand::{RngExt, SeedableRng, rngs::Xoshiro256PlusPlus};
 use sord_profiles::{Basis, Bytes, Calibration, Confidence, Human, NodeName, logistic};
 use sord_trust::NodeId;
 
@@ -28,7 +28,7 @@ pub(crate) struct Outlook {
     copies: Vec<Copying>,
     /// The seconds after which each task ends, as planned.
     ends: Vec<f64>,
-    /// The middle of the logs of the replays' lengths, and the scale of a logistic curve through them.
+    /// The median of the logs of the replays' lengths, and the scale of a logistic curve through their ninth decile.
     spread: (f64, f64),
     /// The weakest of any task's.
     pub(crate) basis: Basis,
@@ -92,7 +92,6 @@ impl Outlook {
         (course, mapping): (&Course, &Mapping),
         keeper: NodeId,
         (horizon, age): (Duration, Duration),
-        rng: &mut impl Rng,
     ) -> Self {
         let graph = course.graph().clone();
         let (pending, runs, copies) = Default::default();
@@ -125,7 +124,7 @@ impl Outlook {
         let mut outlook =
             Self { runs, copies, ends: Vec::new(), spread: (0.0, 0.0), basis, calibration };
         outlook.ends = outlook.replay(course, |_| 1.0);
-        outlook.spread = outlook.sample(course, rng);
+        outlook.spread = outlook.sample(course);
         outlook
     }
 
@@ -191,24 +190,26 @@ impl Outlook {
         ends
     }
 
-    fn sample(&self, course: &Course, rng: &mut impl Rng) -> (f64, f64) {
+    /// The same workflow always has the same luck, so that a quote holds when it is taken up.
+    fn sample(&self, course: &Course) -> (f64, f64) {
         let replays = (TASKS_REPLAYED / self.runs.len().max(1)).clamp(REPLAYS.0, REPLAYS.1);
+        let mut rng = Xoshiro256PlusPlus::seed_from_u64(0);
         let log_odds = |odds: f64| (odds / (1.0 - odds)).ln();
-        let shared: Vec<f64> =
-            (0..replays).map(|replay| log_odds((replay as f64 + 0.5) / replays as f64)).collect();
-        // A few levels span less than the curve that they stand for.
-        let widening = PI / 3_f64.sqrt() / deviation(&shared).1;
-        let mut log_length = |shared: &f64| {
+        let level = |replay: usize| log_odds((replay as f64 + 0.5) / replays as f64);
+        let log_length = |replay| {
             let factor = |task| {
-                let luck = (shared * widening + log_odds(rng.random_range(1e-4..1.0 - 1e-4)))
-                    / 2_f64.sqrt();
+                let luck =
+                    (level(replay) + log_odds(rng.random_range(1e-4..1.0 - 1e-4))) / 2_f64.sqrt();
                 course.appraisal.estimate(task).runtime.quantile(logistic(luck))
                     / course.appraisal.median(task).max(1e-6)
             };
             self.replay(course, factor).into_iter().fold(OVERHEAD, f64::max).ln()
         };
-        let (mean, deviation) = deviation(&shared.iter().map(&mut log_length).collect::<Vec<_>>());
-        (mean, (deviation * 3_f64.sqrt() / PI).max(0.01))
+        let mut lengths: Vec<f64> = (0..replays).map(log_length).collect();
+        lengths.sort_by(f64::total_cmp);
+        let (median, high) =
+            (lengths[(replays - 1) / 2].midpoint(lengths[replays / 2]), replays * 9 / 10);
+        (median, ((lengths[high] - median) / level(high)).max(0.01))
     }
 }
 
@@ -269,7 +270,9 @@ impl Play {
             .map(|host| host.bid.free_part(self.horizon, host.cores()))
             .fold(1.0, f64::min)
             .max(0.01);
-        (run.fixed, run.own) = (run.fixed + OVERHEAD, run.own / free);
+        // Nothing is known to be in its way beyond the horizon.
+        let at_most = run.own + self.horizon.as_secs_f64() * (1.0 - free);
+        (run.fixed, run.own) = (run.fixed + OVERHEAD, (run.own / free).min(at_most));
         let end = now.max(Time::ZERO + Human::seconds(run.earliest).0)
             + Human::seconds(run.fixed + run.own).0;
         self.course.set_stage(run.task, Stage::Out);
@@ -335,14 +338,4 @@ impl Play {
             }));
         }
     }
-}
-
-/// The mean, and the standard deviation.
-fn deviation(values: &[f64]) -> (f64, f64) {
-    let mean = values.iter().sum::<f64>() / values.len() as f64;
-    (
-        mean,
-        (values.iter().map(|value| (value - mean).powi(2)).sum::<f64>() / values.len() as f64)
-            .sqrt(),
-    )
 }

@@ -6,6 +6,7 @@
 #[expect(dead_code, reason = "the input is not read from a file")]
 mod flag_file;
 #[path = "../../../../agent/cli/src/job/flags.rs"]
+#[expect(dead_code, reason = "no job is drafted")]
 mod flags;
 
 use std::sync::LazyLock;

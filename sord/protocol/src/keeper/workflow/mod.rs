@@ -230,11 +230,17 @@ impl Keeper {
         self.gather_tasks(cx, id);
     }
 
-    /// What holds up the first of its tasks that waits, if none is running.
+    /// What holds up the first of its tasks that waits, if only services are running.
     pub(super) fn holdup_of_workflow(&self, id: JobId) -> Option<String> {
         let Entry { job, conductor, .. } = self.jobs.get(&id)?;
-        job.array.as_ref().filter(|array| array.running == 0)?;
         let conductor = conductor.as_ref()?;
+        let services = conductor
+            .out
+            .iter()
+            .filter_map(|piece| self.job(*piece))
+            .filter(|job| job.spec.needs.is_service())
+            .count();
+        job.array.as_ref().filter(|array| array.running as usize <= services)?;
         let of_a_job = conductor.out.iter().find_map(|piece| {
             Some(format!("task `{}`: {}", self.job(*piece)?.part()?.name, self.holdup(*piece)?))
         });

@@ -96,7 +96,7 @@ impl Keeper {
                         let (course, mut mapping) = (Course::new(appraisal), Mapping::default());
                         mapping.survey(&course.appraisal, &tallies);
                         let times = (ask.deadline.unwrap_or(HORIZON), Duration::ZERO);
-                        let outlook = Outlook::new((&course, &mapping), cx.me, times, cx.rng);
+                        let outlook = Outlook::new((&course, &mapping), cx.me, times);
                         let mut tally = offers(&outlook, (&mapping, &tallies), &ask);
                         tally.schedule =
                             Some(outlook.schedule(&course, &mapping, ask.deadline).into());
@@ -121,7 +121,10 @@ impl Keeper {
         else {
             return;
         };
-        if conductor.survey.under_way.is_some() {
+        // One that is on its way to the disk can no longer be refused.
+        if conductor.survey.under_way.is_some()
+            || (conductor.survey.is_current && entry.submitter.is_some())
+        {
             return;
         } else if cx.now < conductor.survey.next {
             return self.cares.set_alarm(id, conductor.survey.next);
@@ -206,7 +209,7 @@ impl Keeper {
         self.stirred.insert(id);
         if let Some(deadline) = ask.deadline.filter(|_| !was_current) {
             let times = (deadline.max(Duration::from_secs(1)), cx.now.since(job.submitted));
-            let outlook = Outlook::new((course, &conductor.mapping), cx.me, times, cx.rng);
+            let outlook = Outlook::new((course, &conductor.mapping), cx.me, times);
             let odds = outlook.confidence(deadline);
             if is_new && odds.is_some_and(|odds| odds < ask.confidence) {
                 let tally = offers(&outlook, (&conductor.mapping, tallies), &ask);
