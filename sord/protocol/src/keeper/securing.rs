@@ -182,7 +182,10 @@ impl Keeper {
             Err(Unsecured { is_damaged: true, .. }) if is_parting => {
                 self.drop_parting(cx, id, "damaged its checkpoint".into())
             }
-            Err(_) if is_parting => _ = copying.failing.get_or_insert(cx.now),
+            Err(_) if is_parting => {
+                copying.failing.get_or_insert(cx.now);
+                self.cares.set_alarm(id, cx.now + RETRY);
+            }
             Err(Unsecured { why, is_damaged }) if is_present => {
                 let why = format!("its checkpoint could not be copied: {why}");
                 recovery.failure = Some(why.clone());
@@ -195,9 +198,6 @@ impl Keeper {
                 self.announce(cx, id);
             }
             _ => {}
-        }
-        if self.job(id).is_some_and(|job| job.recovery.parting.is_some()) {
-            self.cares.set_alarm(id, cx.now + RETRY);
         }
         self.secure(cx, id);
         self.clear_away(cx, id);
@@ -228,6 +228,7 @@ impl Keeper {
                 ),
             ),
             None => {
+                copying.next.take_if(|next| next.saved.rank() < parting.saved.rank());
                 copying.next.get_or_insert_with(|| Source::from(&**parting));
                 self.secure(cx, id);
             }

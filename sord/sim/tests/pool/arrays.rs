@@ -137,7 +137,7 @@ fn what_an_array_was_promised_is_not_sold_again_between_its_batches() {
 fn the_odds_of_whole_arrays_hold_up() {
     let mut rng = Xoshiro256PlusPlus::seed_from_u64(1);
     let (mut stated, mut met) = (0.0, 0.0);
-    let mut pool = uneven_pool();
+    let mut pool = uneven_pool().unlogged();
     for _ in 0..300 {
         let tasks = rng.random_range(1..80);
         // Its tasks are as long as a declared run time is taken to be.

@@ -174,6 +174,12 @@ impl Pool {
         Self::of(vec![Setup::cores(1); size])
     }
 
+    /// For a long run, most of whose time would go into encoding messages.
+    pub(crate) fn unlogged(mut self) -> Self {
+        self.network.tap = Tap::Messages;
+        self
+    }
+
     pub(crate) fn restart(&mut self, host: usize) {
         self.crash(host);
         self.start(host);

@@ -169,7 +169,7 @@ fn a_workflow_that_cannot_be_done_is_refused_before_any_task_runs() {
 fn the_odds_of_whole_workflows_hold_up() {
     const WORKFLOWS: u32 = 120;
     let mut rng = Xoshiro256PlusPlus::seed_from_u64(1);
-    let (mut pool, mut stated, mut met) = (pool_of(3, 2), 0.0, 0.0);
+    let (mut pool, mut stated, mut met) = (pool_of(3, 2).unlogged(), 0.0, 0.0);
     for _ in 0..WORKFLOWS {
         // Run times are as uncertain as declared ones are taken to be, and half of that is common to all tasks.
         let mut luck = || {
