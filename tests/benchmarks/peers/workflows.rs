@@ -12,26 +12,34 @@ pub(crate) fn chain() {
     const STEPS: u32 = 200;
     let lab = Lab::alone();
     let (a, _b) = lab.pair("");
-    let (mut tasks, mut rules) = (String::new(), String::new());
+    let [mut tasks, mut with_files, mut rules] = [const { String::new() }; 3];
     for step in (0..STEPS).rev() {
         tasks += &format!("[tasks.t{step}]\ncommand = ['true']\n");
+        with_files +=
+            &format!("[tasks.t{step}]\ncommand = ['touch', 'f{step}']\noutputs = ['f{step}']\n");
         rules += &format!("rule t{step}:\n  output: touch('s{step}')\n");
         if let Some(earlier) = step.checked_sub(1) {
             tasks += &format!("after = ['t{earlier}']\n");
+            with_files += &format!("after = ['t{earlier}']\n");
             rules += &format!("  input: 's{earlier}'\n");
         }
         rules += "  shell: 'true'\n";
     }
     lab.write("chain.toml", tasks);
+    lab.write("files.toml", with_files);
     lab.write("Snakefile", rules);
+    let mut passing = a.sord("run files.toml").command;
     let (mut sord, mut snakemake) = (a.sord("run chain.toml").command, command("env"));
     snakemake.arg(env::var_os("SNAKEMAKE").unwrap_or("snakemake".into()));
     snakemake
         .args(["--cores", "2", "--forceall"])
         .current_dir(lab.work(""))
         .env("HOME", lab.work(""));
-    let [ours, theirs] = in_turn((5, 1), [&mut || time(&mut sord), &mut || time(&mut snakemake)])
-        .map(|seconds| seconds * 1e3 / f64::from(STEPS));
+    let [ours, passing, theirs] = in_turn(
+        (5, 1),
+        [&mut || time(&mut sord), &mut || time(&mut passing), &mut || time(&mut snakemake)],
+    )
+    .map(|seconds| seconds * 1e3 / f64::from(STEPS));
     row(
         "a step in a chain of 200 true",
         "ms",
@@ -40,6 +48,13 @@ pub(crate) fn chain() {
         Target::AtMost(0.5),
     );
     row("the same", "ms", ours, ("its goal", 3.0), Target::AtMost(1.0));
+    row(
+        "a step that passes a file on",
+        "ms",
+        passing,
+        ("Snakemake, locally", theirs),
+        Target::AtMost(0.5),
+    );
 }
 
 /// Each task has a command of its own, and follows two of the thousand before it.
