@@ -307,15 +307,13 @@ pub(super) fn files_of_workflow(
                 .map(|entry| (record.task, entry.clone())),
         );
     }
-    let labelled = |name: &dyn Fn(u32) -> String| {
-        left.iter().map(|(task, entry)| (name(*task), entry.clone())).collect()
-    };
     // The graph is read only if its names are needed.
     Ok(match Manifest::together(left.iter().map(|(_, entry)| entry)) {
         Ok(together) => together,
         Err(_) => {
             let graph = workflows::graph(cache, job.spec.task.inputs.ok_or_else(cleared)?)?;
-            Manifest::of_tasks(labelled(&|task| graph.step(task).name.to_string()))?
+            let named = left.into_iter().map(|(task, entry)| (&*graph.step(task).name, entry));
+            Manifest::of_tasks(named.collect())?
         }
     })
 }

@@ -346,14 +346,14 @@ impl Source<'_> {
         copies: &mut Option<Copies>,
     ) -> Result<(), FileError> {
         let (asked, cache) = (cache.clone(), cache.clone());
-        let missing = blocking(move || asked.missing(digests)).await;
-        if missing.is_empty() {
-            return Ok(());
+        let mut missing = blocking(move || asked.missing(digests)).await;
+        let mut _claim = None;
+        if self.takes_turns && !missing.is_empty() {
+            let (paths, asked) =
+                (missing.iter().map(|digest| cache.path(*digest)).collect(), cache.clone());
+            _claim = Some(self.agent.claims.claim(paths).await);
+            missing = blocking(move || asked.absent(missing)).await;
         }
-        let claimed = missing.iter().filter(|_| self.takes_turns).map(|digest| cache.path(*digest));
-        let _claim = self.agent.claims.claim(claimed.collect()).await;
-        let asked = cache.clone();
-        let missing = blocking(move || asked.absent(missing)).await;
         if missing.is_empty() {
             return Ok(());
         }

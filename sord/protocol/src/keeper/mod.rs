@@ -27,6 +27,7 @@ mod recovery;
 mod ruling;
 mod saving;
 mod securing;
+mod stopping;
 mod wards;
 mod workflow;
 
@@ -66,8 +67,8 @@ pub use self::{
     workflow::Chronicle,
 };
 use crate::{
-    Address, Ask, AttemptId, Card, Contact, Ending, Graph, JobId, JobSpec, Limits, Outcome,
-    Refusal, Reply, RequestId, Seq, SpecError, Ticket, Time, Tuning, User,
+    Address, Ask, AttemptId, Card, Contact, Graph, JobId, JobSpec, Limits, Outcome, Refusal, Reply,
+    RequestId, Seq, SpecError, Ticket, Time, Tuning, User,
     message::ToKeeper,
     outbox::Context,
     query::{Asker, Reach},
@@ -391,28 +392,6 @@ impl Keeper {
         taken.map(|entry| &entry.job).filter(|job| job.parent().is_none())
     }
 
-    /// The jobs that are doing part of this one.
-    pub(crate) fn pieces(&self, whole: JobId) -> impl Iterator<Item = &Job> {
-        let entry = self.jobs.get(&whole);
-        let batches =
-            entry.and_then(|it| it.dealer.as_deref()).into_iter().flat_map(Dealer::batches);
-        let tasks =
-            entry.and_then(|it| it.conductor.as_deref()).into_iter().flat_map(Conductor::pieces);
-        let crews = entry
-            .and_then(|it| it.job.gang.as_deref())
-            .into_iter()
-            .flat_map(|gang| gang.crews.iter().skip(1));
-        batches.chain(tasks).chain(crews.map(|hand| hand.job)).filter_map(|id| self.job(id))
-    }
-
-    /// A job, its pieces, and theirs.
-    pub(crate) fn with_pieces(&self, id: JobId) -> Vec<&Job> {
-        self.job(id)
-            .into_iter()
-            .chain(self.pieces(id).flat_map(|piece| self.with_pieces(piece.id)))
-            .collect()
-    }
-
     /// What holds a job up, beyond what [`Job::detail`] knows.
     pub(crate) fn holdup(&self, id: JobId) -> Option<String> {
         let entry = self.jobs.get(&id)?;
@@ -479,62 +458,6 @@ impl Keeper {
         match &self.store_failure {
             Some(failure) => Err(Refusal::Store(failure.clone())),
             None => self.quota.check(spec),
-        }
-    }
-
-    /// Cancels a job, with all its pieces.
-    fn stop(&mut self, cx: &mut Context<'_>, id: JobId) {
-        if let Some(gang) = self
-            .jobs
-            .get_mut(&id)
-            .filter(|it| it.job.conclusion().is_none())
-            .and_then(|it| it.job.gang.as_mut())
-            && !std::mem::replace(&mut gang.is_cancelled, true)
-            && self.placed_mut(id).is_some()
-        {
-            self.save(cx, id);
-        }
-        self.halt(cx, id);
-    }
-
-    /// The same, unless that is under way.
-    fn stop_once(&mut self, cx: &mut Context<'_>, id: JobId) {
-        if self.job(id).is_some_and(|job| !job.is_stopping()) {
-            self.stop(cx, id);
-        }
-    }
-
-    /// Ends one crew's attempt, unless that is under way.
-    fn halt_once(&mut self, cx: &mut Context<'_>, id: JobId) {
-        if self.placed_mut(id).is_some_and(|placement| !placement.cancelling) {
-            self.halt(cx, id);
-        }
-    }
-
-    fn halt(&mut self, cx: &mut Context<'_>, id: JobId) {
-        let Some(Entry { job, .. }) = self.jobs.get_mut(&id) else { return };
-        let (is_array, is_workflow) = (job.array.is_some(), job.is_workflow());
-        match (&mut job.phase, &mut job.custody) {
-            (Phase::Ended(_), _) => {}
-            (_, Custody::Away(away)) => {
-                away.cancelling = true;
-                let steward = away.steward.id;
-                self.save(cx, id);
-                self.inquire_of(cx, steward, [id].into_iter());
-            }
-            _ if is_workflow => self.halt_workflow(cx, id, Ending::Cancelled),
-            _ if is_array => self.cancel_array(cx, id),
-            (Phase::Placed(placement), _) if placement.silent.is_none() => {
-                let node = placement.contact.id;
-                if !std::mem::replace(&mut placement.cancelling, true) {
-                    self.save(cx, id);
-                }
-                self.instruct(cx, node, [id].into_iter());
-            }
-            (Phase::Placed(_) | Phase::Queued, _) => {
-                self.withdraw(id);
-                self.conclude(cx, id, Verdict::Cancelled, None);
-            }
         }
     }
 

@@ -1,6 +1,6 @@
 //! How jobs are made of others: an array of batches, a workflow of tasks, and ranks of crews.
 
-use super::Job;
+use super::{Conductor, Dealer, Job, Keeper};
 use crate::{Ending, JobId, Outcome, Part, Repeat, TaskSet};
 
 impl Job {
@@ -63,5 +63,29 @@ impl Job {
             (_, Some(gang)) => gang.is_cancelled,
             _ => self.placement().is_some_and(|placement| placement.cancelling),
         }
+    }
+}
+
+impl Keeper {
+    /// The jobs that are doing part of this one.
+    pub(crate) fn pieces(&self, whole: JobId) -> impl Iterator<Item = &Job> {
+        let entry = self.jobs.get(&whole);
+        let batches =
+            entry.and_then(|it| it.dealer.as_deref()).into_iter().flat_map(Dealer::batches);
+        let tasks =
+            entry.and_then(|it| it.conductor.as_deref()).into_iter().flat_map(Conductor::pieces);
+        let crews = entry
+            .and_then(|it| it.job.gang.as_deref())
+            .into_iter()
+            .flat_map(|gang| gang.crews.iter().skip(1));
+        batches.chain(tasks).chain(crews.map(|hand| hand.job)).filter_map(|id| self.job(id))
+    }
+
+    /// A job, its pieces, and theirs.
+    pub(crate) fn with_pieces(&self, id: JobId) -> Vec<&Job> {
+        self.job(id)
+            .into_iter()
+            .chain(self.pieces(id).flat_map(|piece| self.with_pieces(piece.id)))
+            .collect()
     }
 }

@@ -92,8 +92,10 @@ pub(super) fn in_order(storm: &Storm) -> Option<String> {
             starts_of(storm, submission, *task)
                 .any(|start| !earlier.iter().all(|it| is_done_by(*it, start.at)))
         };
-        let has_succeeded =
-            storm.job_of(submission).is_some_and(|job| job.state() == JobState::Succeeded);
+        let has_succeeded = storm
+            .job_of(submission)
+            .and_then(|(_, job)| job)
+            .is_some_and(|job| job.state() == JobState::Succeeded);
         let is_skipped = |task: &u32| has_succeeded && !is_done_by(*task, Time::NEVER);
         let task = graph.tasks().find(|task| is_early(task) || is_skipped(task))?;
         Some(format!("task {task} of command {} ran too early, or not at all", submission.command))

@@ -50,15 +50,16 @@ impl Storm {
 
     /// The jobs whose users were told that they were taken, as the node that told them has them.
     pub(super) fn acknowledged(&self) -> impl Iterator<Item = (JobId, Option<&Job>)> {
-        self.submissions.iter().filter_map(|Submission { host, request, .. }| {
-            let Reply::Submitted(id) = self.world.replies.get(request)? else { return None };
-            Some((*id, self.world.hosts[*host].disk.jobs.get(id)))
-        })
+        self.submissions.iter().filter_map(|submission| self.job_of(submission))
     }
 
-    pub(super) fn job_of(&self, Submission { host, request, .. }: &Submission) -> Option<&Job> {
+    /// The same for one submission.
+    pub(super) fn job_of(
+        &self,
+        Submission { host, request, .. }: &Submission,
+    ) -> Option<(JobId, Option<&Job>)> {
         let Reply::Submitted(id) = self.world.replies.get(request)? else { return None };
-        self.world.hosts[*host].disk.jobs.get(id)
+        Some((*id, self.world.hosts[*host].disk.jobs.get(id)))
     }
 
     pub(super) fn at_steward(&self, id: JobId) -> Option<&Job> {
