@@ -16,6 +16,7 @@ mod damage;
 mod demo;
 mod disk;
 mod doctor;
+mod federation;
 mod files;
 mod harness;
 mod integrity;

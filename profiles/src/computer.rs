@@ -10,7 +10,7 @@ use std::{
 
 use serde::{Deserialize, Serialize};
 
-use crate::{Bytes, Cores, CpuModel, Inventory, Window, benchmark::Scores, requirement};
+use crate::{Bytes, Cores, CpuModel, Front, Inventory, Window, benchmark::Scores, requirement};
 
 /// Everything non-volatile that is known of a node.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
@@ -47,6 +47,9 @@ pub struct Facts {
     /// When it is on offer, if not always.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub windows: Vec<Window>,
+    /// Present if it stands for a cluster or a domain.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub front: Option<Box<Front>>,
 }
 
 /// An offered amount, with the tightest of the limits that bind it.
@@ -218,11 +221,17 @@ impl Facts {
             checkpointers: vec!["signal".into()],
             bandwidth: None,
             windows: Vec::new(),
+            front: None,
         }
     }
 
     pub fn model(&self) -> CpuModel {
         CpuModel::named(&self.cpu_model)
+    }
+
+    /// Whether it is a gateway, as the parent pool sees it.
+    pub fn is_domain(&self) -> bool {
+        self.front.as_ref().is_some_and(|front| front.kind == crate::FrontKind::Domain)
     }
 
     /// Whether `text` is this node's name, or at least eight characters of its id.

@@ -11,6 +11,7 @@ pub mod benchmark;
 mod computer;
 mod distribution;
 mod estimate;
+mod front;
 mod inventory;
 mod predictor;
 mod record;
@@ -30,8 +31,9 @@ pub use computer::{
     ComputerProfile, Enforcement, Facts, Gpu, Label, LabelError, Limited, NodeName, Share,
     Volatile, is_name,
 };
-pub use distribution::{Distribution, Moments, Remaining, logistic};
+pub use distribution::{Distribution, Moments, Remaining, bisect, logistic};
 pub use estimate::{Basis, Estimate, Fit};
+pub use front::{Amount, Front, FrontKind};
 pub use inventory::{
     Edition, Installed, Inventory, Item, JOB_FOLDER, PROGRAM_FOLDERS, SYSTEM_FOLDERS, Sketch,
 };

@@ -2,14 +2,14 @@
 //!
 //! Killing such a host's agent takes all its processes with it, as a power cut would.
 
-use std::{env, path::PathBuf, process::Command};
+use std::{env, path::PathBuf};
 
 use rustix::process::Signal;
 
-use super::{Lab, Lan, Node};
+use super::{Lab, Lan, Node, give};
 
 /// With no cgroups, a host that is killed leaves none behind.
-const BOOT: [&str; 10] = [
+pub(super) const BOOT: [&str; 10] = [
     "unshare",
     "--mount",
     "--pid",
@@ -68,15 +68,8 @@ impl<const WORKERS: usize> Hosts<WORKERS> {
                 .node(&format!("w{number}"))
                 .on_host(lan.host())
                 .joined(&keeper.sord("invite").text());
+            give(&worker.state, owner.unwrap_or(0));
             let owner = owner.unwrap_or(0).to_string();
-            assert!(
-                Command::new("chown")
-                    .args(["-R", &owner])
-                    .arg(&worker.state)
-                    .status()
-                    .unwrap()
-                    .success()
-            );
             let become_owner = [
                 "setpriv",
                 "--reuid",

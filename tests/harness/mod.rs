@@ -2,6 +2,7 @@
 
 mod api;
 mod call;
+mod clusters;
 mod hosts;
 mod lan;
 mod node;
@@ -23,6 +24,7 @@ use tempfile::TempDir;
 pub(crate) use self::{
     api::{Api, parse},
     call::{Call, Running},
+    clusters::{Campus, Scheduler, give},
     hosts::{Hosts, criu},
     lan::{Lan, run_on},
     node::Node,
@@ -76,6 +78,29 @@ impl Lab {
 
     pub(crate) fn join(&self, inviter: &Node, name: &str, flags: &str) -> Node {
         self.node(name).joined(&inviter.sord("invite").text()).started(flags)
+    }
+
+    /// Founds a pool whose gateway, under this `policy`, is called `domain` in the pool of `parent`.
+    pub(crate) fn gateway(
+        &self,
+        node: Node,
+        (parent, domain): (&Node, &str),
+        policy: &str,
+        flags: &str,
+    ) -> Node {
+        fs::write(self.policy(domain), policy).unwrap();
+        node.sord("join --parent -").stdin(parent.sord("invite").text()).says(0, "");
+        let node = node.started(&format!("{} {flags}", self.gateway_flags(domain)));
+        eventually("the gateway is in its parent", || node.finding("parent").starts_with("ok"));
+        node
+    }
+
+    pub(crate) fn gateway_flags(&self, domain: &str) -> String {
+        format!("--gateway {} --domain {domain}", self.policy(domain).display())
+    }
+
+    pub(crate) fn policy(&self, domain: &str) -> PathBuf {
+        self.path(&format!("{domain}.toml"))
     }
 
     /// Its jobs belong to the user `guest`.

@@ -62,7 +62,7 @@ impl Node {
         self.host.unwrap()
     }
 
-    pub(crate) fn through(mut self, wrapper: &[&str]) -> Self {
+    pub(crate) fn through(mut self, wrapper: &[impl ToString]) -> Self {
         self.wrapper = wrapper.iter().map(ToString::to_string).collect();
         self
     }

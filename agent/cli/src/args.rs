@@ -11,6 +11,7 @@ use sord_profiles::parse_duration;
 
 use crate::{
     accounts::{policy::PolicyAction, usage::UsageFlags},
+    console::Console,
     flag_file::FlagFile,
     integrity::{AlertAction, WatchFlags},
     job::{agreement::NewTerms, flags::JobFlags, reservation::ReservationFlags},
@@ -19,6 +20,7 @@ use crate::{
         agent::AgentFlags,
         membership::{AuthorityAction, JoinFlags},
     },
+    sbatch::Script,
     sim::Simulation,
 };
 
@@ -187,22 +189,42 @@ impl Cli {
         let mut words: Vec<OsString> = std::env::args_os().collect();
         let matches = Self::command().get_matches_from(&words);
         let mut cli = Self::from_arg_matches(&matches).unwrap_or_else(|error| error.exit());
+        let arguments = cli.job().map_or(0, |job| job.command.len().saturating_sub(1));
         let (Some(path), Some(name)) = (cli.take_flag_file(&mut words), matches.subcommand_name())
         else {
             return cli;
         };
-        let file = FlagFile::read(&path, &Self::command(), name).unwrap_or_else(|error| {
-            clap::Error::raw(ErrorKind::InvalidValue, format!("{error:#}\n")).exit()
-        });
+        let (file, sbatch) = match name == "agent" || is_toml(&path) {
+            true => (
+                FlagFile::read(&path, &Self::command(), name)
+                    .unwrap_or_else(|error| unreadable(error)),
+                None,
+            ),
+            false => {
+                let Script { flags, command, sbatch, remarks } =
+                    Script::read(&path).unwrap_or_else(|error| unreadable(error));
+                remarks.iter().for_each(|remark| Console { json: cli.json }.warn(remark));
+                (FlagFile { flags, command, tasks: Vec::new() }, Some(sbatch))
+            }
+        };
         let is_subcommand = |at: &usize| words[*at] == name && words[at - 1] != "--state";
         let after = (1..words.len()).find(is_subcommand).map_or(words.len(), |at| at + 1);
         words.splice(after..after, file.flags.into_iter().map(OsString::from));
 
+        if sbatch.is_some() {
+            // The script's own arguments may look like flags.
+            let at = words.len() - arguments;
+            words.splice(
+                at..at,
+                ["--".into()].into_iter().chain(file.command.iter().map(OsString::from)),
+            );
+        }
         let mut cli = Self::parse_from(words);
         if let Some(job) = cli.job() {
             if job.command.is_empty() {
                 job.command = file.command.into_iter().map(OsString::from).collect();
             }
+            job.sbatch = sbatch;
             job.workflow = (!file.tasks.is_empty()).then(|| (path, file.tasks.into()));
         }
         cli
@@ -215,8 +237,8 @@ impl Cli {
         }
         let command = &self.job()?.command;
         let at = words.len() - command.len();
-        let extension = Path::new(command.first()?).extension()?;
-        let is_file = extension.eq_ignore_ascii_case("toml");
+        let path = Path::new(command.first()?);
+        let is_file = is_toml(path) || Script::is_at(path);
         (is_file && words[at - 1] != "--").then(|| words.remove(at).into())
     }
 
@@ -226,6 +248,14 @@ impl Cli {
             _ => None,
         }
     }
+}
+
+fn is_toml(path: &Path) -> bool {
+    path.extension().is_some_and(|it| it.eq_ignore_ascii_case("toml"))
+}
+
+fn unreadable(error: anyhow::Error) -> ! {
+    clap::Error::raw(ErrorKind::InvalidValue, format!("{error:#}\n")).exit()
 }
 
 #[cfg(test)]

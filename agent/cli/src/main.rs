@@ -13,6 +13,7 @@ mod flag_file;
 mod integrity;
 mod job;
 mod node;
+mod sbatch;
 mod sim;
 mod state;
 mod table;
@@ -30,6 +31,10 @@ fn main() -> ExitCode {
     // A supervisor forks, so this comes before anything that could start a thread.
     if std::env::args_os().nth(1).is_some_and(|word| word == sord_runner::SUBCOMMAND) {
         return sord_runner::supervise().map_or(ExitCode::FAILURE, |()| ExitCode::SUCCESS);
+    }
+    if std::env::args_os().nth(1).is_some_and(|word| word == sord_runner::DEPUTY) {
+        let done = sord_runner::deputise().inspect_err(|error| eprintln!("sord: {error}"));
+        return done.map_or(ExitCode::FAILURE, |()| ExitCode::SUCCESS);
     }
     let cli = Cli::from_process();
     let console = Console { json: cli.json };

@@ -15,6 +15,7 @@ use tokio::sync::{broadcast, watch};
 use crate::{
     accounts::Accounts,
     api::Programs,
+    beyond::Beyond,
     checkpoints::Checkpoints,
     clock::Clock,
     fairness::Shares,
@@ -43,6 +44,8 @@ pub(crate) struct Agent {
     pub(crate) store: Arc<Store>,
     pub(crate) disk: DiskProbe,
     pub(crate) runner: Runner,
+    /// Present for a coupler, and for either node of a gateway.
+    pub(crate) beyond: Option<Beyond>,
     pub(crate) programs: Programs,
     pub(crate) results: Results,
     pub(crate) checkpoints: Checkpoints,

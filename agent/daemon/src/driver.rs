@@ -221,6 +221,11 @@ impl Driver {
                 }
                 Output::Changed(job) => _ = self.agent.changes.send(job),
                 Output::List(key) => self.network.list(key),
+                Output::Consult(id, ask) => {
+                    if let Some(beyond) = self.agent.beyond.clone() {
+                        self.errand(|_| async move { Input::Advised(id, beyond.advise(ask).await) })
+                    }
+                }
                 Output::Explore => self.network.explore(),
                 Output::Lookup(lookup, key) => self.network.look_up(lookup, &key),
             }

@@ -36,6 +36,16 @@ pub enum Error {
     NoAuthority,
     #[error("this is not an authority key, or it is cut short; `sord authority export` prints one")]
     NotAnAuthorityKey,
+    #[error(
+        "a gateway has to be a member of its parent pool; run `sord join --parent` with a member's invitation"
+    )]
+    NoParent,
+    #[error("the parent pool is this pool, or is nested in it, so this gateway would make a loop")]
+    Loop,
+    #[error("{0}")]
+    Policy(String),
+    #[error("this node has unfinished jobs {0}; start it with {1} until they have ended")]
+    Unfinished(&'static str, &'static str),
     #[error("cannot {what}: {error}")]
     System { what: &'static str, error: io::Error },
 }

@@ -64,7 +64,8 @@ impl JobMeter {
 
 pub(crate) struct Senses {
     pub(crate) sensor: Sensor,
-    pub(crate) scanner: Scanner,
+    /// Absent where the machine's programs are not on offer.
+    pub(crate) scanner: Option<Scanner>,
     pub(crate) marks: MarksCache,
     pub(crate) profile: Arc<ComputerProfile>,
 }
@@ -106,7 +107,7 @@ impl Senses {
     /// Also says whether the benchmark was run.
     fn sense(&mut self, jobs: Duration, may_retake: bool) -> (Volatile, bool) {
         let volatile = self.sensor.read(jobs);
-        if let Some(inventory) = self.scanner.scan() {
+        if let Some(inventory) = self.scanner.as_mut().and_then(Scanner::scan) {
             Arc::make_mut(&mut self.profile).inventory = inventory;
         }
         let quiet = self.marks.is_quiet(volatile.outside_load.get(), volatile.on_battery);

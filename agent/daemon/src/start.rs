@@ -11,9 +11,11 @@ use std::{
 
 use sord_accounting::Location;
 use sord_host::{Hardware, HostMetrics, MarksCache, Offer, Root, Scanner, Sensor, login_name};
-use sord_profiles::{ComputerProfile, Cores, Enforcement, NodeName};
-use sord_protocol::{Config, Digest, Node, Outbox, Policy, Tuning, User, index_keys};
-use sord_runner::{Runner, Site};
+use sord_profiles::{ComputerProfile, Cores, Enforcement, NodeName, benchmark::Scores};
+use sord_protocol::{
+    Config, Contract, Digest, Node, Outbox, Policy, Remit, Route, Stored, Tuning, User, index_keys,
+};
+use sord_runner::{Cluster, Coupler, Runner, Site};
 use sord_trust::{Application, Certificate, NodeId, Notice, Role, Token, Trust};
 use tokio::{
     signal::unix::{SignalKind, signal},
@@ -22,16 +24,18 @@ use tokio::{
 };
 
 use crate::{
-    AuthorityKey, Error, Retention, StateFolder,
+    AuthorityKey, Error, GatewaySettings, Retention, StateFolder,
     accounts::Accounts,
     agent::Agent,
     api::{self, Readiness},
     attempts,
+    beyond::{Beyond, Other, keep_surveying},
     checkpoints::{self, Checkpoints},
     clock::{Clock, moment_now},
     driver::Driver,
     enrol::{Seeds, enrol},
     error::Context,
+    gateway,
     handle::{Handle, blocking},
     metrics::Metrics,
     net::{Claim, Credentials, Gate, Network},
@@ -64,6 +68,15 @@ pub struct Settings {
     pub aggregator: bool,
     /// Where, if not in the state folder.
     pub database: Option<Location>,
+    pub brokerage: Option<Brokerage>,
+}
+
+/// What an agent stands for, beside its machine.
+#[derive(Debug, Clone)]
+pub enum Brokerage {
+    /// In its machine's place.
+    Coupler(Cluster),
+    Gateway(GatewaySettings),
 }
 
 /// Runs an agent until it is told to stop. The calling binary must hand
@@ -77,14 +90,44 @@ pub fn run(settings: Settings) -> Result<(), Error> {
         .max_blocking_threads(4096)
         .build()
         .to("start the event loop")?;
-    let result = runtime.block_on(serve(settings, &state));
+    let result = runtime.block_on(begin(settings, &state));
     // A transfer may be waiting on a peer, and nothing that it holds is worth waiting for.
     runtime.shutdown_timeout(Duration::from_millis(200));
-    let _ = fs::remove_file(StateFolder::socket(state.path()));
+    for folder in [state.path(), &StateFolder::of_parent(state.path())] {
+        let _ = fs::remove_file(StateFolder::socket(folder));
+    }
     result
 }
 
-async fn serve(mut settings: Settings, state: &StateFolder) -> Result<(), Error> {
+async fn begin(mut settings: Settings, state: &StateFolder) -> Result<(), Error> {
+    if let Some(token) = settings.invitation.take() {
+        state.join(&token, false)?;
+    }
+    match settings.brokerage.take() {
+        None => serve(settings, state, None).await,
+        Some(Brokerage::Gateway(own)) => gateway::run(settings, own, state).await,
+        Some(Brokerage::Coupler(cluster)) => {
+            let id = NodeId::of(&state.pool_or_found()?.1.key).to_string();
+            let coupler = Coupler::new(cluster, &state.path().join("cluster"), &id)
+                .to("couple to the cluster")?;
+            (settings.offer.cores, settings.offer.memory) = (Some(Cores::ZERO), None);
+            serve(
+                settings,
+                state,
+                Some((Beyond::Cluster(coupler.into()), watch::Sender::new(Other::Starting))),
+            )
+            .await
+        }
+    }
+}
+
+/// Runs one node. A gateway's other one is told through the sender when it is ready.
+pub(crate) async fn serve(
+    mut settings: Settings,
+    state: &StateFolder,
+    beyond: Option<(Beyond, watch::Sender<Other>)>,
+) -> Result<(), Error> {
+    let (beyond, herald) = beyond.unzip();
     let stop = stop_signal().to("handle signals")?;
     tokio::pin!(stop);
     let port = claim_port(state, settings.listen)?;
@@ -92,18 +135,22 @@ async fn serve(mut settings: Settings, state: &StateFolder) -> Result<(), Error>
     let (readiness, ready) =
         watch::channel(Readiness::Starting("it is measuring the machine".into()));
     settings.http = api::listen(state, settings.http, ready).await?;
-    if let Some(token) = &settings.invitation {
-        state.join(token, false)?;
-    }
+
     let (pool, mut identity) = state.pool_or_found()?;
     let (store, mut stored) = Store::open(&pool.store())?;
+    let remit = match &beyond {
+        Some(beyond) => Some(beyond.remit().await),
+        None => None,
+    };
+    must_reach_all(&stored, remit.as_ref())?;
+    let is_shown = !matches!(remit, Some(Remit::Domain(_)));
     let accounts = accounts(&settings, &pool, &identity, &store)?;
     stored.limits = Arc::new(accounts.board.borrow().limits(moment_now()));
     let gate = Arc::new(gate(&pool, &identity, &store)?);
     let mut network = Network::listen(&identity.key, gate.clone(), port)
         .map_err(|error| Error::Listen { address: settings.listen, flag: "--listen", error })?;
     let seeds = Seeds { addresses: identity.seeds.clone(), hosts: settings.peers.clone() };
-    let (runner, mut senses) = measure(&settings, state, &pool, &identity).await?;
+    let (runner, mut senses) = measure(&settings, state, (&pool, &identity), is_shown).await?;
 
     let explain = |why| _ = readiness.send_replace(Readiness::Starting(why));
     let certificate = tokio::select! {
@@ -118,16 +165,18 @@ async fn serve(mut settings: Settings, state: &StateFolder) -> Result<(), Error>
     let held: Vec<_> =
         stored.contracts.iter().map(|contract| contract.agreement.order.attempt).collect();
     runner.discard_all_but(&held).at(&pool.attempts())?;
-    network.serve_as(certificate.standing().role, index_keys(&senses.profile.facts));
 
     let (clock, mut outbox) = (Clock::open(&state.path().join("clock")), Outbox::default());
     let node = Node::new(
         clock.now(),
-        config(&settings, &identity, &certificate, (&mut senses, clock)),
+        Config { remit, ..config(&settings, &identity, &certificate, (&mut senses, clock)) },
         stored,
         &mut outbox,
     );
-    let host = HostMetrics::new(Root::default(), state.path().into(), &senses.profile.facts.gpus);
+    network.serve_as(certificate.standing().role, index_keys(&node.profile().facts));
+    let host = is_shown.then(|| {
+        HostMetrics::new(Root::default(), state.path().into(), &senses.profile.facts.gpus)
+    });
     let (handle, commands) = Handle::new();
     let agent = Arc::new(Agent {
         node: handle,
@@ -146,6 +195,7 @@ async fn serve(mut settings: Settings, state: &StateFolder) -> Result<(), Error>
         disk: Default::default(),
         store: Arc::new(store),
         runner,
+        beyond,
         accounts,
         relay: Default::default(),
         owner: owner(),
@@ -158,11 +208,18 @@ async fn serve(mut settings: Settings, state: &StateFolder) -> Result<(), Error>
         lately_closed: Default::default(),
         changes: broadcast::channel(1024).0,
     });
-    tokio::spawn(announce(agent.clone(), !seeds.is_empty(), readiness));
+    tokio::spawn(announce(agent.clone(), !seeds.is_empty(), readiness, herald));
     tokio::spawn(senses.run(agent.node.clone(), agent.meter.clone()));
     tokio::spawn(seeds.keep_knocking(agent.node.clone()));
     tokio::spawn(keep_watching(agent.clone()));
     attempts::stand_by(&agent);
+    match agent.beyond.clone() {
+        Some(Beyond::Cluster(coupler)) => _ = tokio::spawn(keep_surveying(agent.clone(), coupler)),
+        Some(Beyond::Pool(crossing)) => {
+            _ = tokio::spawn(gateway::keep_lending(agent.clone(), crossing.gateway))
+        }
+        None => {}
+    }
     if !settings.offer.windows.is_empty() {
         tokio::spawn(windows::keep_up(agent.clone(), settings.offer.windows));
     }
@@ -175,6 +232,19 @@ async fn serve(mut settings: Settings, state: &StateFolder) -> Result<(), Error>
         agent.runner.discard_all_but(&[]).at(&agent.pool.attempts())?;
     }
     result
+}
+
+/// A flag that was forgotten must not cost the jobs that it reaches.
+fn must_reach_all(stored: &Stored, remit: Option<&Remit>) -> Result<(), Error> {
+    let open = stored.contracts.iter().filter(|contract| contract.outcome().is_none());
+    open.map(Contract::route).try_for_each(|route| match (route, remit) {
+        (Route::Cluster, Some(Remit::Cluster(_)))
+        | (Route::Parent, Some(Remit::Parent(_)))
+        | (Route::Domain, Some(Remit::Domain(_)))
+        | (Route::Here, _) => Ok(()),
+        (Route::Cluster, _) => Err(Error::Unfinished("on a cluster", "--cluster")),
+        _ => Err(Error::Unfinished("in another pool", "--gateway")),
+    })
 }
 
 fn claim_port(state: &StateFolder, wanted: SocketAddr) -> Result<Claim, Error> {
@@ -222,12 +292,12 @@ fn owner() -> User {
     User(login_name(rustix::process::geteuid().as_raw()))
 }
 
-/// Takes the computer profile, and tries out the confinement.
+/// Takes the computer profile, and tries out the confinement. A machine that is not shown is not measured.
 async fn measure(
     settings: &Settings,
     state: &StateFolder,
-    pool: &PoolFolder,
-    identity: &Identity,
+    (pool, identity): (&PoolFolder, &Identity),
+    is_shown: bool,
 ) -> Result<(Runner, Senses), Error> {
     let Settings { name, mut offer, landlock, checkpointers, .. } = settings.clone();
     if identity.role() == Some(Role::Client) {
@@ -239,7 +309,11 @@ async fn measure(
         let root = Root::default();
         let hardware = Hardware::detect(&root).to("read the machine")?;
         let marks = MarksCache::new(state.clone(), root.clone(), hardware.clone());
-        let scores = marks.load().unwrap_or_else(|| marks.measure());
+        let scores = if is_shown {
+            marks.load().unwrap_or_else(|| marks.measure())
+        } else {
+            Scores::reference(1)
+        };
         let mut facts =
             hardware.facts((name, id.to_string()), &offer, scores, Enforcement::default());
         let sensor = Sensor::new(root.clone(), &hardware, state.clone());
@@ -260,9 +334,11 @@ async fn measure(
         for (name, why) in &runner.checkpointers().broken {
             tracing::warn!("jobs cannot be checkpointed by {name} here: {why}");
         }
-        let mut scanner = Scanner::new(root);
-        let profile =
-            Arc::new(ComputerProfile { facts, inventory: scanner.scan().unwrap_or_default() });
+        let mut scanner = is_shown.then(|| Scanner::new(root));
+        let profile = Arc::new(ComputerProfile {
+            facts,
+            inventory: scanner.as_mut().and_then(Scanner::scan).unwrap_or_default(),
+        });
         Ok((runner, Senses { sensor, scanner, marks, profile }))
     })
     .await
@@ -294,13 +370,19 @@ fn config(
         policy: Policy { owner: owner(), unconfined: settings.unconfined },
         tuning: Tuning::default(),
         closures: windows::closures(&settings.offer.windows, clock),
+        remit: None,
         seed: random(),
     }
 }
 
 /// The agent is ready once its first links are made, so that its first answer is not that of a pool
 /// of one. It does not wait long for nodes that are gone.
-async fn announce(agent: Arc<Agent>, has_seeds: bool, readiness: watch::Sender<Readiness>) {
+async fn announce(
+    agent: Arc<Agent>,
+    has_seeds: bool,
+    readiness: watch::Sender<Readiness>,
+    herald: Option<watch::Sender<Other>>,
+) {
     let started = Instant::now();
     loop {
         sleep(Duration::from_millis(5)).await;
@@ -320,6 +402,7 @@ async fn announce(agent: Arc<Agent>, has_seeds: bool, readiness: watch::Sender<R
         marks = %facts.benchmark.one_core,
         "ready"
     );
+    herald.inspect(|herald| _ = herald.send_replace(Other::Up(agent.clone())));
     readiness.send_replace(Readiness::Ready(agent));
 }
 

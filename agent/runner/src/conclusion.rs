@@ -13,6 +13,7 @@ use sord_protocol::{AttemptId, Ending, JobSpec, Lap, Outcome, Report, Returns};
 use crate::{
     Cache, Folder, Heading, Journal, Runner, Stream, TaskResult,
     control::Record,
+    coupler::Post,
     files::is_for_want_of_space,
     frame,
     harvest::{Harvest, harvest},
@@ -106,6 +107,16 @@ impl Runner {
     }
 }
 
+impl Folder {
+    /// For an attempt whose supervisor has left no word, and never will.
+    pub(crate) fn record_unless_ended(&self, ending: Ending) -> io::Result<()> {
+        match File::open(self.record()).and_then(frame::read::<Record>) {
+            Ok(_) => Ok(()),
+            Err(_) => fs::write(self.record(), frame::encode(&Record::from(ending))),
+        }
+    }
+}
+
 /// Gives a job with sequels the ending of the last task that began, unless something befell the whole.
 fn count_laps(folder: &Folder, outcome: &mut Outcome) {
     let results =
@@ -125,17 +136,26 @@ fn count_laps(folder: &Folder, outcome: &mut Outcome) {
 fn recorded(folder: &Folder) -> Option<(Outcome, Duration)> {
     let vanished = |why: &str| Some((Ending::Vanished(why.into()).into(), Duration::ZERO));
     // Even with a record, the files that it wrote may not have reached the disk.
-    if !fs::read_to_string(folder.staged()).is_ok_and(|boot| boot == clock::boot_id()) {
+    let is_elsewhere = Post::of(folder).exists();
+    if !is_elsewhere
+        && !fs::read_to_string(folder.staged()).is_ok_and(|boot| boot == clock::boot_id())
+    {
         return vanished("the machine restarted");
     }
     let bytes = match fs::read(folder.record()) {
+        read if is_elsewhere => read.unwrap_or_default(),
         Err(error) if error.kind() == io::ErrorKind::NotFound => return None,
         Ok(bytes) if bytes.iter().all(|byte| *byte == 0) => return None,
         read => read.unwrap_or_default(),
     };
     match frame::read::<Record>(&bytes[..]) {
         Ok(Record { ending, usage, behaviour, at, .. }) => {
-            let ago = clock::since_boot().saturating_sub(at);
+            let written = || folder.record().metadata().ok()?.modified().ok()?.elapsed().ok();
+            let ago = if is_elsewhere {
+                written().unwrap_or_default()
+            } else {
+                clock::since_boot().saturating_sub(at)
+            };
             Some((Outcome { usage, behaviour, ..ending.into() }, ago))
         }
         Err(_) => vanished("its supervisor was killed"),

@@ -55,6 +55,11 @@ impl Folder {
         short_path(&self.socket(), |path| UnixStream::connect(path))
     }
 
+    /// A small file that the agent keeps about the attempt.
+    pub fn note(&self, name: &str) -> PathBuf {
+        self.0.join(name).with_extension("note")
+    }
+
     /// Deletes it, whatever permissions the job left.
     pub fn discard(&self) -> io::Result<()> {
         match fs::remove_dir_all(&self.0) {

@@ -87,6 +87,27 @@ impl Journal {
         file.sync_data().map(|()| length)
     }
 
+    /// Copies a batch's journal, with this `node` for its own and each ending as `told`. Gives the new length.
+    pub fn retell(
+        (from, length): (&Path, u64),
+        to: &Path,
+        node: Option<&NodeName>,
+        told: impl Fn(Ending) -> Ending,
+    ) -> io::Result<u64> {
+        let retold = |chapter: io::Result<Chapter>| {
+            let chapter = chapter?;
+            let results = chapter
+                .results()?
+                .map(|(it, _)| TaskResult { ending: told(it.ending), ..it })
+                .collect();
+            Ok((
+                Heading { node: node.cloned().unwrap_or(chapter.heading.node), ..chapter.heading },
+                results,
+            ))
+        };
+        Self::append(to, 0, &Self::open(from, length)?.map(retold).collect::<io::Result<Vec<_>>>()?)
+    }
+
     fn read(&mut self) -> io::Result<Option<Chapter>> {
         if self.reader.fill_buf()?.is_empty() {
             return Ok(None);

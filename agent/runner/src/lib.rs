@@ -5,13 +5,15 @@
 //! supervisor puts the command in namespaces of its own, holds it to its pace and limits, keeps its
 //! output, runs the integrity monitor on it, and leaves a record of how it ended. For a batch it does
 //! so task by task, into a [`Journal`]. A job that is checkpointed leaves a [`Snapshot`], from which
-//! another attempt can go on. All of this is blocking code with no runtime.
+//! another attempt can go on. A [`Coupler`] has the same done on a cluster. All of this is blocking
+//! code with no runtime.
 
 mod cgroups;
 mod checkpoint;
 mod conclusion;
 mod confine;
 mod control;
+mod coupler;
 mod files;
 mod folder;
 pub mod frame;
@@ -27,6 +29,7 @@ mod supervisor;
 
 pub use checkpoint::{Assembly, Capture, Checkpointers, Index, Snapshot, Unchanged};
 pub use control::{Event, Frozen, Instruction, short_path};
+pub use coupler::{Cluster, Coupler, DEPUTY, Errand, News, Standing, deputise};
 pub use files::{
     Cache, Copies, Entry, FileError, Kind, Manifest, bundle, finish_folder, hash_file, lay_out,
 };

@@ -20,7 +20,7 @@ use std::{
 use sord_host::{Account, clock, processors};
 use sord_integrity::{Brief, Subject};
 use sord_profiles::{Bytes, Cores, Enforcement, Facts, PROGRAM_FOLDERS, Text};
-use sord_protocol::{AttemptId, Ending, JobSpec, Pace};
+use sord_protocol::{AttemptId, Ending, JobSpec, Pace, Part};
 
 use crate::{
     Assembly, Cache, Checkpointers, Copies, FileError, Folder,
@@ -36,7 +36,7 @@ use crate::{
 };
 
 /// Where and how a node runs jobs.
-#[derive(Debug, Clone)]
+#[derive(Debug, Clone, serde::Serialize, serde::Deserialize)]
 pub struct Site {
     /// No job may see it.
     pub state: PathBuf,
@@ -104,15 +104,25 @@ impl Runner {
     /// Finds out what can be enforced here, by trying it.
     pub fn probe(site: Site) -> io::Result<Self> {
         let cgroups = Delegation::probe(&format!("sord-{:.8}", site.facts.node_id), site.weights);
+        let trial = Folder(site.attempts.join("trial"));
+        Self::tried_in(&trial, site, cgroups)
+    }
+
+    /// For one attempt, whose folder this is. The cgroups are the scheduler's.
+    pub(crate) fn on_a_cluster(site: Site, folder: &Folder) -> io::Result<Self> {
+        let runner = Self::tried_in(&Folder(folder.0.join("trial")), site, Delegation::default())?;
+        runner.let_in(folder).map(|()| runner)
+    }
+
+    fn tried_in(trial: &Folder, site: Site, cgroups: Delegation) -> io::Result<Self> {
         let enforcement = Enforcement {
             unconfined: None,
             landlock: site.landlock && confine::landlock_is_available(),
             cpu_weights: cgroups.cpu.is_some(),
             memory_cgroup: cgroups.memory.is_some(),
         };
-        let trial = Folder(site.attempts.join("trial"));
         trial.discard()?;
-        create(&trial, false)?;
+        create(trial, false)?;
         // Root in a user namespace of one id, as under `unshare -r`, has nobody to switch to.
         let privileged =
             rustix::process::geteuid().is_root() && give(&trial.work(), &Account::NOBODY).is_ok();
@@ -125,12 +135,12 @@ impl Runner {
             spare: Mutex::default(),
         };
 
-        if let Err(why) = runner.try_confinement(&trial)? {
+        if let Err(why) = runner.try_confinement(trial)? {
             runner.enforcement.unconfined = Some(format!("it {why}"));
             runner.enforcement.landlock = false;
         }
         if runner.site.facts.cores.offered > Cores::ZERO {
-            runner.checkpointers = runner.find_checkpointers(&trial);
+            runner.checkpointers = runner.find_checkpointers(trial);
         }
         trial.discard()?;
         Ok(runner)
@@ -215,9 +225,19 @@ impl Runner {
             fs::write(folder.staged(), clock::boot_id()).at(&folder.0)
         };
         lay_out().inspect_err(|_| staged.dismiss())?;
-        staged.pins = Pins::of_job(&spec.task, &folder.work(), &self.site.facts.shares);
-        staged.programs = staged.pins.programs();
-        Ok(staged)
+        Ok(Staged { standby: staged.standby, ..self.staged(attempt, spec) })
+    }
+
+    /// For an attempt that runs in another pool, and has only its logs here.
+    pub fn stage_bare(&self, attempt: AttemptId) -> Result<(), FileError> {
+        let folder = self.folder(attempt);
+        folder.discard().and_then(|()| fs::create_dir(&folder.0)).at(&folder.0)
+    }
+
+    /// An attempt whose folder has been laid out.
+    pub(crate) fn staged(&self, attempt: AttemptId, spec: &JobSpec) -> Staged {
+        let pins = Pins::of_job(&spec.task, &self.folder(attempt).work(), &self.site.facts.shares);
+        Staged { programs: pins.programs(), pins, standby: None }
     }
 
     pub fn launch(
@@ -242,6 +262,7 @@ impl Runner {
                 chdir: task.chdir.clone(),
                 outputs,
                 crew: task.crew.clone(),
+                sbatch: task.sbatch.clone(),
             },
             stdin: task.stdin,
             time_limit: task.time_limit.map(|limit| {
@@ -344,12 +365,17 @@ impl Runner {
         create(folder, is_saved)?;
         if let Identity::Switch(account) = identity {
             own_folders(folder, is_saved).try_for_each(|it| give(&it, account))?;
-            // With no mounts of its own, the job has to reach its folders by their real paths.
-            if self.enforcement.unconfined.is_some() {
-                fs::set_permissions(&folder.0, fs::Permissions::from_mode(0o711))?;
-            }
         }
+        self.let_in(folder)?;
         fs::write(folder.staged(), clock::boot_id())
+    }
+
+    /// With no mounts of its own, a job that is another user has to reach its folders by their real paths.
+    fn let_in(&self, folder: &Folder) -> io::Result<()> {
+        match self.privileged && self.enforcement.unconfined.is_some() {
+            true => fs::set_permissions(&folder.0, fs::Permissions::from_mode(0o711)),
+            false => Ok(()),
+        }
     }
 
     pub(crate) fn setup(
@@ -396,7 +422,7 @@ impl Runner {
             .as_ref()
             .map(|_| ("SORD_CHECKPOINT_DONE", image.join(DONE).into()));
         let name =
-            spec.task.part.as_ref().map(|part| (confine::TASK_NAME, part.name.to_string().into()));
+            spec.task.part.as_ref().map(|part| (Part::VARIABLE, part.name.to_string().into()));
         let port = port.map(|port| ("SORD_PORT", port.to_string().into()));
         let defaults: [(&str, OsString); 6] = [
             ("PATH", PROGRAM_FOLDERS.join(":").into()),
@@ -407,14 +433,22 @@ impl Runner {
             // Python holds back what it writes to a pipe, so its output would not be live.
             ("PYTHONUNBUFFERED", "1".into()),
         ];
+        let passage = spec.needs.passage.as_deref();
+        let own = AttemptId { job: spec.task.owner().unwrap_or(attempt.job), ..attempt };
+        let known_as = passage.and_then(|it| it.known_as).unwrap_or(own);
+        let node = passage.and_then(|it| it.veiled_as.as_ref()).unwrap_or(&self.site.facts.node);
+        let number = passage
+            .and_then(|it| it.known_as)
+            .map_or(0, |earlier| earlier.number.saturating_sub(1))
+            + attempt.number;
         let fixed: [(&str, OsString); 5] = [
-            ("SORD_JOB", spec.task.owner().unwrap_or(attempt.job).to_string().into()),
-            ("SORD_NODE", self.site.facts.node.to_string().into()),
+            ("SORD_JOB", known_as.job.to_string().into()),
+            ("SORD_NODE", node.to_string().into()),
             (
                 "SORD_CORES",
                 spec.needs.cores.ceil().div_ceil(spec.needs.crew.max(1)).to_string().into(),
             ),
-            ("SORD_ATTEMPT", attempt.number.to_string().into()),
+            ("SORD_ATTEMPT", number.to_string().into()),
             ("CUDA_VISIBLE_DEVICES", gpus.join(",").into()),
         ];
         let text = |(name, value): (&str, OsString)| (Text::from(name), Text::from(value));

@@ -93,6 +93,7 @@ impl Hardware {
             checkpointers: Vec::new(),
             bandwidth: offer.bandwidth,
             windows: offer.windows.clone(),
+            front: None,
         }
     }
 

@@ -69,6 +69,17 @@ impl Requirement {
             .then_some(&self.value)
     }
 
+    /// The folder in `share=…`.
+    pub fn wanted_share(&self) -> Option<&Path> {
+        (self.subject() == Subject::Share && self.comparison == Comparison::Equal)
+            .then(|| Path::new(&self.value))
+    }
+
+    /// Whether it is about what a node is called or labelled, and not about what it can do.
+    pub fn is_about_names(&self) -> bool {
+        matches!(self.subject(), Subject::Node | Subject::Label)
+    }
+
     fn subject(&self) -> Subject {
         Subject::of(&self.key)
     }

@@ -53,6 +53,26 @@ pub struct Bid {
     /// How many of them it is expected to run, once the keeper has weighed all bids.
     #[serde(skip)]
     pub tasks: u32,
+    #[serde(default, skip_serializing_if = "Route::is_here")]
+    pub route: Route,
+}
+
+/// Where a bidder would have the job run.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Route {
+    #[default]
+    Here,
+    Cluster,
+    /// In the domain whose gateway it is.
+    Domain,
+    /// Outside the asker's domain. Any other bid is better.
+    Parent,
+}
+
+impl Route {
+    pub fn is_here(&self) -> bool {
+        *self == Self::Here
+    }
 }
 
 /// How long until the job would end.
@@ -100,6 +120,8 @@ pub enum Reason {
     Limit,
     /// The node matches, and is not answering.
     Absent,
+    /// The question has come round to a pool that it has been in.
+    Loop,
     #[serde(other)]
     Other,
 }
@@ -147,9 +169,18 @@ impl Ask {
 impl Needs {
     /// Rules a node out by its facts alone, with every reason that applies.
     pub(crate) fn matches(&self, facts: &Facts, installed: &dyn Installed) -> Result<(), Decline> {
+        if facts.is_domain() && self.is_probe() {
+            return Ok(());
+        } else if self.passage.as_ref().is_some_and(|it| !it.admits(&facts.node, &facts.labels)) {
+            return Err(Decline::new(Reason::Requirement, "is not lent for this job"));
+        } else if facts.is_domain() {
+            // Only its own nodes can tell.
+            return Ok(());
+        }
         let mut unmet: Vec<String> =
             self.require.iter().filter_map(|wanted| wanted.unmet_by(facts, installed)).collect();
-        let (cores, memory) = (facts.cores.offered, facts.memory.offered);
+        let widest = facts.front.as_ref().map_or(facts.cores.offered, |front| front.largest.cores);
+        let (cores, memory) = (widest, facts.memory.offered);
         if cores == Cores::ZERO {
             unmet.push("offers no cores".into());
         } else if self.cores.ceil() > cores.ceil() {
@@ -212,6 +243,7 @@ impl Bid {
         // A job of unknown length goes where it would run fastest. Marks repeat only within 5%.
         let pace = (self.idle.min(cores).get() / cores.get() * self.marks.speed()).max(0.01);
         (
+            self.route == Route::Parent,
             Reverse(self.merit),
             self.finish.map_or(Duration::MAX, |finish| finish.p50),
             Reverse((pace.ln() * 10.0).round() as i32),
@@ -228,7 +260,7 @@ impl Decline {
 }
 
 impl Reason {
-    pub const ALL: [Self; 13] = [
+    pub const ALL: [Self; 14] = [
         Self::Requirement,
         Self::Deadline,
         Self::Promises,
@@ -241,12 +273,16 @@ impl Reason {
         Self::Unconfined,
         Self::Limit,
         Self::Absent,
+        Self::Loop,
         Self::Other,
     ];
 
     /// Whether waiting could change the answer.
     pub(crate) fn may_pass(self) -> bool {
-        !matches!(self, Self::Requirement | Self::Unconfined | Self::Limit | Self::Other)
+        !matches!(
+            self,
+            Self::Requirement | Self::Unconfined | Self::Limit | Self::Loop | Self::Other
+        )
     }
 }
 

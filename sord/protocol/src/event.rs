@@ -69,7 +69,7 @@ impl Event {
     pub(crate) fn concluded(now: Time, job: &Job) -> Option<Self> {
         let spec = &job.spec;
         let (node, name) = match &job.array {
-            _ if job.parent().is_some() => None,
+            _ if job.parent().or(spec.task.owner()).is_some() => None,
             Some(array) => array.last.clone().map(|(node, name, _)| (node, name)),
             None => job.legs().last().map(|last| (last.node, last.name)),
         }?;

@@ -7,8 +7,9 @@ use sord_profiles::{Action, ComputerProfile, Confidence, Finding, Signature, Vol
 use sord_trust::{NodeId, Standing};
 
 use crate::{
-    Address, Ask, AttemptId, Contact, Digest, Graph, Job, JobId, JobSpec, Limits, LookupId,
-    Message, Product, Record, Report, RequestId, Seq, Suspect, Time,
+    Address, Advice, Ask, AttemptId, ConsultationId, Contact, Digest, Graph, Job, JobId, JobSpec,
+    Lending, Limits, LookupId, Message, Onward, Product, Record, Report, RequestId, Seq, Suspect,
+    Time,
 };
 
 #[derive(Debug, Clone)]
@@ -36,6 +37,12 @@ pub enum Input {
     /// Where this node can be reached.
     Addresses(Vec<Address>),
     Profile(Arc<ComputerProfile>),
+    /// What the cluster or the domain that this node stands for has, as far as that is published.
+    Front(sord_profiles::Front),
+    /// A gateway's policy.
+    Lending(Arc<Lending>),
+    /// Answers an [`Output::Consult`](crate::Output::Consult).
+    Advised(ConsultationId, Advice),
     Sensed(Volatile),
     /// When the node is not on offer, in order. The last lasts until the driver knows more.
     Closures(Vec<Range<Time>>),
@@ -79,6 +86,8 @@ pub enum Request {
         spec: Arc<JobSpec>,
         deadline: Option<Duration>,
     },
+    /// Submits a job that has come through this gateway, under the id that it is given.
+    Host(JobId, Onward),
     /// Asks for bids on a workflow. Only the user, the deadline and the confidence count.
     Quote(Box<Ask>, Arc<Graph>),
     /// Submits a workflow, whose inputs hold this graph.

@@ -3,11 +3,13 @@
 //! A driver builds a [`Node`], feeds it each [`Input`] with the time, and carries out the
 //! [`Output`]s that it finds in its [`Outbox`]. The node routes among four machines: the overlay
 //! keeps neighbours, the queries gather bids, the keeper sees submitted jobs through to their end,
-//! and the contractor runs what was awarded here, on a [`Provider`] that holds the plan.
+//! and the contractor runs what was awarded here, on a [`Provider`]: the machine with its
+//! plan, or a broker for a cluster or another pool.
 
 mod agreement;
 mod alert;
 mod bid;
+mod broker;
 mod contractor;
 mod counts;
 mod event;
@@ -22,6 +24,7 @@ mod outbox;
 mod overlay;
 mod plan;
 mod provider;
+mod providers;
 mod query;
 mod risk;
 mod time;
@@ -30,16 +33,19 @@ mod workflow;
 
 pub use agreement::{Acceptance, Agreement, Order, Ticket};
 pub use alert::{Alert, Suspect};
-pub use bid::{Answer, Ask, Berth, Bid, Decline, Finish, Reason, Tally};
+pub use bid::{Answer, Ask, Berth, Bid, Decline, Finish, Reason, Route, Tally};
+pub use broker::{
+    Advice, ConsultationId, Gateway, Grant, Lending, Onward, Publicity, Punctuality, Remit, Users,
+};
 pub use contractor::Contract;
 pub use counts::Counts;
 pub use event::{Event, Subject, Summary};
 pub use input::{Input, Request, Unsecured, Wish};
 pub use job::{
     Arrival, AttemptId, Batch, Checkpoint, Checkpointer, CheckpointerError, Checkpointing, Closure,
-    Crew, Digest, Ending, Endpoint, JobId, JobSpec, Lap, Needs, Outcome, Part, Product, Repeat,
-    Resumption, Returns, Sequel, SpecError, Stakes, Supply, Task, TaskRole, TaskSet, TaskSetError,
-    User,
+    Crew, Digest, Ending, Endpoint, JobId, JobSpec, Lap, Members, Needs, Outcome, Part, Passage,
+    Product, Repeat, Resumption, Returns, Sbatch, Sequel, SpecError, Stakes, Supply, Task,
+    TaskRole, TaskSet, TaskSetError, User,
 };
 pub use keeper::{
     AgreementState, Array, Away, Blame, Chronicle, Conclusion, Custody, Departure, Gang, Hand, Job,

@@ -7,9 +7,9 @@ use sord_profiles::{ComputerProfile, Cores, Memo, MemoKey, Text};
 use sord_trust::{NodeId, SecretKey};
 
 use crate::{
-    Alert, AttemptId, Checkpoint, Chronicle, Contract, Digest, Event, Job, JobId, LookupId,
-    Message, Outcome, Process, Product, Remembered, Sighting, SpecError, State, Tally, Time,
-    Uptime, User,
+    Alert, Ask, AttemptId, Checkpoint, Chronicle, ConsultationId, Contract, Digest, Event, Job,
+    JobId, LookupId, Message, Outcome, Process, Product, Punctuality, Remembered, Sighting,
+    SpecError, State, Tally, Time, Uptime, User,
 };
 
 /// Holds a node's outputs until the driver takes them, in order.
@@ -92,6 +92,8 @@ pub enum Output {
     Merged(JobId),
     /// The node that handed a job over has its result, so the copy here may be cleared.
     Delivered(JobId),
+    /// Ask the cluster, or the gateway's other pool, and say [`Input::Advised`](crate::Input::Advised).
+    Consult(ConsultationId, Box<Ask>),
     Reply(RequestId, Reply),
     /// [`Node::job`](crate::Node::job) now says something else, or the job has moved to the store.
     Changed(JobId),
@@ -113,6 +115,7 @@ pub enum Write {
     /// It was raised on this node, or for a job that is kept here.
     Alert(Box<Alert>),
     Uptime(Uptime),
+    Punctuality(Punctuality),
     /// Appended to the ledger.
     Event(Box<Event>),
     Memo(MemoKey, Option<Box<Memo>>),
@@ -169,7 +172,11 @@ impl Write {
     pub fn can_linger(&self) -> bool {
         match self {
             Self::Contract(_, contract) => contract.as_ref().is_none_or(|it| !it.is_launched()),
-            Self::Event(_) | Self::Memo(..) | Self::Uptime(_) | Self::Peer(..) => true,
+            Self::Event(_)
+            | Self::Memo(..)
+            | Self::Uptime(_)
+            | Self::Punctuality(_)
+            | Self::Peer(..) => true,
             Self::Job(..) | Self::Draining(_) | Self::Alert(_) => false,
         }
     }

@@ -135,6 +135,10 @@ pub enum Report {
     StagingInterrupted,
     /// The earlier agent died before it could start the attempt.
     NeverStarted,
+    /// It has been given to the cluster or the pool that is to run it.
+    Forwarded,
+    /// And has begun there.
+    Begun,
     Sample(Sample),
     Closed(Closure),
     Arrived(Arrival),

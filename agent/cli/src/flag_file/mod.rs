@@ -1,5 +1,6 @@
 //! A command's flags as a TOML file. Each key is turned into its flag, so the two cannot disagree.
 
+mod lending;
 mod tasks;
 
 use std::{error::Error, fs::File, io::Read, path::Path};
@@ -10,7 +11,7 @@ use sord_profiles::Bytes;
 use toml::de::{DeTable, DeValue};
 use toml_parser::{Source, lexer::Token};
 
-pub(crate) use self::tasks::FileTask;
+pub(crate) use self::{lending::read as read_lending, tasks::FileTask};
 
 /// Room for a job's megabyte of arguments, with their quotes.
 const LARGEST: Bytes = Bytes::mib(2);
@@ -37,17 +38,12 @@ struct Grammar<'a> {
 impl FlagFile {
     pub(crate) fn read(path: &Path, cli: &Command, subcommand: &str) -> Result<Self> {
         let read = || {
-            let mut bytes = Vec::new();
-            File::open(path)?.take(LARGEST_WORKFLOW.0 + 1).read_to_end(&mut bytes)?;
-            ensure!(
-                bytes.len() as u64 <= LARGEST_WORKFLOW.0,
-                "it is over the limit of {LARGEST}, or {LARGEST_WORKFLOW} for a workflow"
-            );
-            let (text, _, is_garbled) = encoding_rs::UTF_8.decode(&bytes);
-            ensure!(!is_garbled, "it is not in UTF-8; save it as that");
+            let text = text_of(path, LARGEST_WORKFLOW)?.with_context(|| {
+                format!("it is over the limit of {LARGEST}, or {LARGEST_WORKFLOW} for a workflow")
+            })?;
             let file = Self::parse(&text, cli, subcommand)?;
             ensure!(
-                bytes.len() as u64 <= LARGEST.0 || !file.tasks.is_empty(),
+                text.len() as u64 <= LARGEST.0 || !file.tasks.is_empty(),
                 "it is over the limit of {LARGEST}"
             );
             Ok(file)
@@ -125,6 +121,17 @@ impl Grammar<'_> {
         let Err(error) = self.cli.clone().try_get_matches_from(words) else { return Ok(()) };
         Err(cause(&error))
     }
+}
+
+/// Gives `None` for a file that is larger than `most`.
+fn text_of(path: &Path, most: Bytes) -> Result<Option<String>> {
+    let mut bytes = Vec::new();
+    if File::open(path)?.take(most.0 + 1).read_to_end(&mut bytes)? as u64 > most.0 {
+        return Ok(None);
+    }
+    let (text, _, is_garbled) = encoding_rs::UTF_8.decode(&bytes);
+    ensure!(!is_garbled, "it is not in UTF-8; save it as that");
+    Ok(Some(text.into_owned()))
 }
 
 /// What is wrong with a value, in words that name no flag.

@@ -134,6 +134,11 @@ impl Site {
             lost_after: seconds(flags.lost_after),
             require: flags.require,
             booking: flags.booking,
+            may_leave: flags.may_leave,
+            sbatch: flags
+                .sbatch
+                .map(|it| crate::sbatch::within_reach(it, (folder, chdir.is_some()), shares))
+                .transpose()?,
             checkpoint: flags.checkpoint,
             checkpoint_every: seconds(flags.checkpoint_every),
             checkpoint_grace: seconds(flags.checkpoint_grace),

@@ -77,6 +77,9 @@ pub(crate) struct JobFlags {
     /// Run it as so many MPI ranks, all at once. Cores, memory and GPUs are then for each
     #[arg(long, value_name = "N", value_parser = clap::value_parser!(u32).range(1..=i64::from(sord_protocol::Crew::MOST_RANKS)))]
     pub(super) ranks: Option<u32>,
+    /// Let it go to the parent pool, if this one cannot place it
+    #[arg(long)]
+    pub(super) may_leave: bool,
     /// What to call it in lists
     #[arg(long)]
     pub(super) name: Option<String>,
@@ -95,9 +98,11 @@ pub(crate) struct JobFlags {
     /// A folder that nodes share, to run in
     #[arg(long, value_name = "SHARED_PATH", conflicts_with = "input")]
     pub(super) chdir: Option<PathBuf>,
-    /// The program and its arguments, which no shell reads; or a TOML file of these flags, or of a workflow
-    #[arg(trailing_var_arg = true, value_name = "COMMAND|FILE.toml")]
+    /// The program and its arguments, which no shell reads; or a TOML file of these flags or of a workflow; or a Slurm batch script
+    #[arg(trailing_var_arg = true, value_name = "COMMAND|FILE")]
     pub(crate) command: Vec<OsString>,
+    #[arg(skip)]
+    pub(crate) sbatch: Option<sord_protocol::Sbatch>,
     #[arg(skip)]
     pub(crate) workflow: Option<(PathBuf, std::sync::Arc<[crate::flag_file::FileTask]>)>,
 }

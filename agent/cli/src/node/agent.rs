@@ -10,18 +10,23 @@ use std::{
 
 use anyhow::{Context, Result, bail, ensure};
 use clap::Args;
-use sord_daemon::{Location, Retention, Settings};
+use sord_daemon::{Brokerage, GatewaySettings, Location, Retention, Settings};
 use sord_host::Offer;
-use sord_profiles::{Bytes, Cores, Label, NodeName, Share, Window, parse_duration};
+use sord_profiles::{Bytes, Cores, FrontKind, Label, NodeName, Share, Window, parse_duration};
 use sord_protocol::Checkpointer;
+use sord_runner::Cluster;
 use tracing_subscriber::{filter::Targets, layer::SubscriberExt, util::SubscriberInitExt};
 
 use super::membership::read_secret;
-use crate::exit::{Exit, Misuse};
+use crate::{
+    exit::{Exit, Misuse},
+    flag_file::read_lending,
+};
 
 const PORT: u16 = 7673;
 /// Labels and shares go to every neighbour, in the node's card.
 const MOST_LABELS: usize = 64;
+const FEDERATION: &str = "Clusters and domains";
 
 #[derive(Debug, Args)]
 pub(crate) struct AgentFlags {
@@ -64,6 +69,24 @@ pub(crate) struct AgentFlags {
     /// Keep them in PostgreSQL, such as postgres://sord@db/accounts. It implies --aggregator
     #[arg(long, env = "SORD_DATABASE", hide_env_values = true, value_name = "URL")]
     database: Option<String>,
+    /// Offer this cluster in the machine's place. Its machines must see the state folder
+    #[arg(long, value_name = "SCHEDULER", ignore_case = true, help_heading = FEDERATION)]
+    cluster: Option<Scheduler>,
+    /// A flag for sbatch, such as --partition=short, or a line for condor_submit. Repeatable
+    #[arg(long, alias = "cluster-options", value_name = "OPTION", allow_hyphen_values = true, help_heading = FEDERATION)]
+    cluster_option: Vec<String>,
+    /// Be this pool's gateway to the parent that `sord join --parent` named, on the terms in this file
+    #[arg(long, value_name = "POLICY.toml", help_heading = FEDERATION)]
+    gateway: Option<PathBuf>,
+    /// What this pool is called in its parent [default: this node's name]
+    #[arg(long, value_name = "NAME", help_heading = FEDERATION)]
+    domain: Option<NodeName>,
+    /// Where the parent's nodes connect [default: the address of --listen, on a port that it keeps]
+    #[arg(long, value_name = "IP:PORT", help_heading = FEDERATION)]
+    parent_listen: Option<SocketAddr>,
+    /// A member of the parent to call, for networks without multicast. Repeatable
+    #[arg(long, alias = "parent-peers", value_name = "HOST:PORT", value_parser = peer, help_heading = FEDERATION)]
+    parent_peer: Vec<String>,
     /// Join with the invitation in this file, unless already in its pool
     #[arg(long, value_name = "FILE")]
     join_file: Option<PathBuf>,
@@ -87,6 +110,13 @@ pub(crate) struct AgentFlags {
     log: Targets,
 }
 
+#[derive(Debug, Clone, Copy, clap::ValueEnum)]
+enum Scheduler {
+    Slurm,
+    #[value(alias = "condor")]
+    Htcondor,
+}
+
 #[derive(Debug, Clone, Copy)]
 struct Http(Option<SocketAddr>);
 
@@ -99,6 +129,8 @@ pub(crate) fn run(state: PathBuf, flags: AgentFlags) -> Result<Exit> {
             "a node may have {MOST_LABELS} labels, and as many shares, windows and checkpointers"
         )));
     }
+    let name = flags.name.clone().map_or_else(host_name, Ok)?;
+    let brokerage = brokerage(&flags, &name)?;
     let database = flags.database.as_deref().map(database).transpose()?;
     let lines = tracing_subscriber::fmt::layer()
         .with_writer(io::stderr)
@@ -109,7 +141,8 @@ pub(crate) fn run(state: PathBuf, flags: AgentFlags) -> Result<Exit> {
     let labels = flags.label.into_iter().map(|label| (label.key, label.value)).collect();
     sord_daemon::run(Settings {
         state,
-        name: flags.name.map_or_else(host_name, Ok)?,
+        name,
+        brokerage,
         listen: flags.listen,
         peers: flags.peer,
         http: flags.http.0,
@@ -130,6 +163,47 @@ pub(crate) fn run(state: PathBuf, flags: AgentFlags) -> Result<Exit> {
         retention: Retention { age: flags.cache_age, size: flags.cache_size },
     })?;
     Ok(Exit::DONE)
+}
+
+fn brokerage(flags: &AgentFlags, name: &NodeName) -> Result<Option<Brokerage>, Misuse> {
+    let misuse = |why: &str| Err(Misuse(why.into()));
+    let is_of_a_gateway =
+        flags.domain.is_some() || flags.parent_listen.is_some() || !flags.parent_peer.is_empty();
+    match (flags.cluster, &flags.gateway) {
+        (None, _) if !flags.cluster_option.is_empty() => misuse("--cluster-option needs --cluster"),
+        (_, None) if is_of_a_gateway => {
+            misuse("--domain, --parent-listen and --parent-peer need --gateway")
+        }
+        (Some(_), Some(_)) => misuse(
+            "a coupler cannot be a gateway too; start a second agent in its pool, with another --state",
+        ),
+        (Some(Scheduler::Slurm), _)
+            if !flags.cluster_option.iter().all(|it| {
+                it.starts_with("--") && !it.split('=').next().unwrap_or_default().contains(' ')
+            }) =>
+        {
+            misuse(
+                "write each --cluster-option as one long flag of sbatch's, such as --partition=short",
+            )
+        }
+        (Some(scheduler), None) => Ok(Some(Brokerage::Coupler(Cluster {
+            kind: match scheduler {
+                Scheduler::Slurm => FrontKind::Slurm,
+                Scheduler::Htcondor => FrontKind::Htcondor,
+            },
+            options: flags.cluster_option.clone(),
+            cores: flags.cores,
+            memory: flags.memory,
+        }))),
+        (None, Some(policy)) => Ok(Some(Brokerage::Gateway(GatewaySettings {
+            name: flags.domain.as_ref().unwrap_or(name).clone(),
+            listen: flags.parent_listen.unwrap_or((flags.listen.ip(), 0).into()),
+            peers: flags.parent_peer.clone(),
+            policy: policy.clone(),
+            read_policy: read_lending,
+        }))),
+        (None, None) => Ok(None),
+    }
 }
 
 /// It is not parsed with the flags, whose errors would repeat a password.

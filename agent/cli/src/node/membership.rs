@@ -26,6 +26,9 @@ pub(crate) struct JoinFlags {
     /// Join with a new key, and none of this folder's jobs. It is for a machine that was cloned
     #[arg(long)]
     new_identity: bool,
+    /// Join it as this pool's parent, for `sord agent --gateway`
+    #[arg(long)]
+    parent: bool,
 }
 
 #[derive(Debug, Subcommand)]
@@ -48,7 +51,8 @@ pub(crate) fn join(state: &Path, flags: &JoinFlags, console: Console) -> Result<
         "-" => read_secret(Path::new("-"))?,
         token => token.parse()?,
     };
-    let folder = StateFolder::lock(state)?;
+    let own = StateFolder::lock(state)?;
+    let folder = if flags.parent { own.parent_for(&token)? } else { own };
     if flags.new_identity
         && let Some(aside) = folder.shed_identity(&token)?
     {
@@ -59,7 +63,10 @@ pub(crate) fn join(state: &Path, flags: &JoinFlags, console: Console) -> Result<
     console.print(&joined, || match already {
         true => format!("This node is already in pool {pool:.8}, with the role {role}."),
         false => {
-            format!("Stored the invitation to pool {pool:.8}, as {role}. Now start `sord agent`.")
+            let more = if flags.parent { " --gateway POLICY.toml" } else { "" };
+            format!(
+                "Stored the invitation to pool {pool:.8}, as {role}. Now start `sord agent{more}`."
+            )
         }
     })
 }

@@ -23,6 +23,18 @@ fn describe(profile: &Profile) -> Table {
     let Facts { cores, memory, .. } = facts;
     let mut table = Table::default();
     table.field("node", format!("{} ({:.8})", facts.node, facts.node_id));
+    if let Some(front) = &facts.front {
+        table.field("stands for", format!("{}: {}", front.kind, front.total));
+        front.parts.iter().for_each(|(name, amount)| table.field("", format!("{name}: {amount}")));
+    }
+    if facts.is_domain() {
+        table.field("labels", labels(&facts.labels));
+        table.field(
+            "plan",
+            format!("{}, {}", count(load.jobs, "job"), count(load.promises, "promise")),
+        );
+        return table;
+    }
     table.field("system", format!("{}, Linux {}, {}", facts.os, facts.kernel, facts.arch));
     table.field("processor", facts.cpu_model.clone());
     table.field("cores", format!("{}, set by {}", cores.offered, cores.limited_by));

@@ -59,6 +59,8 @@ impl JobRequest {
             booking: booking.map(|(id, _)| id),
             bandwidth,
             ranks: self.ranks,
+            may_leave: self.may_leave,
+            is_sbatch: self.sbatch.is_some(),
             role: self.service.then_some(TaskRole::Service),
             ..Needs::default()
         };
@@ -114,6 +116,7 @@ impl JobRequest {
             chdir: self.chdir.as_deref().map(Text::from),
             outputs: self.outputs,
             stdin: self.stdin,
+            sbatch: self.sbatch.map(Into::into),
             repeat: self.array.map_or(Repeat::Once, Repeat::Array),
             time_limit: duration("time_limit", self.time_limit)?,
             ..Task::default()

@@ -1,5 +1,7 @@
 //! A task for each attempt on this node, which carries out the protocol's orders in turn.
 
+mod coupling;
+mod crossing;
 mod reaching;
 mod saving;
 mod staging;
@@ -27,7 +29,7 @@ use tokio::{
 };
 
 use self::saving::{Cue, Saver};
-use crate::{agent::Agent, handle::blocking, net::framing, sensing::JobMeter};
+use crate::{agent::Agent, beyond::Beyond, handle::blocking, net::framing, sensing::JobMeter};
 
 /// A job has the processors for this long before the next supervisor is made ready.
 const HEAD_START: Duration = Duration::from_millis(10);
@@ -82,13 +84,23 @@ impl Attempt {
                 },
                 Process::Start { spec, gpus, pace } => {
                     let spec = self.provided.take().unwrap_or(spec);
-                    self.start(spec, gpus, pace).await
+                    match self.beyond().await {
+                        Some(Beyond::Cluster(coupler)) => self.couple(coupler, spec, true).await,
+                        Some(Beyond::Pool(crossing)) => self.cross(crossing, spec).await,
+                        None => self.start(spec, gpus, pace).await,
+                    }
                 }
                 Process::Adopt { spec } => {
                     // Failing that, its supplies only pass for files of its own.
                     let spec = staging::with_supplies(&self.agent, &spec).await.unwrap_or(spec);
-                    let supervisor = self.agent.runner.folder(self.id).connect().ok();
-                    self.follow(spec, supervisor, frame::encode(&Instruction::Watch)).await
+                    match self.beyond().await {
+                        Some(Beyond::Cluster(coupler)) => self.couple(coupler, spec, false).await,
+                        Some(Beyond::Pool(crossing)) => self.cross(crossing, spec).await,
+                        None => {
+                            let supervisor = self.agent.runner.folder(self.id).connect().ok();
+                            self.follow(spec, supervisor, frame::encode(&Instruction::Watch)).await
+                        }
+                    }
                 }
                 Process::Pace(_)
                 | Process::Halt(_)
@@ -118,6 +130,16 @@ impl Attempt {
         if let Err(error) = blocking(discard).await {
             tracing::warn!(attempt = %id, %error, "cannot delete a job's folder");
         }
+    }
+
+    /// Where it runs, unless that is here.
+    async fn beyond(&self) -> Option<Beyond> {
+        let (beyond, id) = (self.agent.beyond.clone()?, self.id);
+        self.agent
+            .node
+            .inspect(move |node| node.contract(id).is_some_and(|it| !it.route().is_here()))
+            .await
+            .then_some(beyond)
     }
 
     /// A supervisor is not kept waiting for an attempt that has to wait for its turn.
@@ -245,25 +267,15 @@ impl Attempt {
         let listen = async {
             loop {
                 let frame = framing::receive_bytes(&mut reader, frame::LARGEST).await?;
-                let input = match frame::from_cbor(&frame) {
-                    Ok(Event::Sample(sample)) => {
-                        lock(agent).sampled(id, sample.cpu);
-                        Input::Report(id, Report::Sample(sample))
+                match frame::from_cbor(&frame) {
+                    Ok(Event::Frozen(frozen)) => _ = cues.send(Cue::Frozen(frozen)).await,
+                    Ok(event) => {
+                        if let Some(input) = heard(agent, id, event) {
+                            agent.node.input(input).await
+                        }
                     }
-                    Ok(Event::Found(finding)) => {
-                        let action = agent.rules.borrow().action(finding.kind);
-                        alert(id, finding, action)
-                    }
-                    Ok(Event::Closed(closure)) => Input::Report(id, Report::Closed(closure)),
-                    Ok(Event::Arrived(arrival)) => Input::Report(id, Report::Arrived(arrival)),
-                    Ok(Event::Listening(port)) => Input::Report(id, Report::Listening(port)),
-                    Ok(Event::Frozen(frozen)) => {
-                        let _ = cues.send(Cue::Frozen(frozen)).await;
-                        continue;
-                    }
-                    Ok(Event::Fed(_)) | Err(_) => continue,
-                };
-                agent.node.input(input).await;
+                    Err(_) => {}
+                }
             }
         };
         let relieve = async {
@@ -315,6 +327,25 @@ async fn next_instruction(
             _ => return None,
         }
     }
+}
+
+/// What the node is to be told of a supervisor's event.
+fn heard(agent: &Agent, id: AttemptId, event: Event) -> Option<Input> {
+    let report = match event {
+        Event::Sample(sample) => {
+            lock(agent).sampled(id, sample.cpu);
+            Report::Sample(sample)
+        }
+        Event::Found(finding) => {
+            let action = agent.rules.borrow().action(finding.kind);
+            return Some(alert(id, finding, action));
+        }
+        Event::Closed(closure) => Report::Closed(closure),
+        Event::Arrived(arrival) => Report::Arrived(arrival),
+        Event::Listening(port) => Report::Listening(port),
+        Event::Frozen(_) | Event::Fed(_) => return None,
+    };
+    Some(Input::Report(id, report))
 }
 
 fn alert(attempt: AttemptId, finding: Finding, action: Action) -> Input {

@@ -11,6 +11,7 @@ use sord_trust::NodeId;
 use super::{Attempt, ended, reaching::reach};
 use crate::{
     agent::Agent,
+    beyond::Beyond,
     handle::blocking,
     transfer::{self, Urgency},
 };
@@ -42,24 +43,28 @@ impl Attempt {
             return Some(Report::Staged);
         }
         let (agent, id) = (self.agent.clone(), self.id);
+        let is_laid_out = !matches!(self.beyond().await, Some(Beyond::Pool(_)));
         let discarded = async {
             while self.orders.recv().await.is_some_and(|order| order != Process::Discard) {}
         };
         let fetched = tokio::select! {
-            fetched = fetch(&agent, keeper, id, &spec) => fetched,
+            fetched = fetch(&agent, keeper, (id, &spec), is_laid_out) => fetched,
             () = discarded => return None,
         };
         let staged = async {
             let (copies, resumed) = fetched?;
             let spec = provide(&agent, &spec).await?;
             let (cache, job) = (agent.pool.cache(&spec.user), spec.clone());
-            let staged =
-                blocking(move || agent.runner.stage(id, &job, (&cache, copies), resumed)).await;
+            let staged = blocking(move || match is_laid_out {
+                true => agent.runner.stage(id, &job, (&cache, copies), resumed).map(Some),
+                false => agent.runner.stage_bare(id).map(|()| None),
+            })
+            .await;
             staged.map_err(|error| Hitch::of_inputs(error, &spec)).map(|staged| (staged, spec))
         };
         Some(match staged.await {
             Ok((staged, spec)) => {
-                (self.staged, self.provided) = (Some(staged), Some(spec));
+                (self.staged, self.provided) = (staged, Some(spec));
                 Report::Staged
             }
             Err(
@@ -84,8 +89,8 @@ impl Attempt {
 async fn fetch(
     agent: &Agent,
     keeper: NodeId,
-    id: AttemptId,
-    spec: &JobSpec,
+    (id, spec): (AttemptId, &JobSpec),
+    is_laid_out: bool,
 ) -> Result<(Copies, Option<Assembly>), Hitch> {
     let part = spec.task.part.as_deref().filter(|part| !part.supplies.is_empty());
     if spec.task.inputs.is_none() && spec.task.resume.is_none() && part.is_none() {
@@ -97,7 +102,7 @@ async fn fetch(
         .await;
     let (order, due) =
         terms.ok_or(Hitch::Inputs(FileError::Transfer(std::io::ErrorKind::NotFound.into())))?;
-    let (urgency, mut copies) = (Urgency::from(due), Some(Copies::default()));
+    let (urgency, mut copies) = (Urgency::from(due), is_laid_out.then(Copies::default));
     if let Some(inputs) = spec.task.inputs {
         transfer::fetch_inputs(
             agent,

@@ -55,7 +55,7 @@ pub(super) fn limits(facts: &Facts) -> Diagnosis {
     let cores = if has.cpu_weights { "cgroup weights" } else { "pausing" };
     let detail = format!("memory is limited by {memory}, and cores are shared out by {cores}");
     let could_weigh = facts.cores.offered >= Cores::whole(facts.cpus);
-    if !runs_jobs(facts) {
+    if !runs_jobs(facts) || facts.front.is_some() {
         Diagnosis::ok("limits", "no job runs here")
     } else if has.memory_cgroup && (has.cpu_weights || !could_weigh) {
         Diagnosis::ok("limits", detail)

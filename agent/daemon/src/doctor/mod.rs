@@ -1,5 +1,6 @@
 //! `sord doctor`: what is wrong with this node, and what to do about it.
 
+mod beyond;
 mod machine;
 mod pool;
 
@@ -56,10 +57,11 @@ pub(crate) async fn examine(agent: &Arc<Agent>) -> Vec<Diagnosis> {
         .await;
     let (disk, set_aside) = probed.unzip();
 
+    let beyond = beyond::examine(agent.beyond.as_ref()).await;
     let gate = agent.gate.state();
     let (role, facts) = (agent.certificate.standing().role, &profile.facts);
     let has_aggregator = agent.accounts.board.borrow().aggregators().next().is_some();
-    vec![
+    let own = [
         pool::identity(&gate, &neighbours),
         pool::neighbours(&neighbours, known),
         pool::reachability(&witnesses, role, agent.listen, gate.relays.len()),
@@ -71,7 +73,8 @@ pub(crate) async fn examine(agent: &Arc<Agent>) -> Vec<Diagnosis> {
         machine::disk(disk),
         machine::store(failure, set_aside.flatten()),
         pool::ledger(backlog, has_aggregator),
-    ]
+    ];
+    own.into_iter().chain(beyond).collect()
 }
 
 async fn witness(agent: &Agent, neighbour: &NeighbourView) -> Option<Witness> {

@@ -20,7 +20,8 @@ use crate::agent::Agent;
 #[derive(Debug)]
 pub(crate) struct Metrics {
     registry: Registry,
-    host: HostMetrics,
+    /// Absent where the machine is not the pool's to see.
+    host: Option<HostMetrics>,
     pub(crate) submit_seconds: Histogram,
     pub(crate) sent: IntCounter,
     pub(crate) received: IntCounter,
@@ -33,7 +34,7 @@ pub(crate) struct Metrics {
 }
 
 impl Metrics {
-    pub(crate) fn new(host: HostMetrics) -> Result<Self> {
+    pub(crate) fn new(host: Option<HostMetrics>) -> Result<Self> {
         let registry = Registry::new();
         let counter = |name, help| register(&registry, IntCounter::new(name, help)?);
         let counters = |name, help, label, values: &[&str]| {
@@ -108,14 +109,14 @@ impl Metrics {
 pub(crate) async fn render(agent: &Arc<Agent>) -> Result<String> {
     let reader = agent.clone();
     let (host, node) = tokio::join!(
-        agent.disk.run(move || reader.metrics.host.read()),
+        agent.disk.run(move || reader.metrics.host.as_ref().map(HostMetrics::read)),
         agent.node.inspect(present::of_node)
     );
     let families = [
         node.0,
         present::of_accounts(&agent.accounts).0,
         agent.metrics.registry.gather(),
-        host.map(|host| host.0).unwrap_or_default(),
+        host.flatten().map(|host| host.0).unwrap_or_default(),
     ];
     TextEncoder::new().encode_to_string(&families.into_iter().flatten().collect::<Vec<_>>())
 }

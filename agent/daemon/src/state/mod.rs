@@ -51,6 +51,11 @@ impl StateFolder {
         folder.join("agent.sock")
     }
 
+    /// The one in which a gateway keeps what it has of its parent pool.
+    pub fn of_parent(folder: &Path) -> PathBuf {
+        folder.join("parent")
+    }
+
     /// Whether `folder` is some agent's, and so holds keys.
     pub fn is_at(folder: &Path) -> bool {
         folder.join("format").is_file() && folder.join("pools").is_dir()
@@ -112,6 +117,16 @@ impl StateFolder {
         Ok(Joined { pool: id, node, role, already: false })
     }
 
+    /// The folder in which a gateway joins a token's pool as its parent.
+    pub fn parent_for(&self, token: &Token) -> Result<Self, Error> {
+        if self.pool_id()? == Some(token.invitation.pool) {
+            return Err(Error::Loop);
+        } else if token.invitation.role == Role::Client {
+            return Err(Error::NoParent);
+        }
+        Self::lock(&Self::of_parent(&self.path))
+    }
+
     /// Sets aside all that the node has in a token's pool, which a cloned machine shares with its
     /// original: its key, its jobs and its ledger. Gives where that went, if there was any.
     pub fn shed_identity(&self, token: &Token) -> Result<Option<PathBuf>, Error> {
@@ -156,13 +171,22 @@ impl StateFolder {
         self.pool_or_found()
     }
 
+    pub(crate) fn pool_id(&self) -> Result<Option<PoolId>, Error> {
+        Ok(current(&self.path)?.map(|pool| pool.id))
+    }
+
     pub(crate) fn path(&self) -> &Path {
         &self.path
     }
 
-    /// Whether other local users may call the agent.
+    /// Whether other local users may call the agent. They reach a parent pool only through the gateway.
     pub(crate) fn is_service(&self) -> bool {
-        rustix::process::geteuid().is_root() || self.path == Path::new(Self::SYSTEM)
+        let is_parents = self
+            .path
+            .parent()
+            .is_some_and(|own| Self::is_at(own) && Self::of_parent(own) == self.path);
+        !is_parents
+            && (rustix::process::geteuid().is_root() || self.path == Path::new(Self::SYSTEM))
     }
 
     /// Lets them reach the socket. They can list nothing, and every file is private.

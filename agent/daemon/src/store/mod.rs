@@ -230,6 +230,7 @@ impl Store {
             peers: store.all(Shelf::Peers)?,
             memos: store.all(Shelf::Memos)?,
             limits: Default::default(),
+            punctuality: store.get(Shelf::Settings, "punctuality")?.unwrap_or_default(),
             uptime: store.get(Shelf::Settings, "uptime")?.unwrap_or_default(),
             draining: store.get(Shelf::Settings, "draining")?.unwrap_or(false),
         };
@@ -325,6 +326,9 @@ fn apply(transaction: &Connection, write: &Write) -> rusqlite::Result<()> {
         Write::Event(_) => Ok(()),
         Write::Alert(alert) => put_alert(transaction, alert),
         Write::Uptime(uptime) => put(transaction, Shelf::Settings, "uptime", Some(uptime)),
+        Write::Punctuality(record) => {
+            put(transaction, Shelf::Settings, "punctuality", Some(record))
+        }
         Write::Job(id, job) => put_job(transaction, *id, job.as_deref()),
         Write::Contract(id, contract) => {
             put(transaction, Shelf::Contracts, &id.to_string(), contract.as_ref())

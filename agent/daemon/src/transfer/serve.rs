@@ -8,7 +8,7 @@ use std::{
 };
 
 use sord_protocol::{AttemptId, Digest, Input, Message, Node, Outcome, User};
-use sord_runner::{Cache, Event, FileError, Instruction, Manifest, Stream, bundle, frame};
+use sord_runner::{Cache, Coupler, Event, FileError, Instruction, Manifest, Stream, bundle, frame};
 use sord_trust::{NodeId, Role, Standing};
 use tokio::{
     fs::File,
@@ -22,6 +22,7 @@ use super::{Urgency, checkpoints, conveyor::write_off_loop, supplies};
 use crate::{
     accounts::{serve_audit, serve_bulletins, serve_desk},
     agent::Agent,
+    beyond::Beyond,
     fairness::{Lane, Share},
     handle::blocking,
     metrics::serve_metrics,
@@ -226,6 +227,46 @@ async fn feed(
     attempt: AttemptId,
     instruction: Instruction,
 ) -> io::Result<bool> {
+    let is_here = holding_for(agent, peer, attempt).await?.is_here;
+    match (agent.beyond.as_ref().filter(|_| !is_here), instruction) {
+        (Some(Beyond::Pool(crossing)), Instruction::Feed { offset, bytes, last }) => {
+            let job = crossing.gateway.borrow().onward_id(attempt);
+            let Some(other) = crossing.other().await else { return Ok(false) };
+            super::feed(&other, AttemptId { job, number: 1 }, offset, bytes, last).await
+        }
+        (Some(_), feed @ Instruction::Feed { offset, .. }) => {
+            feed_deputy(agent, peer, attempt, (feed, offset)).await
+        }
+        (_, instruction) => feed_supervisor(agent, peer, attempt, instruction).await,
+    }
+}
+
+async fn feed_deputy(
+    agent: &Agent,
+    peer: NodeId,
+    attempt: AttemptId,
+    (feed, offset): (Instruction, u64),
+) -> io::Result<bool> {
+    let folder = agent.runner.folder(attempt);
+    blocking(move || Coupler::feed(&folder, &feed)).await?;
+    let mut pause = POLL[0];
+    while !holding_for(agent, peer, attempt).await?.has_ended {
+        let folder = agent.runner.folder(attempt);
+        if let Some(is_open) = blocking(move || Coupler::receipt(&folder, offset)).await {
+            return Ok(is_open);
+        }
+        tokio::time::sleep(pause).await;
+        pause = (pause * 2).min(POLL[1]);
+    }
+    Ok(false)
+}
+
+async fn feed_supervisor(
+    agent: &Agent,
+    peer: NodeId,
+    attempt: AttemptId,
+    instruction: Instruction,
+) -> io::Result<bool> {
     while !holding_for(agent, peer, attempt).await?.has_ended {
         let fed = async {
             let supervisor = agent.runner.folder(attempt).connect()?;
@@ -273,6 +314,8 @@ struct Holding {
     logs: [u64; 3],
     /// Whether it is among the results that this node keeps, and not in the attempt's own folder.
     is_collected: bool,
+    /// Whether it runs on this machine.
+    is_here: bool,
 }
 
 impl Holding {
@@ -285,6 +328,7 @@ impl Holding {
             is_array: is_collected && outcome.is_some_and(|outcome| outcome.returns.is_some()),
             logs: outcome.map_or([0; 3], Outcome::lengths),
             is_collected,
+            is_here: node.contract(attempt).is_none_or(|it| it.route().is_here()),
         };
         if let Some(job) = node.job(attempt.job).filter(|job| job.origin() == Some(peer))
             && job.attempts() == attempt.number

@@ -21,12 +21,11 @@ use rustix::{
 use serde::{Deserialize, Serialize};
 use sord_host::{OwnIo, Tree};
 use sord_profiles::{Bytes, Text, Usage};
-use sord_protocol::{Arrival, Crew, Ending, Sequel};
+use sord_protocol::{Arrival, Crew, Ending, Part, Sbatch, Sequel};
 
 use super::{IMAGE, Saving, Step, ranks::Ranks, sys};
 use crate::frame;
 
-pub(crate) const TASK_NAME: &str = "SORD_TASK_NAME";
 /// A name in an ending is cut to this many bytes, since a batch has thousands of endings.
 const LONGEST_NAME: usize = 200;
 
@@ -41,6 +40,8 @@ pub(crate) struct Program {
     pub(crate) outputs: Vec<Text>,
     #[serde(default)]
     pub(crate) crew: Option<Arc<Crew>>,
+    #[serde(default)]
+    pub(crate) sbatch: Option<Arc<Sbatch>>,
 }
 
 /// A command has ended, and so have all its descendants. The figures are for all commands so far.
@@ -202,8 +203,8 @@ impl Servant<'_> {
 
 impl Program {
     fn turn_into(&mut self, Sequel { name, command, outputs, .. }: Sequel) {
-        self.env.retain(|(variable, _)| variable.0 != TASK_NAME.as_bytes());
-        self.env.push((TASK_NAME.into(), (*name).into()));
+        self.env.retain(|(variable, _)| variable.0 != Part::VARIABLE.as_bytes());
+        self.env.push((Part::VARIABLE.into(), (*name).into()));
         (self.command, self.outputs) = (command, outputs);
     }
 
@@ -241,6 +242,9 @@ impl Program {
         task: Option<u32>,
     ) -> io::Result<Result<Pid, Ending>> {
         command.envs(task.map(|task| ("SORD_TASK", task.to_string())));
+        if let Some(sbatch) = &self.sbatch {
+            super::sbatch::prepare(command, sbatch, task)?;
+        }
         let spawned = command.spawn();
         if task.is_none() {
             // Otherwise a job that closes its input would never be seen to have done so.

@@ -12,6 +12,7 @@ mod pmi;
 mod ranks;
 mod relay;
 mod saving;
+mod sbatch;
 mod second_layer;
 mod sys;
 
@@ -22,7 +23,7 @@ use sord_host::Account;
 use sord_profiles::{Bytes, Share};
 
 pub(crate) use self::{
-    command::{Program, Ran, TASK_NAME, Word},
+    command::{Program, Ran, Word},
     criu::{Criu, KERNEL_FACTS},
     init::{Init, Pipes},
     saving::{Method, Saving},

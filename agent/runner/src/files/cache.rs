@@ -167,6 +167,17 @@ impl Cache {
         NamedTempFile::new_in(&self.0).at(&self.0)
     }
 
+    /// Takes in a manifest and its files from another cache on the same disk. Any that are not there are
+    /// left for whoever wants them to miss.
+    pub fn take_from(&self, other: &Self, list: Digest) -> Result<(), FileError> {
+        let digests = other.manifest(list)?.digests().into_iter().chain([list]);
+        let files: Vec<_> = digests
+            .map(|digest| (digest, other.path(digest)))
+            .filter(|(_, path)| touch(path).is_ok())
+            .collect();
+        self.adopt(&files)
+    }
+
     /// Takes in files that nothing will change any more, by linking rather than copying them.
     pub(crate) fn adopt(&self, files: &[(Digest, PathBuf)]) -> Result<(), FileError> {
         self.create()?;

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use serde::{Deserialize, Serialize};
 use sord_trust::NodeId;
 
-use crate::{Agreement, Alert, Ask, JobSpec, Outcome, Progress, Subject, Time, User};
+use crate::{Agreement, Alert, Ask, JobSpec, Outcome, Progress, Route, Subject, Time, User};
 
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 pub struct Contract {
@@ -66,6 +66,10 @@ impl Contract {
         order.spec.needs.start.or(order.deadline).map(|left| self.booked + left)
     }
 
+    pub fn route(&self) -> Route {
+        self.agreement.acceptance.bid.route
+    }
+
     pub fn is_halted(&self) -> bool {
         self.halted && self.outcome().is_none()
     }
@@ -81,7 +85,7 @@ impl Contract {
         Subject::new(self.agreement.order.attempt, &self.user, &self.agreement.order.spec)
     }
 
-    pub(super) fn keeper(&self) -> NodeId {
+    pub(crate) fn keeper(&self) -> NodeId {
         self.agreement.keeper()
     }
 
@@ -89,7 +93,7 @@ impl Contract {
         self.stage == Stage::Booked && self.keeper() == keeper
     }
 
-    pub(super) fn spec(&self) -> Arc<JobSpec> {
+    pub(crate) fn spec(&self) -> Arc<JobSpec> {
         let spec = &self.agreement.order.spec;
         match spec.user == self.user {
             true => spec.clone(),
@@ -98,7 +102,7 @@ impl Contract {
     }
 
     /// As it stood when it was booked.
-    pub(super) fn ask(&self) -> Ask {
+    pub(crate) fn ask(&self) -> Ask {
         Ask { user: self.user.clone(), ..self.agreement.order.ask() }
     }
 

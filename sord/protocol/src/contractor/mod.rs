@@ -79,6 +79,8 @@ struct Entry {
     arrival: Option<Arrival>,
     /// On which it listens, if it is a service.
     port: Option<u16>,
+    /// Whether it is known to have begun, if it runs elsewhere.
+    has_begun: bool,
 }
 
 impl Contractor {
@@ -421,6 +423,7 @@ impl Entry {
             declined_revision: 0,
             arrival: None,
             port: None,
+            has_begun: false,
         }
     }
 
@@ -442,6 +445,9 @@ impl Entry {
     fn progress(&self, now: Time) -> Progress {
         let is_resumed = self.contract.agreement.order.spec.task.resume.is_some();
         match self.contract.progress(now, self.paused) {
+            Progress::Running if !self.contract.route().is_here() && !self.has_begun => {
+                Progress::Waiting
+            }
             Progress::Running if is_resumed && self.saver.seen.is_none() => Progress::Restoring,
             progress => progress,
         }

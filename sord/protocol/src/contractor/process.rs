@@ -25,6 +25,8 @@ impl Contractor {
         let expected = match report {
             Report::Staged | Report::StagingInterrupted => entry.contract.stage == Stage::Staging,
             Report::NeverStarted
+            | Report::Forwarded
+            | Report::Begun
             | Report::Sample(_)
             | Report::Closed(_)
             | Report::Arrived(_)
@@ -49,6 +51,11 @@ impl Contractor {
             Report::NeverStarted => {
                 entry.stage(cx);
                 entry.save(cx);
+            }
+            Report::Forwarded => {}
+            Report::Begun => {
+                entry.has_begun = true;
+                self.untold.insert(attempt);
             }
             Report::Sample(sample) => {
                 let paused = sample.held && entry.pace.limit == Some(Cores::ZERO);

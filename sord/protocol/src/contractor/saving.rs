@@ -49,6 +49,12 @@ impl Contractor {
         if want.last && !entry.has_processes() {
             return self.stop(cx, provider, attempt, Ending::Vacated);
         }
+        if !entry.contract.route().is_here() {
+            entry.saver.served = want.request;
+            entry.saver.failure = Some("only the domain that runs it can checkpoint it".into());
+            self.untold.insert(attempt);
+            return;
+        }
         let earlier = entry.saver.wanted.unwrap_or_default();
         entry.saver.wanted = Some(Want {
             request: want.request.max(earlier.request),

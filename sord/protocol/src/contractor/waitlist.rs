@@ -124,6 +124,11 @@ impl Waitlist {
         }
     }
 
+    /// Each with its keeper.
+    pub(crate) fn asks(&self) -> impl Iterator<Item = (NodeId, &Ask)> {
+        self.entries.iter().map(|((keeper, _), entry)| (*keeper, &entry.ask))
+    }
+
     pub(super) fn next_wake(&self) -> Option<Time> {
         self.reserved?.1
     }

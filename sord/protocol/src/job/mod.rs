@@ -6,6 +6,7 @@ mod crew;
 mod id;
 mod outcome;
 mod part;
+mod passage;
 mod spec;
 mod task_set;
 
@@ -15,6 +16,7 @@ pub use crew::{Arrival, Crew};
 pub use id::{AttemptId, Digest, JobId, User};
 pub use outcome::{Ending, Outcome};
 pub use part::{Endpoint, Lap, Part, Product, Sequel, Supply};
+pub use passage::{Members, Passage};
 pub(crate) use spec::is_zero;
-pub use spec::{JobSpec, Needs, SpecError, Stakes, Task, TaskRole};
+pub use spec::{JobSpec, Needs, Sbatch, SpecError, Stakes, Task, TaskRole};
 pub use task_set::{TaskSet, TaskSetError};

@@ -75,6 +75,8 @@ pub struct Endpoint {
 }
 
 impl Part {
+    /// The variable that tells a task its name.
+    pub const VARIABLE: &str = "SORD_TASK_NAME";
     /// So many fit in an order.
     pub const MOST_SUPPLIES: usize = 10_000;
 

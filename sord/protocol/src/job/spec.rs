@@ -8,8 +8,8 @@ use sord_profiles::{
 use sord_trust::NodeId;
 
 use super::{
-    AttemptId, Batch, Checkpointer, Checkpointing, Crew, Digest, JobId, Part, Repeat, Resumption,
-    TaskSet, User,
+    AttemptId, Batch, Checkpointer, Checkpointing, Crew, Digest, JobId, Part, Passage, Repeat,
+    Resumption, TaskSet, User,
 };
 
 /// A job as it was submitted, apart from its deadline, which is a time on its keeper's clock.
@@ -87,6 +87,14 @@ pub struct Needs {
     /// What it is to its workflow, if it has one.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub role: Option<TaskRole>,
+    /// Whether it may go to the parent pool, if its own cannot place it.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub may_leave: bool,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub passage: Option<Arc<Passage>>,
+    /// Whether its task has [`Task::sbatch`], which a node that did not know it would drop.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub is_sbatch: bool,
     /// Constraints that only a newer version knows. They are declined, never dropped.
     #[serde(flatten)]
     pub unknown: BTreeMap<String, Opaque>,
@@ -136,6 +144,18 @@ pub struct Task {
     pub part: Option<Arc<Part>>,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub crew: Option<Arc<Crew>>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub sbatch: Option<Arc<Sbatch>>,
+}
+
+/// Makes a command a Slurm batch script. It gets Slurm's variables for its id, its task and its folder.
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub struct Sbatch {
+    /// Patterns for the names of files, as Slurm has them. With only the first, that gets both streams.
+    pub output: Option<String>,
+    pub error: Option<String>,
+    pub appends: bool,
 }
 
 /// A job that no node would take.
@@ -227,6 +247,9 @@ impl Default for Needs {
             ranks: 0,
             crew: 0,
             role: None,
+            may_leave: false,
+            passage: None,
+            is_sbatch: false,
             unknown: BTreeMap::new(),
         }
     }
@@ -238,6 +261,23 @@ impl Needs {
 
     pub fn is_service(&self) -> bool {
         self.role == Some(TaskRole::Service)
+    }
+
+    /// Whether it has come through a gateway.
+    pub fn is_guest(&self) -> bool {
+        self.passage.is_some()
+    }
+
+    pub(crate) fn is_probe(&self) -> bool {
+        self.passage.as_ref().is_some_and(|passage| passage.is_probe)
+    }
+
+    pub(crate) fn amount(&self) -> sord_profiles::Amount {
+        sord_profiles::Amount {
+            cores: self.cores,
+            memory: self.memory.unwrap_or_default(),
+            gpus: self.gpus,
+        }
     }
 
     /// Its estimate, if a confidence may be stated on it.
@@ -282,6 +322,11 @@ impl Needs {
     /// Whether resources are to be set aside for it at a time of its own.
     pub(crate) fn is_timed(&self) -> bool {
         self.start.is_some() || self.is_reservation()
+    }
+
+    /// For room, even with no deadline.
+    pub(crate) fn cannot_wait(&self) -> bool {
+        self.is_timed() || self.is_guest()
     }
 
     fn contradiction(&self) -> Option<&'static str> {

@@ -170,7 +170,7 @@ impl Keeper {
             self.check_on_move(cx, id);
             let is_unplaced = self.job(id).is_some_and(|job| {
                 job.phase == Phase::Queued
-                    && (job.spec.needs.is_timed() || job.gang.is_some())
+                    && (job.spec.needs.cannot_wait() || job.gang.is_some())
                     && job.away().is_none()
             });
             self.stirred.insert(id);

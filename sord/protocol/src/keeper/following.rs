@@ -368,6 +368,8 @@ impl Keeper {
             return;
         };
         let job = &mut entry.job;
+        // A gateway that is cut off from its pool still owes the other one an answer.
+        let accused = if job.spec.needs.is_guest() { heard } else { accused };
         // A node has until a booking's start to come back.
         let silence = cx.now.since(accused.max(job.start().unwrap_or_default()));
         let is_pressing = job.may_retry() && job.is_pressing(cx.now, heard);

@@ -339,6 +339,13 @@ impl Job {
         })
     }
 
+    /// Whether it goes back through its gateway when no node has room. One that has only made way waits
+    /// here with its checkpoint, since it may have no retry to start again on.
+    pub(super) fn is_handed_back(&self) -> bool {
+        self.spec.needs.is_guest()
+            && (self.recovery.latest().is_none() || !self.setbacks.is_empty())
+    }
+
     pub(super) fn is_kept_by(&self, steward: NodeId) -> bool {
         self.away().is_some_and(|away| away.steward.id == steward)
     }

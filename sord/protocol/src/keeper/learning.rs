@@ -39,8 +39,11 @@ impl Learner {
         Self { predictor: Predictor::restore(memos), ..Self::default() }
     }
 
-    /// Gives a job its estimate. One with no signature keeps what it came with.
+    /// Gives a job its estimate. A guest, and one with no signature, keeps what it came with.
     pub(super) fn appraise(&mut self, now: Time, job: &mut Job) {
+        if job.spec.needs.is_guest() {
+            return;
+        }
         self.settle(job);
         self.open.insert(job.id);
         let JobSpec { user, needs, signature, .. } = Arc::make_mut(&mut job.spec);
@@ -75,7 +78,8 @@ impl Learner {
         let is_whole = job.spec.task.repeat.is_once()
             && job.recovery.latest().is_none()
             && !job.is_fragment()
-            && !job.spec.needs.is_service();
+            && !job.spec.needs.is_service()
+            && !job.spec.needs.is_guest();
         let signature = job.spec.signature.as_ref().filter(|_| is_whole);
         if let Some(Signature { traits, .. }) = signature {
             self.predictor.start(at.seconds(), &job.spec.user.0, job.id.into(), traits);
@@ -85,7 +89,9 @@ impl Learner {
     /// Notes that a job has yet to end. A miss is recorded at once, since a late job may end long
     /// afterwards, and until then the record would hold only good news.
     pub(super) fn follow(&mut self, cx: &mut Context<'_>, job: &Job) {
-        let is_late = job.due.is_some_and(|due| due < cx.now) && !job.is_fragment();
+        let is_late = job.due.is_some_and(|due| due < cx.now)
+            && !job.is_fragment()
+            && !job.spec.needs.is_guest();
         if is_late && self.late.insert(job.id) {
             self.settle(job);
             self.audit(job, false);
@@ -95,7 +101,7 @@ impl Learner {
 
     /// Learns what it can from a job that has ended, or that was refused.
     pub(super) fn ended(&mut self, cx: &mut Context<'_>, job: &Job) {
-        if job.is_fragment() {
+        if job.is_fragment() || job.spec.needs.is_guest() {
             return;
         }
         if let (false, Some(met)) = (self.late.remove(&job.id), job.deadline_met()) {
@@ -201,6 +207,10 @@ impl Keeper {
         mut ask: Ask,
         job: Option<Signature>,
     ) {
+        if ask.needs.is_guest() {
+            let reach = if ask.needs.tasks > 0 { Reach::Everyone } else { Reach::AsNeeded };
+            return self.asks.push_back((Asker::Request(id), ask, reach));
+        }
         let learner = &mut self.learner;
         let declared =
             ask.needs.estimate.take().map(|estimate| learner.calibrated(&ask.user, estimate));

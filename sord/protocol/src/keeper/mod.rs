@@ -37,7 +37,6 @@ use std::{
     time::Duration,
 };
 
-use rand::RngExt;
 use sord_profiles::Memo;
 use sord_trust::NodeId;
 
@@ -173,7 +172,11 @@ impl Keeper {
         match &entry.job.phase {
             _ if let Some(away) = entry.job.away() => self.follow_steward(now, away.steward.id, id),
             Phase::Queued if !counts || entry.job.array.is_some() => {}
-            Phase::Queued if entry.job.is_timed(now) || entry.job.gang.is_some() => {
+            Phase::Queued
+                if entry.job.is_timed(now)
+                    || entry.job.gang.is_some()
+                    || entry.job.spec.needs.is_guest() =>
+            {
                 self.cares.set_alarm(id, now + SETTLING)
             }
             Phase::Queued => {
@@ -196,16 +199,15 @@ impl Keeper {
         &mut self,
         cx: &mut Context<'_>,
         request: RequestId,
-        (spec, graph): (Arc<JobSpec>, Option<Arc<Graph>>),
+        (id, spec, graph): (JobId, Arc<JobSpec>, Option<Arc<Graph>>),
         deadline: Option<Duration>,
     ) {
         if let Err(refusal) = self.may_take(&spec, deadline.is_some()) {
             return cx.reply(request, Reply::Refused(refusal));
         }
         let due = deadline.map(|deadline| cx.now + deadline);
-        let mut job = Job::new(JobId::from(cx.rng.random::<u64>()), spec, cx.now, due);
+        let mut job = Job::new(id, spec, cx.now, due);
         self.learner.appraise(cx.now, &mut job);
-        let id = job.id;
         self.hold(job, Some(Submitter::User(request)));
         graph.into_iter().for_each(|graph| self.set_graph(cx.now, id, graph));
         self.dispatch(cx, id);
@@ -249,6 +251,7 @@ impl Keeper {
         let Some(entry) = self.jobs.get(&id) else { return };
         if entry.job.custody == Custody::Own
             && !entry.stays
+            && !entry.job.spec.needs.is_guest()
             && entry.job.recovery.is_blank()
             && self.offer(cx, id)
         {
@@ -263,6 +266,7 @@ impl Keeper {
     fn seek(&mut self, now: Time, id: JobId) -> bool {
         let Some(entry) = self.jobs.get(&id) else { return false };
         let has_line = entry.job.due.is_none()
+            && !entry.job.spec.needs.is_guest()
             && entry.job.array.is_none()
             && entry.job.gang.is_none()
             && !entry.job.is_timed(now)
@@ -445,16 +449,21 @@ impl Keeper {
     /// A job that would be refused here gets no bids.
     pub(crate) fn may_ask(&self, ask: &Ask) -> Result<(), Refusal> {
         ask.needs.check()?;
-        self.allowance.check(&ask.user, &ask.needs, ask.deadline.is_some() || ask.needs.is_timed())
+        self.allowance.check(
+            &ask.user,
+            &ask.needs,
+            ask.deadline.is_some() || ask.needs.cannot_wait(),
+        )
     }
 
     fn may_take(&self, spec: &JobSpec, has_deadline: bool) -> Result<(), Refusal> {
         spec.check()?;
         let has_no_graph = spec.task.repeat == crate::Repeat::Graph && spec.task.inputs.is_none();
-        if spec.task.owner().is_some() || spec.task.crew.is_some() || has_no_graph {
+        let is_a_piece = spec.task.owner().is_some() && !spec.needs.is_guest();
+        if is_a_piece || spec.task.crew.is_some() || has_no_graph {
             return Err(SpecError::Tasks.into());
         }
-        self.allowance.check(&spec.user, &spec.needs, has_deadline || spec.needs.is_timed())?;
+        self.allowance.check(&spec.user, &spec.needs, has_deadline || spec.needs.cannot_wait())?;
         match &self.store_failure {
             Some(failure) => Err(Refusal::Store(failure.clone())),
             None => self.quota.check(spec),

@@ -17,9 +17,9 @@ impl Job {
         tasks().take(1 + running.unwrap_or(0))
     }
 
-    /// The array, if this is one of its batches.
+    /// The array, if this is one of its batches and that is kept here.
     pub fn batch_of(&self) -> Option<JobId> {
-        self.spec.task.batch().map(|batch| batch.array)
+        self.spec.task.batch().filter(|_| !self.spec.needs.is_guest()).map(|batch| batch.array)
     }
 
     /// Its place in its workflow, if it is a whole task of one.
@@ -44,7 +44,7 @@ impl Job {
 
     /// Whether it is less than one run of an application, and so teaches nothing.
     pub(super) fn is_fragment(&self) -> bool {
-        self.batch_of().or(self.lead()).is_some()
+        self.spec.task.batch().is_some() || self.lead().is_some()
     }
 
     /// A task leaves its files on its node if it succeeds there alone, and others follow it.

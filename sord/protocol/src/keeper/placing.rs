@@ -8,7 +8,7 @@ use sord_trust::{NodeId, Signed};
 use super::{Entry, Job, Keeper, Phase, Placement, Saved, Verdict, ranks::Muster};
 use crate::{
     Acceptance, Agreement, Answer, Ask, AttemptId, Contact, Decline, JobId, Order, Reason, Refusal,
-    Tally, Time,
+    Route, Tally, Time,
     message::{LineId, ToContractor},
     outbox::Context,
     query::{Asker, Reach},
@@ -98,6 +98,7 @@ impl Entry {
         let is_stranded =
             job.recovery.latest().is_some() && !tally.answers.iter().any(Answer::is_present_match);
         match self.search {
+            _ if job.is_handed_back() => None,
             Search::Promise => Some(Search::Usual),
             Search::Usual if is_stranded && job.spec.retries > 0 && job.promise().is_some() => {
                 Some(Search::FromZero)
@@ -110,7 +111,8 @@ impl Entry {
     pub(super) fn is_refused_by(&self, tally: &Tally) -> bool {
         // A node that alone can run its job had better keep it.
         let could_run = |it: &Answer| it.is_match() && Some(it.contact.id) != self.job.origin();
-        let can_wait = !self.job.has_a_time() || self.is_acknowledged();
+        let can_wait =
+            !(self.job.has_a_time() || self.job.spec.needs.is_guest()) || self.is_acknowledged();
         self.submitter.is_some() && !(can_wait && tally.answers.iter().any(could_run))
     }
 
@@ -334,9 +336,9 @@ impl Keeper {
             let crowding = awarded.get(&answer.contact.id).map_or(Cores::ZERO, |taken| {
                 (*taken + job.spec.needs.cores - bid.idle).min(*taken)
             });
-            Some((crowding, index))
+            Some((bid.route == Route::Parent, crowding, index))
         });
-        let (crowding, best) = bids.min()?;
+        let (_, crowding, best) = bids.min()?;
         let is_futile = job.due.is_none() && round.lost_one && crowding > Cores::ZERO;
         (!is_futile).then_some(best)
     }
@@ -352,7 +354,7 @@ impl Keeper {
             mem::replace(&mut entry.search, next.unwrap_or(Search::Usual)) == Search::FromZero;
         if next.is_some() {
             return self.ask_for_bids(cx.now, id, 1);
-        } else if entry.job.spec.needs.is_reservation() {
+        } else if entry.job.spec.needs.is_reservation() || entry.job.is_handed_back() {
             return self.conclude(cx, id, Verdict::Lost, None);
         } else if entry.job.gang.is_some() {
             let is_news = entry.submitter.is_some() || entry.written == crate::Seq::default();

@@ -48,6 +48,8 @@ impl LineId {
         needs.origin.inspect(|origin| key += &format!(" {origin}"));
         needs.booking.inspect(|booking| key += &format!(" in {booking}"));
         needs.checkpointing.as_ref().inspect(|terms| key += &format!(" by {}", terms.by));
+        needs.may_leave.then(|| key += " or above");
+        needs.passage.as_ref().inspect(|passage| key += &format!(" {passage:?}"));
         needs.unknown.keys().for_each(|name| key += &format!(" {name}"));
         needs.require.iter().for_each(|wanted| key += &format!("\n{wanted}"));
         let hash = blake3::hash(key.as_bytes());

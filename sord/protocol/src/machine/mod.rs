@@ -15,7 +15,7 @@ use crate::{
 };
 
 /// How far ahead unsubscribed capacity is counted when there is no deadline.
-const HORIZON: Duration = Duration::from_secs(3600);
+pub(crate) const HORIZON: Duration = Duration::from_secs(3600);
 const MOST_BOOKINGS: usize = 10_000;
 /// With less free than this, the kernel is about to choose a victim of its own.
 const SCARCE_MEMORY: Bytes = Bytes::mib(64);
@@ -165,7 +165,7 @@ impl Machine {
         }
     }
 
-    fn facts(&self) -> &Facts {
+    pub(crate) fn facts(&self) -> &Facts {
         &self.profile.facts
     }
 
@@ -244,11 +244,32 @@ impl Machine {
         Booking::new(now, ask.user.clone(), terms(now, ask, promised), &ask.needs, self.facts())
     }
 
+    fn is_own(&self, keeper: NodeId, ask: &Ask) -> bool {
+        keeper == self.me && ask.needs.origin.is_none()
+    }
+
+    /// Whether a job may run where it cannot be confined.
+    pub(crate) fn may_expose(&self, keeper: NodeId, ask: &Ask) -> bool {
+        self.policy.unconfined || (self.is_own(keeper, ask) && ask.user == self.policy.owner)
+    }
+
+    pub(crate) fn trusts(&self, keeper: NodeId, ask: &Ask) -> Result<(), Decline> {
+        match self.facts().enforcement.unconfined.as_ref().filter(|_| !self.may_expose(keeper, ask))
+        {
+            Some(why) => Err(Decline::new(
+                Reason::Unconfined,
+                format!("runs only its owner's jobs, since {why}"),
+            )),
+            None => Ok(()),
+        }
+    }
+
+    pub(crate) fn is_outside_its_hours(&self, now: Time) -> bool {
+        self.calendar.is_closed(now)
+    }
+
     /// The reasons, other than the plan, for which a matching job is not taken.
-    fn is_open_to(&self, keeper: NodeId, ask: &Ask) -> Result<(), Decline> {
-        let own = keeper == self.me && ask.needs.origin.is_none();
-        let exposed = self.facts().enforcement.unconfined.as_ref();
-        let trusted = self.policy.unconfined || (own && ask.user == self.policy.owner);
+    pub(crate) fn is_open_to(&self, keeper: NodeId, ask: &Ask) -> Result<(), Decline> {
         let incoming = self.calendar.iter().map(|(_, booking)| match booking.stage {
             Stage::Staging(size) => size,
             _ => Bytes::ZERO,
@@ -258,13 +279,11 @@ impl Machine {
 
         let (reason, detail) = if self.is_cloned {
             (Reason::Other, "has the key of another machine; `sord doctor` has the remedy".into())
-        } else if let Some(why) = exposed.filter(|_| !trusted) {
-            (Reason::Unconfined, format!("runs only its owner's jobs, since {why}"))
         } else if let Some(why) = self.limits.exhausted.get(&ask.user) {
             (Reason::Limit, why.clone())
         } else if self.draining {
             (Reason::Draining, "is draining".into())
-        } else if self.volatile.on_battery && !own {
+        } else if self.volatile.on_battery && !self.is_own(keeper, ask) {
             (Reason::Battery, "is on battery".into())
         } else if let Some(failure) = &self.store_failure {
             (Reason::Disk, format!("cannot save its state: {failure}"))

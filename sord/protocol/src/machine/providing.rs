@@ -30,6 +30,7 @@ impl Machine {
             merit: odds.merit,
             lanes: 0,
             tasks: 0,
+            route: crate::Route::Here,
         }
     }
 
@@ -85,6 +86,7 @@ impl Provider for Machine {
         let needs = &ask.needs;
         needs.check().map_err(|error| Decline::new(Reason::Other, error.to_string()))?;
         needs.matches(self.facts(), &self.profile.inventory)?;
+        self.trusts(keeper, ask)?;
         self.is_open_to(keeper, ask)?;
         if needs.ranks > 0 && needs.crew == 0 {
             return self.quote_ranks(now, keeper, ask);
@@ -148,6 +150,8 @@ impl Provider for Machine {
                 return self.uptime.note(now.before(*ago).since(booking.booked), was_lost);
             }
             Report::StagingInterrupted
+            | Report::Forwarded
+            | Report::Begun
             | Report::Closed(_)
             | Report::Arrived(_)
             | Report::Listening(_) => return,

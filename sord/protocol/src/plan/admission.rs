@@ -256,6 +256,6 @@ fn planned(forecast: Option<Forecast<'_>>, now: Time, due: Time) -> f64 {
 }
 
 /// Rounded down to the three digits that mean something.
-pub(super) fn stated(probability: f64) -> Confidence {
+pub(crate) fn stated(probability: f64) -> Confidence {
     Confidence::of((probability * 1000.0 + 1e-9).floor() / 1000.0)
 }

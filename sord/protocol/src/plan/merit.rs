@@ -22,7 +22,7 @@ impl Merit {
     pub(crate) const GOOD: Self = Self(-105);
 
     /// `gain` is the job's own [`worth`], less what the others would lose of theirs.
-    pub(super) fn new(gain: f64, cores_wanted: f64, cores: f64) -> Self {
+    pub(crate) fn new(gain: f64, cores_wanted: f64, cores: f64) -> Self {
         let crowding = (cores_wanted / cores).max(1.0).ln();
         Self(((gain - CROWDING * crowding) * 1000.0).round() as i32)
     }
@@ -30,6 +30,6 @@ impl Merit {
 
 /// By the odds as planned, since a keeper's correction can flatten the very differences by which
 /// nodes are chosen.
-pub(super) fn worth(odds: f64) -> f64 {
+pub(crate) fn worth(odds: f64) -> f64 {
     ((odds + LONG_ODDS) / (1.0 + LONG_ODDS)).ln()
 }

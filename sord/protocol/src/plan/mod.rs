@@ -26,10 +26,12 @@ use sord_profiles::{Cores, Work};
 
 pub(crate) use self::{
     admission::Odds,
+    admission::stated,
     allot::Capacity,
     booking::{Booking, Stage, Terms},
     calendar::Calendar,
     control::Lever,
+    merit::worth,
     risks::Threats,
     staging::Staging,
     supply::Supply,

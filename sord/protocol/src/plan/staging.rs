@@ -10,7 +10,7 @@ const LARGE: Bytes = Bytes::mib(4);
 #[derive(Debug, Clone, Copy)]
 pub(crate) struct Staging {
     /// For a job with next to no inputs.
-    pub(super) overhead: f64,
+    pub(crate) overhead: f64,
     /// For the last few large ones.
     seconds_per_byte: [f64; 8],
     /// The most that this node takes in a second.
@@ -26,7 +26,7 @@ impl Default for Staging {
 
 impl Staging {
     /// By the slowest recent transfer, since a bid does not know which files the node has already.
-    pub(super) fn seconds(&self, size: Bytes, cap: Option<Bytes>) -> f64 {
+    pub(crate) fn seconds(&self, size: Bytes, cap: Option<Bytes>) -> f64 {
         let capped = cap.into_iter().chain(self.cap).map(|rate| 1.0 / rate.0.max(1) as f64);
         size.0 as f64 * capped.chain(self.seconds_per_byte).fold(0.0, f64::max)
     }

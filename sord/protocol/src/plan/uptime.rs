@@ -25,7 +25,7 @@ impl Uptime {
     }
 
     /// The chance that an attempt which is booked for so many seconds is not lost.
-    pub(super) fn lasts(&self, seconds: f64) -> f64 {
+    pub(crate) fn lasts(&self, seconds: f64) -> f64 {
         (-seconds * self.lost / (self.exposed + CREDIT)).exp()
     }
 }

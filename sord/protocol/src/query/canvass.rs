@@ -27,6 +27,8 @@ const AMPLE_CHOICE: usize = 8;
 const SLACK: Duration = Duration::from_millis(100);
 /// For a lookup, or for nodes that must first be dialled.
 const STRANGERS: Duration = Duration::from_millis(300);
+/// More, for a node that has to ask a cluster or a domain.
+const CONSULTING: Duration = Duration::from_millis(500);
 /// For the one node that a job names, since nobody else can answer.
 const NAMED: Duration = Duration::from_secs(2);
 
@@ -178,6 +180,8 @@ impl Canvass {
         chosen.truncate(NEAR + FAR_ASKED);
         let slowest = chosen.iter().filter_map(|(_, neighbour)| neighbour.round_trip).max();
         let timeout = slowest.map_or(STRANGERS, |round_trip| SLACK + round_trip * 4);
+        let consults = chosen.iter().any(|(_, neighbour)| neighbour.card.facts.front.is_some());
+        let timeout = if consults { timeout + CONSULTING } else { timeout };
         self.ask_all(cx, chosen.into_iter().map(|(id, _)| id), timeout.min(NAMED));
     }
 
@@ -237,6 +241,9 @@ impl Canvass {
 
     /// Whoever takes any odds still wants the best, so a poor bid is a reason to look further.
     fn is_good_enough(&self, bid: &Bid) -> bool {
+        if bid.route == crate::Route::Parent {
+            return false;
+        }
         let is_likely = bid.merit >= Some(Merit::GOOD);
         let starts_at_once = bid.idle.ceil() >= self.ask.needs.cores.ceil();
         self.ask.deadline.is_none()

@@ -7,10 +7,10 @@ use std::time::Duration;
 
 use crate::{
     Address, Answer, Ask, Berth, Card, Contact, Decline, Needs, Provider, Reason, State,
-    machine::Machine,
     message::{Finding, Question},
     outbox::Context,
     overlay::Overlay,
+    providers::Providers,
 };
 
 /// One node in a census.
@@ -72,14 +72,14 @@ impl Needs {
 #[derive(Clone, Copy)]
 pub(crate) struct Local<'a> {
     pub(crate) overlay: &'a Overlay,
-    pub(crate) machine: &'a Machine,
+    pub(crate) providers: &'a Providers,
     pub(crate) predictor: &'a Predictor,
     pub(crate) waitlist: &'a crate::contractor::Waitlist,
 }
 
 impl Local<'_> {
     pub(super) fn answer(&self, cx: &Context<'_>, keeper: NodeId, ask: &Ask) -> Answer {
-        let quote = self.machine.quote(cx.now, keeper, ask);
+        let quote = self.providers.quote(cx.now, keeper, ask);
         Answer {
             contact: self.overlay.own_contact(cx.me),
             name: self.overlay.card().facts.node.clone(),
@@ -111,7 +111,7 @@ impl Local<'_> {
                 Some(sighting(self.overlay.own_contact(cx.me), card, Presence::Present(state)))
             }
             Question::Profile(name) => (card.facts.is_called(name))
-                .then(|| Finding::Profile(self.machine.profile().clone(), state)),
+                .then(|| Finding::Profile(self.providers.machine.profile().clone(), state)),
         };
         let absent = self.overlay.absent();
         let absent =
@@ -151,8 +151,8 @@ fn sighting(Contact { id, addresses }: Contact, card: &Card, presence: Presence)
         presence,
         addresses,
         cores: facts.cores.offered,
-        memory: facts.memory.offered,
-        gpus: facts.gpus.len() as u32,
+        memory: facts.front.as_ref().map_or(facts.memory.offered, |front| front.total.memory),
+        gpus: facts.front.as_ref().map_or(facts.gpus.len() as u32, |front| front.total.gpus),
         marks: facts.benchmark.one_core,
         labels: facts.labels.clone(),
         lineage: card.lineage.clone(),

@@ -155,6 +155,10 @@ impl Queries {
         canvasses.chain(self.sweeps.next_wake()).min()
     }
 
+    pub(crate) fn has_joined(&self, sweep: crate::message::SweepId) -> bool {
+        self.sweeps.knows(sweep)
+    }
+
     pub(crate) fn poll_tally(&mut self) -> Option<(Asker, Tally)> {
         self.tallies.pop_front()
     }

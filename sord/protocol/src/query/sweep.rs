@@ -78,6 +78,10 @@ impl Sweeps {
         self.open(cx, local, id, Source::Own { query, tries: 1 }, question);
     }
 
+    pub(super) fn knows(&self, id: SweepId) -> bool {
+        self.open.contains_key(&id) || self.closed.contains_key(&id)
+    }
+
     /// Takes part in a sweep, unless it has been here before.
     pub(super) fn join(
         &mut self,
@@ -87,7 +91,7 @@ impl Sweeps {
         id: SweepId,
         question: Arc<Question>,
     ) {
-        if !self.open.contains_key(&id) && !self.closed.contains_key(&id) {
+        if !self.knows(id) {
             let source = Source::Relayed { parent: from, next_report: cx.now + REPORT };
             return self.open(cx, local, id, source, question);
         }

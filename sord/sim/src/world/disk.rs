@@ -76,6 +76,7 @@ impl Disk {
             peers: self.peers.iter().map(|(id, peer)| (*id, read_back(peer))).collect(),
             draining: self.draining,
             uptime: self.uptime,
+            punctuality: Default::default(),
             limits: self.limits.clone(),
         }
     }
@@ -104,7 +105,7 @@ impl Disk {
             Write::Event(event) => self.ledger.push(*event),
             Write::Uptime(uptime) => self.uptime = uptime,
             Write::Draining(draining) => self.draining = draining,
-            Write::Alert(_) => {}
+            Write::Alert(_) | Write::Punctuality(_) => {}
             Write::Memo(key, memo) => {
                 self.memos_written += 1;
                 put(&mut self.memos, key, memo.map(|memo| (self.memos_written, *memo)));

@@ -161,6 +161,7 @@ impl Host {
     /// What its agent was last started with.
     pub fn config(&self, tuning: Tuning) -> Config {
         Config {
+            remit: None,
             key: self.key.clone(),
             certificate: self.certificate.clone(),
             profile: self.profile.clone(),

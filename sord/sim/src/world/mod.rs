@@ -271,6 +271,7 @@ impl World {
             }
             Output::Join { lead, lists, .. } => self.join(host, lead, &lists),
             Output::Retire { .. }
+            | Output::Consult(..)
             | Output::Changed(_)
             | Output::Delivered(_)
             | Output::Merged(_) => {}

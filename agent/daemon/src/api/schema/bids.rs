@@ -77,7 +77,7 @@ pub struct Declined {
     pub node: String,
     pub node_id: String,
     /// `requirement`, `deadline`, `promises`, `busy`, `booked`, `closed`, `draining`, `battery`,
-    /// `disk`, `unconfined`, `limit`, `absent` or `other`.
+    /// `disk`, `unconfined`, `limit`, `absent`, `loop` or `other`.
     pub reason: String,
     pub detail: String,
     pub earliest_finish: Option<f64>,

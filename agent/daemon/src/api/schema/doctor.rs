@@ -5,7 +5,7 @@ use utoipa::ToSchema;
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize, ToSchema)]
 pub struct Diagnosis {
     /// `identity`, `neighbours`, `reachability`, `clock`, `offer`, `confinement`, `limits`,
-    /// `checkpoints`, `disk`, `store` or `ledger`.
+    /// `checkpoints`, `disk`, `store` or `ledger`; and `cluster`, or `parent` and `policy`.
     pub check: String,
     pub status: Health,
     pub detail: String,

@@ -2,7 +2,7 @@ use std::collections::BTreeMap;
 
 use serde::{Deserialize, Serialize};
 use sord_profiles::{Basis, Bytes, Confidence, Cores, Money, Requirement, Text};
-use sord_protocol::{Checkpointer, Digest, TaskSet};
+use sord_protocol::{Checkpointer, Digest, Sbatch, TaskSet};
 use sord_runner::Manifest;
 use utoipa::ToSchema;
 
@@ -121,6 +121,14 @@ pub struct JobRequest {
     /// For a workflow's task: its followers start once it listens on `SORD_PORT`, and it is stopped when they have ended.
     #[serde(skip_serializing_if = "is_default")]
     pub service: bool,
+    /// Lets it go to the parent pool if this one cannot place it, and the gateway's policy allows.
+    #[serde(skip_serializing_if = "is_default")]
+    pub may_leave: bool,
+    /// Runs the command as a Slurm batch script, with `output` and `error` as patterns of file names, and
+    /// `appends`.
+    #[schema(value_type = Option<Object>)]
+    #[serde(skip_serializing_if = "is_default")]
+    pub sbatch: Option<Sbatch>,
 }
 
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize, ToSchema)]

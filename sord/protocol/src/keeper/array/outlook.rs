@@ -4,7 +4,7 @@
 //! of them alike, so a long array gains nothing from averaging. The last wave also waits for the
 //! slowest of its tasks.
 
-use sord_profiles::{Confidence, Cores, Estimate, Human};
+use sord_profiles::{Confidence, Cores, Estimate, Human, bisect};
 
 use crate::{Answer, Ask, Bid, Decline, Finish, Reason, Tally};
 
@@ -131,13 +131,4 @@ impl Lanes {
     fn throughput(&self) -> f64 {
         f64::from(self.count) * self.rate * self.free
     }
-}
-
-/// Where `is_beyond` starts to hold.
-fn bisect(mut low: f64, mut high: f64, is_beyond: impl Fn(f64) -> bool) -> f64 {
-    for _ in 0..20 {
-        let middle = f64::midpoint(low, high);
-        if is_beyond(middle) { high = middle } else { low = middle }
-    }
-    high
 }

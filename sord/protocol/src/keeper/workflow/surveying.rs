@@ -257,6 +257,7 @@ fn offers(outlook: &Outlook, (mapping, tallies): (&Mapping, &[Tally]), ask: &Ask
     let offer = |(host, tasks)| {
         let host = mapping.host(host);
         let bid = Bid {
+            route: crate::Route::Here,
             finish,
             confidence,
             basis: Some(outlook.basis),

@@ -7,20 +7,22 @@ use std::{
     time::Duration,
 };
 
-use rand::{SeedableRng, rngs::Xoshiro256PlusPlus};
+use rand::{RngExt, SeedableRng, rngs::Xoshiro256PlusPlus};
 use sord_profiles::{ComputerProfile, Estimate, Memo, Predictor, Signature, Sketch, Volatile};
 use sord_trust::{Certificate, NodeId, Role, SecretKey, Standing};
 
 use crate::{
-    Address, Alert, Ask, AttemptId, Card, Contact, Contract, Counts, Input, Job, JobId, Limits,
-    Message, NeighbourView, Outbox, Policy, Provider, Remembered, Reply, Report, Request,
-    RequestId, State, Time, Tuning, Uptime, User, Write,
+    Address, Alert, Ask, AttemptId, Card, Contact, Contract, Counts, Input, Job, JobId, JobSpec,
+    Limits, Message, NeighbourView, Onward, Outbox, Policy, Provider, Punctuality, Remembered,
+    Remit, Reply, Report, Request, RequestId, State, Time, Tuning, Uptime, User, Write,
+    broker::{Broker, Held},
     contractor::Contractor,
     keeper::{Candidate, Keeper},
     machine::Machine,
     message::{Inquiry, Question, ToContractor},
     outbox::Context,
     overlay::{Neighbour, Overlay},
+    providers::Providers,
     query::{Asker, Local, Queries},
 };
 
@@ -37,6 +39,7 @@ pub struct Config {
     pub tuning: Tuning,
     /// As in [`Input::Closures`].
     pub closures: Vec<Range<Time>>,
+    pub remit: Option<Remit>,
     /// Must differ at each start.
     pub seed: [u8; 32],
 }
@@ -52,6 +55,7 @@ pub struct Stored {
     pub peers: Vec<(NodeId, Remembered)>,
     pub draining: bool,
     pub uptime: Uptime,
+    pub punctuality: Punctuality,
     pub limits: Arc<Limits>,
     /// In the order in which they were first written.
     pub memos: Vec<Memo>,
@@ -78,7 +82,7 @@ struct Parts {
     queries: Queries,
     keeper: Keeper,
     contractor: Contractor,
-    machine: Machine,
+    providers: Providers,
     counts: Counts,
 }
 
@@ -87,17 +91,24 @@ macro_rules! local {
     ($parts:expr) => {
         Local {
             overlay: &$parts.overlay,
-            machine: &$parts.machine,
+            providers: &$parts.providers,
             predictor: $parts.keeper.predictor(),
             waitlist: &$parts.contractor.waitlist,
         }
     };
 }
 
+mod advising;
+
 impl Node {
     pub fn new(now: Time, config: Config, stored: Stored, outbox: &mut Outbox) -> Self {
-        let Config { key, certificate, profile, volatile, policy, tuning, closures, seed } = config;
+        let Config { key, certificate, profile, volatile, policy, tuning, closures, remit, seed } =
+            config;
         let me = certificate.standing();
+        let broker = remit
+            .map(|remit| Broker::new(remit, &profile.facts, (stored.punctuality, stored.uptime)));
+        let providers = Providers::new(Machine::new(me.node, policy, profile, volatile), broker);
+        let profile = providers.machine.profile();
         let (facts, sketch) = (profile.facts.clone(), Sketch::of(&profile.inventory));
         let card = Card { facts, sketch, role: me.role, lineage: certificate.lineage() };
         let parts = Parts {
@@ -107,22 +118,22 @@ impl Node {
             queries: Queries::new(tuning),
             keeper: Keeper::new(tuning, stored.epoch, stored.memos),
             contractor: Contractor::new(stored.epoch, tuning),
-            machine: Machine::new(me.node, policy, profile, volatile),
+            providers,
             me,
         };
         let mut node =
             Self { key, rng: Xoshiro256PlusPlus::from_seed(seed), next_wake: now, parts };
         node.step(now, outbox, |parts, cx| {
-            parts.machine.set_draining(stored.draining);
-            parts.machine.uptime = stored.uptime;
-            parts.machine.set_closures(&closures);
+            parts.providers.machine.set_draining(stored.draining);
+            parts.providers.machine.uptime = stored.uptime;
+            parts.providers.machine.set_closures(&closures);
             parts.set_limits(stored.limits);
             // Those that have a node count against their user's limit before any that wait.
             let (placed, waiting): (Vec<_>, Vec<_>) =
                 stored.jobs.into_iter().partition(|job| job.placement().is_some());
             parts.keeper.restore(now, placed.into_iter().chain(waiting));
             for contract in stored.contracts {
-                parts.contractor.restore(cx, &mut parts.machine, contract);
+                parts.contractor.restore(cx, &mut parts.providers, contract);
             }
         });
         node
@@ -151,9 +162,13 @@ impl Node {
         let mut cx = Context { now, me, key: &self.key, rng: &mut self.rng, outbox, loopback };
         act(&mut self.parts, &mut cx);
         self.parts.settle(&mut cx);
-        let Parts { overlay, queries, keeper, contractor, machine, .. } = &self.parts;
-        let others =
-            [queries.next_wake(), keeper.next_wake(), contractor.next_wake(), machine.next_wake()];
+        let Parts { overlay, queries, keeper, contractor, providers, .. } = &self.parts;
+        let others = [
+            queries.next_wake(),
+            keeper.next_wake(),
+            contractor.next_wake(),
+            providers.next_wake(),
+        ];
         self.next_wake = others.into_iter().flatten().fold(overlay.next_wake(), Time::min).max(now);
     }
 }
@@ -201,7 +216,7 @@ impl Node {
 
     /// Why the last write failed, if it did.
     pub fn store_failure(&self) -> Option<&str> {
-        self.parts.machine.store_failure()
+        self.parts.providers.machine.store_failure()
     }
 
     pub fn counts(&self) -> &Counts {
@@ -218,6 +233,18 @@ impl Node {
 
     pub fn contracts(&self) -> impl Iterator<Item = &Contract> {
         self.parts.contractor.contracts()
+    }
+
+    /// The job that is to stand for an attempt in a gateway's other pool, given its `spec` as it was staged.
+    pub fn onward(&self, now: Time, attempt: AttemptId, spec: &JobSpec) -> Option<Onward> {
+        let Providers { machine, broker, .. } = &self.parts.providers;
+        broker.as_ref()?.onward(now, self.contract(attempt)?, spec, machine.facts())
+    }
+
+    /// Whether an attempt may run on a machine of the cluster that cannot confine it.
+    pub fn may_expose(&self, attempt: AttemptId) -> bool {
+        self.contract(attempt)
+            .is_some_and(|it| self.parts.providers.machine.may_expose(it.keeper(), &it.ask()))
     }
 
     pub fn addresses_of(&self, node: NodeId) -> Vec<Address> {
@@ -245,7 +272,7 @@ impl Node {
     }
 
     pub fn profile(&self) -> &Arc<ComputerProfile> {
-        self.parts.machine.profile()
+        self.parts.providers.machine.profile()
     }
 
     pub fn state(&self) -> State {
@@ -265,7 +292,7 @@ impl Parts {
             Input::Message { from, message } => {
                 if let Some(from) = self.peers.get(&from).cloned() {
                     self.overlay.hear(cx.now, from.node);
-                    self.receive(cx, &from, message);
+                    self.consult_first(cx, Held::Message(from, message));
                 }
             }
             Input::Discovered(contact) => self.overlay.discover(cx, [contact]),
@@ -277,24 +304,31 @@ impl Parts {
             Input::Revoked(peer) => {
                 self.overlay.expel(cx, peer);
                 self.keeper.expel(cx, peer);
-                self.contractor.expel(cx, &mut self.machine, peer);
+                self.contractor.expel(cx, &mut self.providers, peer);
                 self.disconnected(cx, peer);
             }
-            Input::Cloned => self.machine.set_cloned(),
+            Input::Cloned => self.providers.machine.set_cloned(),
             Input::Addresses(addresses) => self.overlay.set_addresses(cx, addresses),
             Input::Profile(profile) => {
-                let (facts, sketch) = (profile.facts.clone(), Sketch::of(&profile.inventory));
-                self.overlay
-                    .set_card(cx, Card { facts, sketch, ..Card::clone(self.overlay.card()) });
-                self.machine.set_profile(profile);
+                self.providers.set_profile(profile);
+                self.show_profile(cx);
             }
+            Input::Front(front) => {
+                self.providers.set_front(front);
+                self.show_profile(cx);
+            }
+            Input::Lending(lending) => {
+                self.providers.broker.iter_mut().for_each(|it| it.set_lending(lending.clone()))
+            }
+            Input::Advised(id, advice) => self.advised(cx, id, advice),
             Input::Limits(limits) => self.set_limits(limits),
-            Input::Sensed(volatile) => self.machine.sense(cx.now, volatile),
-            Input::Closures(closures) => self.machine.set_closures(&closures),
+            Input::Sensed(volatile) => self.providers.machine.sense(cx.now, volatile),
+            Input::Closures(closures) => self.providers.machine.set_closures(&closures),
             Input::Secured(job, result) => self.keeper.secured(cx, job, result),
             Input::Report(attempt, report) => self.report(cx, attempt, report),
             Input::Alert(suspect, finding, action) => {
-                let (node, finding) = (self.machine.profile().facts.node.clone(), *finding);
+                let (node, finding) =
+                    (self.providers.machine.profile().facts.node.clone(), *finding);
                 let alert =
                     Alert { suspect, array: None, user: None, node, finding, action, at: cx.now };
                 self.contractor.raise(cx, alert);
@@ -306,12 +340,12 @@ impl Parts {
             Input::Joined(lead, result) => self.keeper.joined(cx, lead, result),
             Input::Fetched { job, from, whole } => self.keeper.fetched(cx, from, job, whole),
             Input::Durable(seq) => {
-                self.machine.set_store_failure(None);
+                self.providers.machine.set_store_failure(None);
                 self.keeper.durable(cx, seq);
                 self.contractor.durable(cx, seq);
             }
             Input::StoreFailed(failure) => {
-                self.machine.set_store_failure(Some(failure.clone()));
+                self.providers.machine.set_store_failure(Some(failure.clone()));
                 self.keeper.store_failed(cx, failure);
                 self.contractor.store_failed(cx);
             }
@@ -342,11 +376,11 @@ impl Parts {
             Message::Contractor(_) | Message::Steward(_) if self.me.role == Role::Client => {}
             Message::Keeper(_) | Message::Origin(_) if role == Role::Client => {}
             Message::Contractor(message) => {
-                self.contractor.receive(cx, &mut self.machine, from, message)
+                self.contractor.receive(cx, &mut self.providers, from, message)
             }
             Message::Keeper(message) => self.keeper.receive(cx, node, message),
             Message::Steward(message) => {
-                self.keeper.hear_origin(cx, from, message, self.machine.room_for_inputs())
+                self.keeper.hear_origin(cx, from, message, self.providers.machine.room_for_inputs())
             }
             Message::Origin(message) => self.keeper.hear_steward(cx, node, message),
         }
@@ -356,14 +390,21 @@ impl Parts {
         if let (Report::Ended { outcome, .. }, Some(contract)) =
             (&report, self.contractor.contract(attempt))
             && !outcome.is_flagged()
+            && contract.route().is_here()
             && let Some(run) = contract.agreement.run(cx.now, outcome)
         {
             self.keeper.witness(cx, &run);
         }
-        let uptime = self.machine.uptime;
-        self.contractor.report(cx, &mut self.machine, attempt, report);
-        if self.machine.uptime != uptime {
-            cx.store(Write::Uptime(self.machine.uptime));
+        let uptime = self.providers.machine.uptime;
+        self.contractor.report(cx, &mut self.providers, attempt, report);
+        if self.providers.machine.uptime != uptime {
+            cx.store(Write::Uptime(self.providers.machine.uptime));
+        }
+        if let Some((punctuality, uptime)) =
+            self.providers.broker.as_mut().and_then(|it| it.poll_record())
+        {
+            cx.store(Write::Punctuality(punctuality));
+            cx.store(Write::Uptime(uptime));
         }
     }
 
@@ -374,16 +415,26 @@ impl Parts {
                 Err(refusal) => cx.reply(id, Reply::Refused(refusal)),
             },
             Request::Quote(ask, graph) => self.keeper.quote(cx, id, *ask, graph),
-            Request::Submit { .. } | Request::Deploy { .. } if self.machine.is_cloned() => {
+            Request::Submit { .. } | Request::Deploy { .. }
+                if self.providers.machine.is_cloned() =>
+            {
                 cx.reply(id, Reply::Refused(crate::Refusal::Cloned))
             }
             Request::Submit { spec, deadline } => {
                 self.keeper.set_candidates(self.candidates());
-                self.keeper.submit(cx, id, (spec, None), deadline);
+                let job = cx.rng.random::<u64>().into();
+                self.keeper.submit(cx, id, (job, spec, None), deadline);
+            }
+            Request::Host(job, _) if self.keeper.job(job).is_some() => {
+                cx.reply(id, Reply::Submitted(job))
+            }
+            Request::Host(job, Onward { spec, deadline }) => {
+                self.keeper.submit(cx, id, (job, spec, None), deadline)
             }
             Request::Deploy { spec, deadline, graph } => {
                 self.keeper.set_candidates(self.candidates());
-                self.keeper.submit(cx, id, (spec, Some(graph)), deadline);
+                let job = cx.rng.random::<u64>().into();
+                self.keeper.submit(cx, id, (job, spec, Some(graph)), deadline);
             }
             Request::Extend { workflow, graph, earlier, inputs } => {
                 self.keeper.extend(cx, id, workflow, graph, (earlier, inputs))
@@ -404,7 +455,7 @@ impl Parts {
                 self.queries.survey(cx, local!(self), id, Question::Profile(name))
             }
             Request::Drain(draining) => {
-                self.machine.set_draining(draining);
+                self.providers.machine.set_draining(draining);
                 cx.store(Write::Draining(draining));
                 cx.reply(id, Reply::Done);
             }
@@ -412,7 +463,7 @@ impl Parts {
     }
 
     fn hands_over(&self) -> bool {
-        self.me.role == Role::Client || self.machine.volatile().on_battery
+        self.me.role == Role::Client || self.providers.machine.volatile().on_battery
     }
 
     /// The neighbours that could keep this node's jobs.
@@ -431,9 +482,15 @@ impl Parts {
         fit.map(candidate).collect()
     }
 
+    fn show_profile(&mut self, cx: &mut Context<'_>) {
+        let profile = self.providers.machine.profile();
+        let (facts, sketch) = (profile.facts.clone(), Sketch::of(&profile.inventory));
+        self.overlay.set_card(cx, Card { facts, sketch, ..Card::clone(self.overlay.card()) });
+    }
+
     fn set_limits(&mut self, limits: Arc<Limits>) {
         self.keeper.set_limits(limits.clone(), self.me.user.clone().map(User));
-        self.machine.set_limits(limits);
+        self.providers.machine.set_limits(limits);
     }
 
     fn disconnected(&mut self, cx: &mut Context<'_>, peer: NodeId) {
@@ -448,24 +505,25 @@ impl Parts {
         self.queries.wake(cx, local!(self));
         self.keeper.set_candidates(self.candidates());
         self.keeper.wake(cx, self.overlay.is_alone());
-        self.contractor.wake(cx, &mut self.machine);
+        self.contractor.wake(cx, &mut self.providers);
     }
 
     /// Passes the machines' results to each other until there are none.
     fn settle(&mut self, cx: &mut Context<'_>) {
         loop {
-            if self.contractor.steer(cx, &mut self.machine) {
-                let (volatile, load) = (self.machine.volatile(), self.machine.load(cx.now));
+            if self.contractor.steer(cx, &mut self.providers) {
+                let (volatile, load) =
+                    (self.providers.machine.volatile(), self.providers.load(cx.now));
                 self.overlay.set_state(State { volatile, load, links: 0 });
             }
             if let Some(message) = cx.loopback.pop_front() {
-                self.receive(cx, &self.me.clone(), message);
+                self.consult_first(cx, Held::Message(self.me.clone(), message));
             } else if self.keeper.conduct(cx) {
                 continue;
             } else if let Some((asker, ask, reach)) = self.keeper.poll_ask(cx.now) {
                 // A client is quoted as the user that it will be held to.
                 let ask = Ask { user: self.me.user.clone().map_or(ask.user, User), ..ask };
-                self.queries.canvass(cx, local!(self), asker, ask, reach);
+                self.consult_first(cx, Held::Canvass(asker, ask, reach));
             } else if let Some((asker, tally)) = self.queries.poll_tally() {
                 self.counts.add(&tally);
                 match asker {
@@ -480,7 +538,7 @@ impl Parts {
                         self.keeper.inquired(cx, request, tally);
                     }
                 }
-            } else {
+            } else if !self.tend_consultations(cx) {
                 return self.keeper.tell_origins(cx);
             }
         }

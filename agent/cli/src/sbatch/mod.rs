@@ -1,0 +1,194 @@
+//! A Slurm batch script as a job: its `#SBATCH` lines become flags, with Slurm's meanings.
+
+mod directives;
+mod meanings;
+
+use std::{
+    env,
+    fs::File,
+    io::Read,
+    path::{Component, Path, PathBuf},
+};
+
+use anyhow::{Context, Result, bail, ensure};
+use sord_profiles::Bytes;
+use sord_protocol::Sbatch;
+
+use self::meanings::Wishes;
+use crate::exit::Misuse;
+
+/// Slurm's own limit, by default.
+const LARGEST: Bytes = Bytes::mib(4);
+
+#[derive(Debug, PartialEq)]
+pub(crate) struct Script {
+    /// Each as `--name=value`.
+    pub(crate) flags: Vec<String>,
+    pub(crate) command: Vec<String>,
+    pub(crate) sbatch: Sbatch,
+    /// What its user is to be told will not be as under Slurm.
+    pub(crate) remarks: Vec<String>,
+}
+
+impl Script {
+    /// By its name, or else by its directives, unless it is named as a program is.
+    pub(crate) fn is_at(path: &Path) -> bool {
+        const HEAD: Bytes = Bytes(16 << 10);
+        let is_named = path.extension().is_some_and(|it| it == "sbatch" || it == "slurm");
+        let has_directives = || {
+            head(path, HEAD).is_ok_and(|text| text.starts_with("#!") && text.contains("\n#SBATCH"))
+        };
+        let is_program = || {
+            path.as_os_str().as_encoded_bytes().contains(&b'/')
+                && rustix::fs::access(path, rustix::fs::Access::EXEC_OK).is_ok()
+        };
+        is_named || (path.is_file() && !is_program() && has_directives())
+    }
+
+    pub(crate) fn read(path: &Path) -> Result<Self> {
+        let read = || {
+            ensure!(path.metadata()?.len() <= LARGEST.0, "it is over the limit of {LARGEST}");
+            Self::parse(&head(path, LARGEST)?, &sendable(path)?)
+        };
+        let mut script = read().with_context(|| path.display().to_string())?;
+        script
+            .remarks
+            .iter_mut()
+            .for_each(|remark| *remark = format!("{}: {remark}", path.display()));
+        Ok(script)
+    }
+
+    fn parse(text: &str, path: &str) -> Result<Self> {
+        let first = text.split('\n').next().unwrap_or_default();
+        ensure!(
+            !first.starts_with(['\u{feff}', '\u{fffd}']),
+            "it has a byte-order mark, which hides its #! line; save it as UTF-8 without one"
+        );
+        ensure!(
+            !text.contains("\r\n") && !first.contains('\r'),
+            "it has Windows line endings, which a shell cannot read; `dos2unix` converts it"
+        );
+        let interpreter = first.strip_prefix("#!").map(str::trim).filter(|it| !it.is_empty());
+        let interpreter =
+            interpreter.context("its first line must name its interpreter, as in #!/bin/bash")?;
+        let words = interpreter.splitn(2, [' ', '\t']).map(str::trim).chain([path]);
+
+        let (directives, mut remarks) = directives::read(text)?;
+        let mut wishes = Wishes::default();
+        directives.iter().try_for_each(|directive| wishes.take(directive))?;
+        let name = Path::new(path).file_name().unwrap_or_default().to_string_lossy();
+        let (flags, sbatch) = wishes.settle(&name, &mut remarks)?;
+        Ok(Self { flags, command: words.map(String::from).collect(), sbatch, remarks })
+    }
+}
+
+/// Output must go where it is brought back from, or else stays to be found.
+pub(crate) fn within_reach(
+    mut sbatch: Sbatch,
+    (folder, is_shared): (&Path, bool),
+    shares: &[PathBuf],
+) -> Result<Sbatch> {
+    for pattern in sbatch.output.iter_mut().chain(&mut sbatch.error) {
+        let path = PathBuf::from(&*pattern);
+        let inside = path.strip_prefix(folder).unwrap_or(&path);
+        if inside.components().all(|part| matches!(part, Component::Normal(_) | Component::CurDir))
+        {
+            *pattern = inside.to_string_lossy().into();
+        } else if path != Path::new("/dev/null")
+            && !(is_shared && shares.iter().any(|it| folder.join(&path).starts_with(it)))
+        {
+            bail!(Misuse(format!(
+                "the script's output would go to {pattern}, and be lost with the job's own files; name a path inside {}",
+                folder.display()
+            )));
+        }
+    }
+    Ok(sbatch)
+}
+
+/// Only a file that a command names by a path inside the current folder is sent along.
+fn sendable(path: &Path) -> Result<String> {
+    let here = env::current_dir()?;
+    let inside = path.strip_prefix(&here).unwrap_or(path);
+    let path = if inside.as_os_str().as_encoded_bytes().starts_with(b"-") {
+        &Path::new(".").join(inside)
+    } else {
+        inside
+    };
+    Ok(path.to_str().context("its path must be UTF-8")?.into())
+}
+
+/// A script's commands may be in any encoding.
+fn head(path: &Path, most: Bytes) -> std::io::Result<String> {
+    let mut bytes = Vec::new();
+    File::open(path)?.take(most.0).read_to_end(&mut bytes)?;
+    Ok(String::from_utf8_lossy(&bytes).into_owned())
+}
+
+#[cfg(test)]
+mod tests {
+    use proptest::{prelude::*, test_runner::RngSeed};
+
+    use super::*;
+
+    fn parse(lines: &str) -> Result<Script> {
+        Script::parse(&format!("#!/bin/bash -e\n{lines}\necho\n"), "job.sbatch")
+    }
+
+    #[test]
+    fn directives_mean_what_they_do_to_slurm() {
+        for (directives, flag) in [
+            ("--time=90", "--time-limit=90m"),
+            ("-t 1:30", "--time-limit=2m"),
+            ("-t2:00:00", "--time-limit=120m"),
+            ("--time 1-2", "--time-limit=1560m"),
+            ("--time=1-0:5 # a day", "--time-limit=1445m"),
+            ("-n 2 -c 3", "--cores=6"),
+            ("-N 1 --ntasks-per-node=4", "--cores=4"),
+            ("--mem=500", "--memory=500MiB"),
+            ("--mem-per-cpu=2G --cpus-per-task=3", "--memory=6144MiB"),
+            ("--gres=gpu", "--gpus=1"),
+            ("--gres=gpu:a100:2", "--require=gpu.model=a100"),
+            ("-n2 --gpus-per-task=2", "--gpus=4"),
+            ("--array=0-15:4%2", "--array=0-15:4"),
+            ("--job='my fit'", "--name=my fit"),
+            ("-J a -J b", "--name=b"),
+            ("--export=ALL,N=3", "--env=N=3"),
+        ] {
+            let script = parse(&format!("#SBATCH {directives}")).unwrap();
+            assert!(script.flags.iter().any(|it| it == flag), "{directives}: {:?}", script.flags);
+            assert_eq!(script.command, ["/bin/bash", "-e", "job.sbatch"]);
+        }
+    }
+
+    #[test]
+    fn each_directive_that_is_not_honoured_is_named() {
+        let script =
+            parse("#SBATCH -p long --exclusive --mail-user me\n##SBATCH --hold\nls\n#SBATCH -c 4")
+                .unwrap();
+        let remarks = script.remarks.join("\n");
+        for named in ["line 2: `-p long`", "line 2: `--exclusive`", "`--mail-user me`", "line 5"] {
+            assert!(remarks.contains(named), "{remarks}");
+        }
+        assert!(script.flags.contains(&"--cores=1".into()) && !remarks.contains("hold"));
+    }
+
+    #[test]
+    fn a_script_that_would_go_wrong_without_a_directive_is_refused() {
+        let error = parse("#SBATCH -N 4\n#SBATCH --dependency=afterok:7").unwrap_err().to_string();
+        assert!(
+            error.contains("line 2: `-N 4`") && error.contains("line 3: `--dependency"),
+            "{error}"
+        );
+    }
+
+    proptest! {
+        #![proptest_config(ProptestConfig { rng_seed: RngSeed::Fixed(9), failure_persistence: None, ..Default::default() })]
+
+        #[test]
+        fn no_directive_becomes_anything_but_flags(lines in "(#SBATCH( (-[tcnNJaGé]|--(mem|gres|time|export)=?)? ?['\"#é0-9:,%G-]{0,12}){0,3}\n){0,4}") {
+            let flags = parse(&lines).map(|script| script.flags).unwrap_or_default();
+            prop_assert!(flags.iter().all(|flag| flag.starts_with("--") && flag.contains('=')));
+        }
+    }
+}

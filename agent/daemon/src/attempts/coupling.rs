@@ -1,0 +1,76 @@
+//! An attempt that runs on a cluster.
+
+use std::sync::Arc;
+
+use sord_protocol::{Ending, Input, JobSpec, Process, Report};
+use sord_runner::{Coupler, Errand, Event, Instruction, News, Standing};
+
+use super::{Attempt, ended, heard};
+use crate::handle::blocking;
+
+impl Attempt {
+    pub(super) async fn couple(
+        &mut self,
+        coupler: Arc<Coupler>,
+        spec: Arc<JobSpec>,
+        is_new: bool,
+    ) -> Report {
+        let (agent, id, job) = (self.agent.clone(), self.id, spec.clone());
+        let may_expose = agent.node.inspect(move |node| node.may_expose(id)).await;
+        let begin = move || match is_new {
+            true => Errand::new(coupler, &agent.runner, (id, &job), may_expose).map(Some),
+            false => Ok(Errand::adopt(coupler, &agent.runner, (id, &job))),
+        };
+        match blocking(begin).await {
+            Ok(Some(errand)) => self.follow_errand(errand).await,
+            Ok(None) => return Report::NeverStarted,
+            Err(error) => {
+                return ended(Ending::Vanished(format!(
+                    "it could not be given to the cluster: {error}"
+                )));
+            }
+        }
+        self.conclude(spec).await
+    }
+
+    async fn follow_errand(&mut self, mut errand: Errand) {
+        let (agent, id) = (self.agent.clone(), self.id);
+        let (mut rules, mut known) = (agent.rules.subscribe(), Standing::Unsent);
+        let patterns =
+            |rules: &sord_profiles::Rules| Instruction::Patterns(rules.patterns().into());
+        let mut next =
+            Some(&*rules.borrow_and_update()).filter(|it| !it.patterns().is_empty()).map(patterns);
+        loop {
+            let (standing, events, pause);
+            (errand, News { standing, events, pause }) = blocking(move || {
+                next.into_iter().for_each(|instruction| errand.tell(instruction));
+                let news = errand.look();
+                (errand, news)
+            })
+            .await;
+            if standing == Standing::Over {
+                return;
+            }
+            for (step, report) in
+                [(Standing::Queued, Report::Forwarded), (Standing::Begun, Report::Begun)]
+            {
+                if known < step && step <= standing {
+                    agent.node.input(Input::Report(id, report)).await;
+                }
+            }
+            known = known.max(standing);
+            for input in events.into_iter().filter_map(|event: Event| heard(&agent, id, event)) {
+                agent.node.input(input).await;
+            }
+            next = tokio::select! {
+                () = tokio::time::sleep(pause) => None,
+                Ok(()) = rules.changed() => Some(patterns(&rules.borrow())),
+                Some(order) = self.orders.recv() => match order {
+                    Process::Stop(ending) => Some(Instruction::Stop(ending)),
+                    Process::Halt(halted) => Some(Instruction::Halt(halted)),
+                    _ => None,
+                },
+            };
+        }
+    }
+}

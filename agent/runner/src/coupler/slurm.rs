@@ -1,0 +1,224 @@
+//! Slurm, through `sinfo`, `sbatch`, `squeue` and `scancel`.
+
+use std::{
+    collections::BTreeMap,
+    fs, io,
+    path::{Path, PathBuf},
+    process::Command,
+    time::{Duration, SystemTime},
+};
+
+use sord_profiles::{Amount, Bytes, Cores};
+
+use super::{
+    DEPUTY, Failure, Listed, Scheduler, Shape,
+    command::{command, must_find, run},
+};
+
+/// The states in which a job never runs again. Any that a later Slurm adds counts as alive.
+const ENDED: [&str; 9] = [
+    "BOOT_FAIL",
+    "CANCELLED",
+    "COMPLETED",
+    "DEADLINE",
+    "FAILED",
+    "NODE_FAIL",
+    "OUT_OF_MEMORY",
+    "PREEMPTED",
+    "TIMEOUT",
+];
+/// How `sbatch` begins to say that it is the job, and not the controller, that is wrong.
+const REFUSALS: [&str; 2] = ["allocation failure: ", "error: Invalid generic resource"];
+/// And what it then says if it is the controller after all, or the moment.
+const PASSING: [&str; 7] = [
+    "Unable to contact",
+    "timed out",
+    "Zero Bytes",
+    "temporarily",
+    "not available (down",
+    "nodes are busy",
+    "MaxSubmit",
+];
+
+#[derive(Debug)]
+pub(super) struct Slurm {
+    options: Vec<String>,
+    script: PathBuf,
+}
+
+impl Slurm {
+    pub(super) fn new(options: &[String], home: &Path) -> io::Result<Self> {
+        must_find(&["sbatch", "squeue", "scancel", "sinfo"])?;
+        let script = home.join("job.sh");
+        fs::write(
+            &script,
+            format!("#!/bin/sh\ncd \"$1\" && exec ./sord {DEPUTY} 2>>deputy.log\n"),
+        )?;
+        Ok(Self { options: options.into(), script })
+    }
+
+    /// The job's own needs come after the admin's options, and so replace them.
+    fn sbatch(&self, Shape { cores, mebibytes, gpus, minutes }: Shape) -> Command {
+        let mut sbatch = command("sbatch");
+        sbatch.args(&self.options).args([
+            "--nodes=1",
+            "--ntasks=1",
+            "--no-requeue",
+            "--output=/dev/null",
+            "--chdir=/",
+        ]);
+        sbatch.arg(format!("--cpus-per-task={cores}"));
+        sbatch.args(mebibytes.map(|size| format!("--mem={size}M")));
+        sbatch.args((gpus > 0).then(|| format!("--gres=gpu:{gpus}")));
+        sbatch.args(minutes.map(|minutes| format!("--time={minutes}")));
+        sbatch
+    }
+
+    fn partitions(&self) -> Option<String> {
+        let named = self.options.iter().filter_map(|it| it.strip_prefix("--partition="));
+        named.map(String::from).next_back().or_else(|| std::env::var("SBATCH_PARTITION").ok())
+    }
+}
+
+impl Scheduler for Slurm {
+    fn machines(&self) -> Result<Vec<(Amount, Cores)>, Failure> {
+        let (mut sinfo, partitions) = (command("sinfo"), self.partitions());
+        sinfo.args(["--noheader", "--Node", "--format=%N|%P|%C|%m|%G"]);
+        sinfo.args(partitions.as_ref().map(|names| format!("--partition={names}")));
+        Ok(machines(&run(&mut sinfo)?.stdout, partitions.is_none()))
+    }
+
+    /// It is never given the deadline, since it accepts one that it cannot meet.
+    fn start(&self, shape: Shape) -> Result<Option<Duration>, Failure> {
+        let mut sbatch = self.sbatch(shape);
+        sbatch.arg("--test-only").arg(&self.script).env("SLURM_TIME_FORMAT", "%s");
+        let said = run(&mut sbatch)
+            .map_err(|failure| refusal(&failure.to_string()).map_or(failure, Failure::Refused))?;
+        let start = start(&said.stderr).ok_or_else(|| {
+            Failure::Unknown(format!("`sbatch --test-only` gave no start: {:.200}", said.stderr))
+        })?;
+        Ok(Some(start.saturating_sub(SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default())))
+    }
+
+    fn submit(&self, tag: &str, folder: &Path, shape: Shape) -> Result<(), Failure> {
+        run(self.sbatch(shape).arg(format!("--job-name={tag}")).arg(&self.script).arg(folder))
+            .map(drop)
+    }
+
+    fn list(&self, prefix: &str) -> Result<Vec<(String, Listed)>, Failure> {
+        let said = run(command("squeue").args([
+            "--noheader",
+            "--all",
+            "--states=all",
+            "--format=%T|%j",
+            &own_user(),
+        ]))?;
+        Ok(jobs(&said.stdout, prefix))
+    }
+
+    fn cancel(&self, tag: &str) -> Result<(), Failure> {
+        run(command("scancel").args([own_user(), format!("--name={tag}")])).map(drop)
+    }
+}
+
+fn own_user() -> String {
+    format!("--user={}", rustix::process::getuid().as_raw())
+}
+
+/// A machine is listed once for each of its partitions, of which the default has a star.
+fn machines(listing: &str, is_of_the_default: bool) -> Vec<(Amount, Cores)> {
+    let machine = |line: &'_ str| {
+        let [name, partition, cpus, memory, gres] = *line.split('|').collect::<Vec<_>>() else {
+            return None;
+        };
+        let cpus = cpus.split('/').map(|count| count.parse().ok()).collect::<Option<Vec<u16>>>()?;
+        let [allocated, idle, _, _] = *cpus else { return None };
+        let memory = Bytes::mib(memory.trim_end_matches('+').parse::<u32>().ok()?.into());
+        let amount = Amount {
+            cores: Cores::whole(u32::from(allocated) + u32::from(idle)),
+            memory,
+            gpus: gpus(gres),
+        };
+        let counts = amount.cores > Cores::ZERO && (partition.ends_with('*') || !is_of_the_default);
+        counts.then(|| (name.to_owned(), (amount, Cores::whole(idle.into()))))
+    };
+    listing.lines().filter_map(machine).collect::<BTreeMap<_, _>>().into_values().collect()
+}
+
+/// From such as `gpu:a100:4(S:0-1),mps:100`.
+fn gpus(gres: &str) -> u32 {
+    let count = |item: &str| {
+        item.strip_prefix("gpu:")?.split('(').next()?.rsplit(':').next()?.parse::<u16>().ok()
+    };
+    gres.split(',').filter_map(count).map(u32::from).sum()
+}
+
+/// Since 1970, from `Job 7 to start at 1799389525 using 1 processors on nodes n1 in partition main`.
+fn start(said: &str) -> Option<Duration> {
+    said.split_once(" to start at ")?.1.split(' ').next()?.parse().ok().map(Duration::from_secs)
+}
+
+fn refusal(said: &str) -> Option<String> {
+    let at = REFUSALS.iter().find_map(|words| said.find(words))?;
+    let why = said[at..].split_once(": ")?.1;
+    (!PASSING.iter().any(|words| said.contains(words))).then(|| why.into())
+}
+
+fn jobs(listing: &str, prefix: &str) -> Vec<(String, Listed)> {
+    let ours = listing
+        .lines()
+        .filter_map(|line| line.split_once('|'))
+        .filter(|(_, name)| name.starts_with(prefix));
+    let listed = |state: &str| {
+        if ENDED.contains(&state) { Listed::Ended(state.into()) } else { Listed::Alive }
+    };
+    ours.map(|(state, name)| (name.into(), listed(state))).collect()
+}
+
+#[cfg(test)]
+mod tests {
+    use proptest::{prelude::*, test_runner::RngSeed};
+
+    use super::*;
+
+    #[test]
+    fn machines_count_once_and_only_while_in_service() {
+        let listing = "n1|main*|2/6/0/8|64000|gpu:a100:4(S:0,1),gpu:2\nn1|long|2/6/0/8|64000|gpu:a100:4\n\
+                       n2|main*|0/0/8/8|64000|(null)\nn3|long|0/4/0/4|8000|(null)\n";
+        let first = (
+            Amount { cores: Cores::whole(8), memory: Bytes::mib(64_000), gpus: 6 },
+            Cores::whole(6),
+        );
+        assert_eq!(machines(listing, true), [first]);
+        assert_eq!(machines(listing, false).len(), 2);
+    }
+
+    #[test]
+    fn a_refusal_is_told_from_a_controller_that_is_down() {
+        let said = |words| refusal(&format!("`sbatch` failed: allocation failure: {words}"));
+        assert_eq!(
+            said("Requested node configuration is not available").unwrap(),
+            "Requested node configuration is not available"
+        );
+        assert_eq!(said("Unable to contact slurm controller (connect failure)"), None);
+        assert_eq!(said("Required node not available (down, drained or reserved)"), None);
+    }
+
+    #[test]
+    fn only_our_jobs_are_listed_and_an_unknown_state_is_alive() {
+        let listed = jobs("TIMEOUT|ours-1\nNOVEL|ours-2\nRUNNING|theirs|ours-3\n", "ours-");
+        assert_eq!(
+            listed,
+            [("ours-1".into(), Listed::Ended("TIMEOUT".into())), ("ours-2".into(), Listed::Alive)]
+        );
+    }
+
+    proptest! {
+        #![proptest_config(ProptestConfig { rng_seed: RngSeed::Fixed(9), failure_persistence: None, ..Default::default() })]
+
+        #[test]
+        fn no_listing_has_more_idle_cores_than_cores(listing in "(n[0-2]\\|a\\*?\\|[0-9/]{0,6}(/[0-9]{1,6}){0,3}\\|[0-9+]{0,11}\\|(gpu:)?[0-9:,(]{0,9}\n){0,4}") {
+            prop_assert!(machines(&listing, false).iter().all(|(amount, idle)| *idle <= amount.cores));
+        }
+    }
+}

@@ -1,0 +1,157 @@
+use std::fs;
+
+use rustix::process::Signal;
+
+use super::{OPEN, assert_unseen, billed, me, running_job, runs_jobs_as_any_node_does};
+use crate::harness::{Lab, Node, eventually};
+
+/// A pool of one node that only submits, over a domain `site` whose gateway has one worker.
+fn nested(lab: &Lab, policy: &str, flags_of_worker: &str) -> (Node, Node, Node) {
+    let top = lab.found("top", "--cores 0");
+    let gate = lab.gateway(lab.node("secret-gate"), (&top, "site"), policy, "--cores 0");
+    let worker = lab.join(&gate, "secret-worker", flags_of_worker);
+    gate.await_neighbours(1);
+    (top, gate, worker)
+}
+
+fn refusal(top: &Node, flags: &str) -> String {
+    let bids: serde_json::Value =
+        serde_json::from_slice(&top.sord(&format!("bid --json {flags}")).output().stdout).unwrap();
+    let declined = bids["declined"].as_array().unwrap().iter().find(|it| it["node"] == "site");
+    declined.map_or(String::new(), |it| it["detail"].as_str().unwrap().into())
+}
+
+#[test]
+fn a_domain_runs_jobs_as_one_node_and_its_accounts_agree_with_the_parents() {
+    let lab = Lab::new();
+    let (top, gate, _worker) = nested(&lab, OPEN, "");
+    runs_jobs_as_any_node_does(&lab, &top, "");
+    let promised = top
+        .sord("run --json --runtime 1s --deadline 5m")
+        .script("seq 3000000 | cksum > sum; echo $SORD_NODE > node")
+        .json();
+    assert_eq!(
+        (&promised["node"], &promised["deadline_met"], &*lab.read("node")),
+        (&"site".into(), &true.into(), "site\n")
+    );
+    assert!(promised["promise"]["confidence"].as_f64() >= Some(0.9));
+
+    lab.write("flow.toml", "[tasks.a]\ncommand = ['sh', '-c', 'echo $SORD_TASK_NAME > a']\noutputs = ['a']\n[tasks.b]\ncommand = ['cp', 'a', 'b']\nafter = ['a']\noutputs = ['b']");
+    top.sord("run flow.toml").says(0, "");
+    assert_eq!(lab.read("b"), "a\n");
+
+    let user = me(&top);
+    eventually("the accounts agree", || {
+        billed(&top, &user) > 0.0 && billed(&top, &user) == billed(&gate, &format!("{user}@parent"))
+    });
+    assert_unseen(&top, "site", "secret");
+}
+
+#[test]
+fn the_policy_says_who_may_use_what_and_reloads_unless_it_is_faulty() {
+    let lab = Lab::new();
+    let classes = "publish = 'resources'\n[resources.quick]\nlabels = { kind = 'secret' }\n[resources.idle]\nnodes = ['absent']\n";
+    let (top, gate, _worker) = nested(
+        &lab,
+        &format!("{classes}[[lend]]\nusers = ['somebody']"),
+        "--cores 4 --label kind=secret",
+    );
+    assert!(refusal(&top, "").starts_with("does not lend anything to"));
+
+    fs::write(lab.policy("site"), format!("{classes}[[lend]]\nusers = ['*']\ncores = 2")).unwrap();
+    eventually("it lends", || refusal(&top, "--require resource=quick").is_empty());
+    eventually("it publishes", || top.sord("profile site").text().contains("quick: 4 cores"));
+    assert_eq!(refusal(&top, "--cores 3"), "lends at most 2 cores at once");
+    assert_eq!(
+        refusal(&top, "--require resource=idle"),
+        "has no machine that meets the job's requirements"
+    );
+    // A name that is hidden gets the answer that one which does not exist would.
+    assert_eq!(refusal(&top, "--require node=secret-worker"), "node is site, needs secret-worker");
+    assert!(refusal(&top, "--require kind=secret").starts_with("has no label kind"));
+
+    let [first, second] = [(); 2].map(|()| top.sord("submit --cores 2 -- sleep 600").text());
+    top.await_state(&first, "running");
+    assert!(
+        refusal(&top, "").contains("too little of that left") && top.job(&second)["node"].is_null()
+    );
+    top.sord(&format!("cancel {first}")).says(0, "");
+    top.await_state(&second, "running");
+
+    fs::write(lab.policy("site"), format!("{classes}[[lend]]\nusers = ['*']\ncoers = 4")).unwrap();
+    eventually("it says why", || {
+        gate.finding("policy")
+            .contains("line 8: `coers`: there is no such key here; the nearest is `cores`")
+    });
+    assert_eq!(refusal(&top, "--cores 3"), "lends at most 2 cores at once");
+
+    let later =
+        (jiff::Timestamp::now() + jiff::SignedDuration::from_hours(72)).strftime("%a").to_string();
+    fs::write(
+        lab.policy("site"),
+        format!("publish = 'everything'\n[[lend]]\nusers = ['*']\nhours = '{later}'"),
+    )
+    .unwrap();
+    eventually("it is closed", || refusal(&top, "").starts_with("lends nothing to"));
+    eventually("it names its nodes", || {
+        top.sord("profile site").text().contains("secret-worker: 4 cores")
+    });
+}
+
+#[test]
+fn a_job_leaves_its_domain_only_if_it_must_and_both_it_and_the_policy_allow() {
+    let lab = Lab::new();
+    let (top, gate, worker) = nested(&lab, OPEN, "");
+    let _far = lab.join(&top, "far", "--label room=attic");
+    top.await_neighbours(2);
+    let node_of = |flags: &str| worker.sord(&format!("run {flags} -- printenv SORD_NODE"));
+    node_of("--require room=attic").says(125, "has no label room");
+    assert_eq!(node_of("--may-leave").text(), "secret-worker");
+    assert_eq!(node_of("--may-leave --require room=attic").text(), "far");
+    worker.sord("drain").says(0, "");
+    assert_eq!(node_of("--may-leave --runtime 1s --deadline 5m").text(), "far");
+
+    let user = me(&worker);
+    eventually("the parent bills the domain", || {
+        billed(&top, &format!("{user}@site")) > 0.0 && billed(&gate, &user) > 0.0
+    });
+    fs::write(lab.policy("site"), "publish = 'totals'").unwrap();
+    eventually("it sends no job up", || gate.finding("policy").contains("lends nothing"));
+    node_of("--may-leave --require room=attic").says(125, "to the parent pool");
+}
+
+#[test]
+fn a_gateway_that_restarts_finds_its_job_again() {
+    let lab = Lab::new();
+    let (top, mut gate, _worker) =
+        nested(&lab, OPEN, &format!("--share {}", lab.work("").display()));
+    let wait = format!(
+        "echo before; until [ -e {} ]; do sleep 0.1; done; echo after",
+        lab.work("go").display()
+    );
+    let job = top.sord("submit").script(&wait).text();
+    eventually("its output shows", || top.sord(&format!("logs {job}")).text() == "before");
+    let inner = running_job(&gate);
+    gate.stop(Signal::KILL);
+    lab.write("go", "");
+    gate.start(&format!("--cores 0 {}", lab.gateway_flags("site")));
+
+    top.sord(&format!("wait {job}")).says(0, "");
+    assert_eq!(top.sord(&format!("logs {job}")).text(), "before\nafter");
+    let jobs = gate.sord("jobs --json").json();
+    assert_eq!(
+        (jobs.as_array().unwrap().len(), &jobs[0]["id"], &jobs[0]["attempts"]),
+        (1, &inner["id"], &1.into())
+    );
+}
+
+#[test]
+fn a_loop_is_refused() {
+    let lab = Lab::new();
+    let (top, gate, _worker) = nested(&lab, "publish = 'totals'", "");
+    let inmost = lab.gateway(lab.node("inmost"), (&gate, "inner"), OPEN, "");
+    let circle = lab.node("circle").joined(&top.sord("invite").text());
+    circle.sord("join --parent -").stdin(top.sord("invite").text()).says(1, "would make a loop");
+    circle.sord("join --parent -").stdin(inmost.sord("invite").text()).says(0, "");
+    circle.agent_command(&lab.gateway_flags("inner")).says(1, "would make a loop");
+}
