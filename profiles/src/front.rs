@@ -93,7 +93,7 @@ impl std::iter::Sum for Amount {
 
 impl fmt::Display for Amount {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "{} cores, {}", self.cores, self.memory)?;
+        write!(f, "{}, {}", self.cores.counted(), self.memory)?;
         if self.gpus > 0 { write!(f, ", {} GPUs", self.gpus) } else { Ok(()) }
     }
 }

@@ -43,5 +43,5 @@ pub use requirement::{Requirement, RequirementError};
 pub use text::Text;
 pub use units::{
     Bytes, Confidence, Cores, Human, Marks, Money, UnitError, Window, Work, parse_deadline,
-    parse_duration,
+    parse_duration, slurm_minutes,
 };

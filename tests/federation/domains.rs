@@ -54,14 +54,14 @@ fn the_policy_says_who_may_use_what_and_reloads_unless_it_is_faulty() {
     let (top, gate, _worker) = nested(
         &lab,
         &format!("{classes}[[lend]]\nusers = ['somebody']"),
-        "--cores 4 --label kind=secret",
+        "--cores 2 --label kind=secret",
     );
     assert!(refusal(&top, "").starts_with("does not lend anything to"));
 
-    fs::write(lab.policy("site"), format!("{classes}[[lend]]\nusers = ['*']\ncores = 2")).unwrap();
+    fs::write(lab.policy("site"), format!("{classes}[[lend]]\nusers = ['*']\ncores = 1")).unwrap();
     eventually("it lends", || refusal(&top, "--require resource=quick").is_empty());
-    eventually("it publishes", || top.sord("profile site").text().contains("quick: 4 cores"));
-    assert_eq!(refusal(&top, "--cores 3"), "lends at most 2 cores at once");
+    eventually("it publishes", || top.sord("profile site").text().contains("quick: 2 cores"));
+    assert_eq!(refusal(&top, "--cores 2"), "lends at most 1 core at once");
     assert_eq!(
         refusal(&top, "--require resource=idle"),
         "has no machine that meets the job's requirements"
@@ -70,7 +70,7 @@ fn the_policy_says_who_may_use_what_and_reloads_unless_it_is_faulty() {
     assert_eq!(refusal(&top, "--require node=secret-worker"), "node is site, needs secret-worker");
     assert!(refusal(&top, "--require kind=secret").starts_with("has no label kind"));
 
-    let [first, second] = [(); 2].map(|()| top.sord("submit --cores 2 -- sleep 600").text());
+    let [first, second] = [(); 2].map(|()| top.sord("submit -- sleep 600").text());
     top.await_state(&first, "running");
     assert!(
         refusal(&top, "").contains("too little of that left") && top.job(&second)["node"].is_null()
@@ -83,7 +83,7 @@ fn the_policy_says_who_may_use_what_and_reloads_unless_it_is_faulty() {
         gate.finding("policy")
             .contains("line 8: `coers`: there is no such key here; the nearest is `cores`")
     });
-    assert_eq!(refusal(&top, "--cores 3"), "lends at most 2 cores at once");
+    assert_eq!(refusal(&top, "--cores 2"), "lends at most 1 core at once");
 
     let later =
         (jiff::Timestamp::now() + jiff::SignedDuration::from_hours(72)).strftime("%a").to_string();
@@ -94,7 +94,7 @@ fn the_policy_says_who_may_use_what_and_reloads_unless_it_is_faulty() {
     .unwrap();
     eventually("it is closed", || refusal(&top, "").starts_with("lends nothing to"));
     eventually("it names its nodes", || {
-        top.sord("profile site").text().contains("secret-worker: 4 cores")
+        top.sord("profile site").text().contains("secret-worker: 2 cores")
     });
 }
 

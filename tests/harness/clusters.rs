@@ -14,11 +14,12 @@ const HTCONDOR: &str = "/opt/sord-htcondor";
 const MORTAL: [&str; 5] = ["unshare", "--pid", "--fork", "--mount-proc", "--kill-child"];
 
 /// Namespaces with only loopback, and a host called `localhost`.
-pub(crate) struct Campus(Process);
+pub(crate) struct Campus(Option<Process>);
 
 pub(crate) struct Scheduler {
     /// What goes before a command for it to reach the scheduler.
     way_in: Vec<String>,
+    variable: (&'static str, String),
     owner: u32,
     _daemons: Process,
 }
@@ -40,7 +41,13 @@ impl Campus {
             BufReader::new(holder.stdout.take().unwrap()).lines().next().is_some(),
             "this test needs root"
         );
-        Self(Process(holder))
+        Self(Some(Process(holder)))
+    }
+
+    /// For a benchmark, which has such namespaces already, and must not time the way into them.
+    #[allow(dead_code, reason = "only benchmarks use it")]
+    pub(crate) fn here() -> Self {
+        Self(None)
     }
 
     /// Its agent takes all its jobs with it when it is killed.
@@ -72,10 +79,14 @@ impl Campus {
             format!("{}\n{layout}\n", settings.replace(' ', "\n")),
         )
         .unwrap();
-        let way_in = self.way_in(&["env", &format!("SLURM_CONF={at}/slurm.conf")]);
-        let daemons =
-            Process::start(command(&way_in).args(MORTAL).args(["sh", "-c", DAEMONS]).arg(&folder));
-        let slurm = Scheduler { way_in, owner: 0, _daemons: daemons };
+        let variable = ("SLURM_CONF", format!("{at}/slurm.conf"));
+        let daemons = Process::start(
+            command(&self.way_in(&MORTAL))
+                .env(variable.0, &variable.1)
+                .args(["sh", "-c", DAEMONS])
+                .arg(&folder),
+        );
+        let slurm = Scheduler { way_in: self.way_in(&[]), variable, owner: 0, _daemons: daemons };
         eventually("Slurm's machine is idle", || {
             folder.join("controller.pid").exists() && slurm.ask("sinfo -ho %t") == "idle"
         });
@@ -101,14 +112,18 @@ impl Campus {
         give(&folder, NOBODY);
         let enter = format!(
             "mount --bind {HTCONDOR}/usr /usr && exec setpriv --reuid {NOBODY} --regid {NOBODY} --clear-groups \
-             --pdeathsig KILL env CONDOR_CONFIG={}/config \"$@\"",
-            folder.display()
+             --pdeathsig KILL \"$@\""
         );
         let inside = ["unshare", "--mount", "sh", "-c", &enter, "sh"];
+        let variable = ("CONDOR_CONFIG", format!("{}/config", folder.display()));
         let daemons = Process::start(
-            command(&self.way_in(&MORTAL)).args(inside).args(["condor_master", "-f"]),
+            command(&self.way_in(&MORTAL))
+                .env(variable.0, &variable.1)
+                .args(inside)
+                .args(["condor_master", "-f"]),
         );
-        let pool = Scheduler { way_in: self.way_in(&inside), owner: NOBODY, _daemons: daemons };
+        let pool =
+            Scheduler { way_in: self.way_in(&inside), variable, owner: NOBODY, _daemons: daemons };
         eventually("HTCondor has its machine", || {
             !pool.ask("condor_status -af Name").is_empty()
                 && !pool.ask("condor_q -totals").is_empty()
@@ -117,12 +132,11 @@ impl Campus {
     }
 
     fn way_in(&self, then: &[&str]) -> Vec<String> {
-        let holder = self.0.0.id().to_string();
-        ["nsenter", "--net", "--mount", "--uts", "--wd=/", "--target", &holder]
-            .iter()
-            .chain(then)
-            .map(ToString::to_string)
-            .collect()
+        let enter = |holder: &Process| {
+            format!("nsenter --net --mount --uts --wd=/ --target {}", holder.0.id())
+        };
+        let enter = self.0.as_ref().map_or_default(enter);
+        enter.split_whitespace().chain(then.iter().copied()).map(String::from).collect()
     }
 }
 
@@ -131,15 +145,28 @@ impl Scheduler {
     pub(crate) fn login_node(&self, node: Node, inviter: &Node, before: &[&str]) -> Node {
         let node = node.joined(&inviter.sord("invite").text());
         give(&node.state, self.owner);
-        let words: Vec<&str> =
-            self.way_in.iter().map(|it| &**it).chain(before.iter().copied()).collect();
+        let setting = format!("{}={}", self.variable.0, self.variable.1);
+        let words: Vec<&str> = self
+            .way_in
+            .iter()
+            .map(|it| &**it)
+            .chain(["env", &setting])
+            .chain(before.iter().copied())
+            .collect();
         node.through(&words)
     }
 
     /// A command of its own, split at its spaces.
     pub(crate) fn command(&self, line: &str) -> Command {
-        let mut command = command(&self.way_in);
-        command.args(line.split_whitespace());
+        let mut command = command(
+            &self
+                .way_in
+                .iter()
+                .cloned()
+                .chain(line.split_whitespace().map(String::from))
+                .collect::<Vec<_>>(),
+        );
+        command.env(self.variable.0, &self.variable.1);
         command
     }
 
@@ -180,7 +207,7 @@ pub(crate) fn give(folder: &Path, owner: u32) {
 }
 
 fn command(words: &[String]) -> Command {
-    let mut command = Command::new(&words[0]);
+    let mut command = Command::new(Path::new("/usr/bin").join(&words[0]));
     command.args(&words[1..]).env_clear().env("PATH", "/usr/sbin:/usr/bin:/sbin:/bin");
     command
 }

@@ -27,6 +27,11 @@ impl Cores {
         f64::from(self.0) / 1000.0
     }
 
+    /// Such as `1 core` or `0.5 cores`.
+    pub fn counted(self) -> String {
+        format!("{self} {}", if self == Self::ONE { "core" } else { "cores" })
+    }
+
     /// How many processors this share touches.
     pub fn ceil(self) -> u32 {
         self.0.div_ceil(1000)

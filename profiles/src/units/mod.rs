@@ -9,7 +9,7 @@ mod window;
 pub use compute::{Confidence, Cores, Marks, Work};
 pub use money::Money;
 pub use size::Bytes;
-pub use time::{Human, parse_deadline, parse_duration};
+pub use time::{Human, parse_deadline, parse_duration, slurm_minutes};
 pub use window::Window;
 
 /// Text that is not a quantity, or that could be more than one.

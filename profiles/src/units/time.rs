@@ -140,6 +140,26 @@ impl fmt::Display for Human {
     }
 }
 
+/// A time limit as Slurm writes one. It is rounded up, and zero stands for no limit.
+pub fn slurm_minutes(text: &str) -> Option<u64> {
+    if ["infinite", "unlimited", "-1"].iter().any(|word| text.eq_ignore_ascii_case(word)) {
+        return Some(0);
+    }
+    let number = |part: &str| part.parse::<u32>().ok().map(u64::from);
+    let (days, clock) =
+        text.split_once('-').map_or((None, text), |(days, clock)| (Some(days), clock));
+    let (hours, minutes, seconds) =
+        match (days, &*clock.split(':').map(number).collect::<Option<Vec<_>>>()?) {
+            (None, &[minutes]) => (0, minutes, 0),
+            (None, &[minutes, seconds]) => (0, minutes, seconds),
+            (Some(_), &[hours]) => (hours, 0, 0),
+            (Some(_), &[hours, minutes]) => (hours, minutes, 0),
+            (_, &[hours, minutes, seconds]) => (hours, minutes, seconds),
+            _ => return None,
+        };
+    Some((days.map_or(Some(0), number)? * 24 + hours) * 60 + minutes + seconds.div_ceil(60))
+}
+
 #[cfg(test)]
 mod tests {
     use jiff::tz::{Offset, TimeZone};

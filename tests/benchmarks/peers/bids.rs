@@ -9,9 +9,9 @@ use rustix::process::Signal;
 use serde_json::json;
 
 use crate::{
-    harness::{Api, Lab, Node, parse},
+    harness::{Api, Campus, Lab, Node, parse},
     measure::{Target, bytes_sent, in_turn, quantile, row, time},
-    rivals::{Serf, Slurm},
+    rivals::Serf,
 };
 
 const BID: &str = "bid --runtime 10s --deadline 10m";
@@ -36,7 +36,7 @@ pub(crate) fn whole_commands() {
         (0..200).for_each(|_| _ = time(&mut bid));
         let bytes = (bytes_sent() - before) / 200.0;
 
-        let slurm = Slurm::start(&lab);
+        let slurm = Campus::here().slurm(&lab, "");
         lab.write("job.sh", "#!/bin/sh\ntrue\n");
         let mut sbatch = slurm.command("sbatch --test-only");
         sbatch.arg(lab.work("job.sh"));

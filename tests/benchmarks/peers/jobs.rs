@@ -3,14 +3,14 @@
 use std::{thread, time::Duration};
 
 use crate::{
-    harness::Lab,
+    harness::{Campus, Lab},
     measure::{Target, in_turn, row, time},
-    rivals::{Slurm, command},
+    rivals::command,
 };
 
 pub(crate) fn latency() {
     let lab = Lab::alone();
-    let ((a, _b), slurm) = (lab.pair(""), Slurm::start(&lab));
+    let ((a, _b), slurm) = (lab.pair(""), Campus::here().slurm(&lab, ""));
     let (mut run, mut srun) = (a.sord("run -- true").command, slurm.command("srun true"));
     for (name, pause, turns) in [("from idle", 300, (30, 1)), ("back to back", 0, (6, 30))] {
         let after_a_pause = |command: &mut _| {

@@ -10,6 +10,7 @@
 mod harness;
 
 mod bids;
+mod federation;
 mod idle;
 mod jobs;
 mod measure;
@@ -22,7 +23,7 @@ mod workflows;
 
 use std::{env, fs, os::unix::process::CommandExt, process::Command, thread, time::Duration};
 
-const PARTS: [(&str, fn()); 14] = [
+const PARTS: [(&str, fn()); 16] = [
     ("bids", bids::whole_commands),
     ("api", bids::through_the_api),
     ("run", jobs::latency),
@@ -37,6 +38,8 @@ const PARTS: [(&str, fn()); 14] = [
     ("chain", workflows::chain),
     ("graph", workflows::large_graph),
     ("replay", replay::run),
+    ("nesting", federation::nesting),
+    ("coupler", federation::coupler),
 ];
 
 fn main() {

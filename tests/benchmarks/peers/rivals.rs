@@ -17,12 +17,6 @@ use crate::{
 
 pub(crate) struct Server(Child);
 
-/// A cluster of one node.
-pub(crate) struct Slurm {
-    config: PathBuf,
-    _servers: [Server; 3],
-}
-
 pub(crate) struct Serf(pub(crate) Vec<Server>);
 
 pub(crate) struct Ssh {
@@ -77,44 +71,6 @@ impl Drop for Server {
         let pid = rustix::process::Pid::from_child(&self.0);
         rustix::process::kill_process(pid, rustix::process::Signal::TERM).unwrap();
         self.0.wait().unwrap();
-    }
-}
-
-impl Slurm {
-    pub(crate) fn start(lab: &Lab) -> Self {
-        let (folder, config) = (lab.path("slurm"), lab.path("slurm.conf"));
-        fs::create_dir(&folder).unwrap();
-        let (at, cpus) = (folder.display(), thread::available_parallelism().unwrap());
-        let settings = format!(
-            "ClusterName=bench SlurmctldHost=localhost(127.0.0.1) SlurmUser=root \
-             AuthInfo=socket={at}/munge.sock StateSaveLocation={at} SlurmdSpoolDir={at} \
-             SlurmctldPidFile={at}/controller.pid SlurmdPidFile={at}/node.pid \
-             ProctrackType=proctrack/linuxproc TaskPlugin=task/none MpiDefault=none MailProg=/bin/true \
-             SelectType=select/cons_tres SelectTypeParameters=CR_CPU ReturnToService=2"
-        );
-        let layout = format!(
-            "NodeName=localhost NodeAddr=127.0.0.1 CPUs={cpus}\nPartitionName=all Nodes=ALL Default=YES"
-        );
-        fs::write(&config, format!("{}\n{layout}\n", settings.replace(' ', "\n"))).unwrap();
-        run(&mut command(&format!("mungekey --create --keyfile={at}/munge.key")));
-        let munge = Server::start(&mut command(&format!(
-            "munged --foreground --socket={at}/munge.sock --key-file={at}/munge.key \
-             --pid-file={at}/munge.pid --seed-file={at}/munge.seed"
-        )));
-        eventually("munge listens", || folder.join("munge.sock").exists());
-        let [controller, node] = ["slurmctld -D", "slurmd -D"]
-            .map(|line| Server::start(command(line).env("SLURM_CONF", &config)));
-        let slurm = Self { config, _servers: [node, controller, munge] };
-        eventually("Slurm's node is idle", || {
-            slurm.command("sinfo -ho %t").output().unwrap().stdout == b"idle\n"
-        });
-        slurm
-    }
-
-    pub(crate) fn command(&self, line: &str) -> Command {
-        let mut command = command(line);
-        command.env("SLURM_CONF", &self.config);
-        command
     }
 }
 

@@ -1,6 +1,7 @@
 //! What each of `sbatch`'s options means, and the flags that say the same.
 
 use anyhow::{Context, Result, bail, ensure};
+use sord_profiles::slurm_minutes;
 use sord_protocol::{Sbatch, TaskSet};
 
 use super::directives::Directive;
@@ -138,7 +139,8 @@ impl Wishes {
         match option {
             "time" => {
                 self.minutes = Some(
-                    minutes(text()?).context("write minutes, M:S, H:M:S, D-H, D-H:M or D-H:M:S")?,
+                    slurm_minutes(text()?)
+                        .context("write minutes, M:S, H:M:S, D-H, D-H:M or D-H:M:S")?,
                 )
                 .filter(|it| *it > 0)
             }
@@ -258,26 +260,6 @@ fn gpus(text: &str, per: Per) -> Result<(u32, Per, Option<String>)> {
         per,
         model.map(String::from),
     ))
-}
-
-/// Rounded up, and zero for no limit.
-fn minutes(text: &str) -> Option<u64> {
-    if ["infinite", "unlimited", "-1"].iter().any(|word| text.eq_ignore_ascii_case(word)) {
-        return Some(0);
-    }
-    let number = |part: &str| part.parse::<u32>().ok().map(u64::from);
-    let (days, clock) =
-        text.split_once('-').map_or((None, text), |(days, clock)| (Some(days), clock));
-    let (hours, minutes, seconds) =
-        match (days, &*clock.split(':').map(number).collect::<Option<Vec<_>>>()?) {
-            (None, &[minutes]) => (0, minutes, 0),
-            (None, &[minutes, seconds]) => (0, minutes, seconds),
-            (Some(_), &[hours]) => (hours, 0, 0),
-            (Some(_), &[hours, minutes]) => (hours, minutes, 0),
-            (_, &[hours, minutes, seconds]) => (hours, minutes, seconds),
-            _ => return None,
-        };
-    Some((days.map_or(Some(0), number)? * 24 + hours) * 60 + minutes + seconds.div_ceil(60))
 }
 
 fn mebibytes(text: &str) -> Option<u64> {

@@ -25,7 +25,7 @@ use crate::{
 };
 
 /// The version of the tables, and of the CBOR in them.
-const VERSION: u32 = 2;
+const VERSION: u32 = 3;
 
 const SCHEMA: &str = "
     CREATE TABLE jobs (
@@ -195,8 +195,8 @@ impl Store {
         let writer = Connection::open(path)?;
         match writer.pragma_query_value(None, "user_version", |row| row.get::<_, u32>(0))? {
             VERSION => {}
-            // The next only added workflows and ranks, which an agent of that time would take for damage.
-            1 => writer.pragma_update(None, "user_version", VERSION)?,
+            // Later ones only added kinds of job, which an agent of those times would misread.
+            1 | 2 => writer.pragma_update(None, "user_version", VERSION)?,
             0 => return Err(Unusable::Damaged("it is empty".into())),
             _ => return Err(Unusable::Newer),
         }
@@ -442,11 +442,15 @@ mod tests {
     }
 
     #[test]
-    fn a_store_of_version_1_opens_whole() {
+    fn a_store_of_an_earlier_version_opens_whole() {
         let folder = tempfile::tempdir().unwrap();
         let path = folder.path().join("store.sqlite");
         Connection::open(&path).unwrap().execute_batch(include_str!("version-1.sql")).unwrap();
-        for _ in 0..2 {
+        // The second time it is as an agent of version 2 leaves it, and the third as this one does.
+        for version in [None, Some(2), None] {
+            version.inspect(|it| {
+                Connection::open(&path).unwrap().pragma_update(None, "user_version", it).unwrap()
+            });
             let (store, stored) = Store::open(&path).unwrap();
             let state =
                 |id: &str| store.job(id.parse().unwrap()).unwrap().unwrap().state().to_string();

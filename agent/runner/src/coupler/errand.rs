@@ -183,7 +183,11 @@ impl Errand {
     fn submit(&mut self, failures: u32) {
         let submitted = {
             let _turn = lock(&self.coupler.submitting);
-            self.coupler.scheduler.submit(&self.tag, &self.folder.0, self.shape)
+            self.coupler.scheduler.submit(
+                &self.tag,
+                &self.folder.0,
+                self.coupler.fitted(self.shape),
+            )
         };
         self.coupler.stir();
         self.known_from = Instant::now();

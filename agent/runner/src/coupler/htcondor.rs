@@ -5,7 +5,7 @@ use std::{collections::BTreeMap, fs, io, path::Path, time::Duration};
 use sord_profiles::{Amount, Bytes, Cores};
 
 use super::{
-    DEPUTY, Failure, Listed, Scheduler, Shape,
+    DEPUTY, Failure, Listed, Scheduler, Shape, Survey,
     command::{command, must_find, run},
 };
 
@@ -43,11 +43,10 @@ impl Htcondor {
 }
 
 impl Scheduler for Htcondor {
-    fn machines(&self) -> Result<Vec<(Amount, Cores)>, Failure> {
+    fn survey(&self) -> Result<Survey, Failure> {
         let fields = ["Machine", "State", "Cpus", "Memory", "GPUs"];
-        Ok(machines(
-            &run(command("condor_status").args(["-startd", "-autoformat:t"]).args(fields))?.stdout,
-        ))
+        let said = run(command("condor_status").arg("-autoformat:t").args(fields))?;
+        Ok(Survey { machines: machines(&said.stdout), minutes: None })
     }
 
     fn start(&self, _: Shape) -> Result<Option<Duration>, Failure> {

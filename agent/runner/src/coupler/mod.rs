@@ -64,11 +64,12 @@ pub struct Coupler {
     stirred: Mutex<Instant>,
     listing: Mutex<Option<Listing>>,
     submitting: Mutex<()>,
+    /// The longest that a job may run, by the last survey.
+    minutes: Mutex<Option<u64>>,
 }
 
 trait Scheduler: fmt::Debug + Send + Sync {
-    /// Each machine that is in service, with its idle cores.
-    fn machines(&self) -> Result<Vec<(Amount, Cores)>, Failure>;
+    fn survey(&self) -> Result<Survey, Failure>;
 
     /// How long such a job would wait, if the scheduler makes plans.
     fn start(&self, shape: Shape) -> Result<Option<Duration>, Failure>;
@@ -80,6 +81,14 @@ trait Scheduler: fmt::Debug + Send + Sync {
     fn list(&self, prefix: &str) -> Result<Vec<(String, Listed)>, Failure>;
 
     fn cancel(&self, tag: &str) -> Result<(), Failure>;
+}
+
+#[derive(Debug, Clone, PartialEq)]
+struct Survey {
+    /// Each that is in service, with its idle cores.
+    machines: Vec<(Amount, Cores)>,
+    /// The longest that a job may run.
+    minutes: Option<u64>,
 }
 
 /// All that the scheduler is told of a job.
@@ -107,7 +116,7 @@ struct Listing {
 
 #[derive(Debug, Default)]
 struct Knowledge {
-    machines: Option<Learned<Vec<(Amount, Cores)>>>,
+    survey: Option<Learned<Survey>>,
     starts: BTreeMap<Shape, Learned<Option<Duration>>>,
 }
 
@@ -121,7 +130,7 @@ impl Coupler {
             FrontKind::Htcondor => Box::new(Htcondor::new(&cluster.options)?),
             _ => Box::new(Slurm::new(&cluster.options, home)?),
         };
-        let (knowledge, listing, submitting) = Default::default();
+        let (knowledge, listing, submitting, minutes) = Default::default();
         Ok(Self {
             cluster,
             scheduler,
@@ -131,6 +140,7 @@ impl Coupler {
             stirred: Instant::now().into(),
             listing,
             submitting,
+            minutes,
         })
     }
 
@@ -140,8 +150,8 @@ impl Coupler {
 
     /// What is on offer, or why the scheduler does not say.
     pub fn survey(&self) -> Result<Front, String> {
-        let machines =
-            self.machines(&mut lock(&self.knowledge)).map_err(|failure| failure.to_string())?;
+        let Survey { machines, .. } =
+            self.surveyed(&mut lock(&self.knowledge)).map_err(|failure| failure.to_string())?;
         let capped = |amount: Amount| Amount {
             cores: self.cluster.cores.map_or(amount.cores, |most| most.min(amount.cores)),
             ..amount
@@ -153,12 +163,16 @@ impl Coupler {
         Ok(Front { total: capped(each().sum()), largest, ..Front::empty(self.kind()) })
     }
 
-    /// The scheduler's own words stay in the log, since they may name its machines.
+    /// A failure comes with the scheduler's own words, for the log.
     pub fn advise(&self, ask: &Ask) -> Result<Advice, (Advice, String)> {
         let (mut knowledge, kind) = (lock(&self.knowledge), self.kind());
-        let advice = self.machines(&mut knowledge).and_then(|machines| {
+        let advice = self.surveyed(&mut knowledge).and_then(|Survey { machines, minutes }| {
             let idle = machines.iter().map(|(_, idle)| *idle).sum();
-            Ok(Advice::Queue { start: self.start(&mut knowledge, ask)?, idle })
+            Ok(Advice::Queue {
+                start: self.start(&mut knowledge, ask)?,
+                idle,
+                longest: minutes.map(Duration::from_mins),
+            })
         });
         advice.map_err(|failure| match &failure {
             Failure::Refused(why) => {
@@ -170,17 +184,24 @@ impl Coupler {
         })
     }
 
-    fn machines(&self, knowledge: &mut Knowledge) -> Result<Vec<(Amount, Cores)>, Failure> {
-        knowledge.machines.take_if(|learned| !self.still_holds(learned, FRESH));
+    fn surveyed(&self, knowledge: &mut Knowledge) -> Result<Survey, Failure> {
+        knowledge.survey.take_if(|learned| !self.still_holds(learned, FRESH));
         let ask = || {
-            let machines = self.scheduler.machines();
-            (Instant::now(), machines)
+            let survey =
+                self.scheduler.survey().inspect(|survey| *lock(&self.minutes) = survey.minutes);
+            (Instant::now(), survey)
         };
-        knowledge.machines.get_or_insert_with(ask).1.clone()
+        knowledge.survey.get_or_insert_with(ask).1.clone()
+    }
+
+    /// A job with no limit of its own gets the longest there is, and not the cluster's default: only its
+    /// user may cut it short.
+    fn fitted(&self, shape: Shape) -> Shape {
+        Shape { minutes: shape.minutes.into_iter().chain(*lock(&self.minutes)).min(), ..shape }
     }
 
     fn start(&self, knowledge: &mut Knowledge, ask: &Ask) -> Result<Option<Duration>, Failure> {
-        let shape = Shape::of(&ask.needs, None);
+        let shape = self.fitted(Shape::of(&ask.needs, None));
         knowledge.starts.retain(|_, (at, _)| at.elapsed() < FRESH_ENOUGH);
         let serves = |it: &&Learned<_>| {
             self.still_holds(it, FRESH) || (ask.deadline.is_none() && it.1.is_ok())

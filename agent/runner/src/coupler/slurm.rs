@@ -8,10 +8,10 @@ use std::{
     time::{Duration, SystemTime},
 };
 
-use sord_profiles::{Amount, Bytes, Cores};
+use sord_profiles::{Amount, Bytes, Cores, slurm_minutes};
 
 use super::{
-    DEPUTY, Failure, Listed, Scheduler, Shape,
+    DEPUTY, Failure, Listed, Scheduler, Shape, Survey,
     command::{command, must_find, run},
 };
 
@@ -70,22 +70,29 @@ impl Slurm {
         sbatch.arg(format!("--cpus-per-task={cores}"));
         sbatch.args(mebibytes.map(|size| format!("--mem={size}M")));
         sbatch.args((gpus > 0).then(|| format!("--gres=gpu:{gpus}")));
-        sbatch.args(minutes.map(|minutes| format!("--time={minutes}")));
+        sbatch.arg(format!("--time={}", minutes.unwrap_or(0)));
         sbatch
     }
 
     fn partitions(&self) -> Option<String> {
-        let named = self.options.iter().filter_map(|it| it.strip_prefix("--partition="));
-        named.map(String::from).next_back().or_else(|| std::env::var("SBATCH_PARTITION").ok())
+        self.option("--partition=")
+            .map(String::from)
+            .or_else(|| std::env::var("SBATCH_PARTITION").ok())
+    }
+
+    fn option(&self, flag: &str) -> Option<&str> {
+        self.options.iter().rev().find_map(|it| it.strip_prefix(flag))
     }
 }
 
 impl Scheduler for Slurm {
-    fn machines(&self) -> Result<Vec<(Amount, Cores)>, Failure> {
+    fn survey(&self) -> Result<Survey, Failure> {
         let (mut sinfo, partitions) = (command("sinfo"), self.partitions());
-        sinfo.args(["--noheader", "--Node", "--format=%N|%P|%C|%m|%G"]);
+        sinfo.args(["--noheader", "--Node", "--format=%N|%P|%C|%m|%G|%l"]);
         sinfo.args(partitions.as_ref().map(|names| format!("--partition={names}")));
-        Ok(machines(&run(&mut sinfo)?.stdout, partitions.is_none()))
+        let Survey { machines, minutes } = survey(&run(&mut sinfo)?.stdout, partitions.is_none());
+        let chosen = self.option("--time=").and_then(slurm_minutes).filter(|minutes| *minutes > 0);
+        Ok(Survey { machines, minutes: minutes.into_iter().chain(chosen).min() })
     }
 
     /// It is never given the deadline, since it accepts one that it cannot meet.
@@ -126,9 +133,10 @@ fn own_user() -> String {
 }
 
 /// A machine is listed once for each of its partitions, of which the default has a star.
-fn machines(listing: &str, is_of_the_default: bool) -> Vec<(Amount, Cores)> {
+fn survey(listing: &str, is_of_the_default: bool) -> Survey {
     let machine = |line: &'_ str| {
-        let [name, partition, cpus, memory, gres] = *line.split('|').collect::<Vec<_>>() else {
+        let [name, partition, cpus, memory, gres, limit] = *line.split('|').collect::<Vec<_>>()
+        else {
             return None;
         };
         let cpus = cpus.split('/').map(|count| count.parse().ok()).collect::<Option<Vec<u16>>>()?;
@@ -140,9 +148,17 @@ fn machines(listing: &str, is_of_the_default: bool) -> Vec<(Amount, Cores)> {
             gpus: gpus(gres),
         };
         let counts = amount.cores > Cores::ZERO && (partition.ends_with('*') || !is_of_the_default);
-        counts.then(|| (name.to_owned(), (amount, Cores::whole(idle.into()))))
+        counts.then(|| (name.to_owned(), (amount, Cores::whole(idle.into()), slurm_minutes(limit))))
     };
-    listing.lines().filter_map(machine).collect::<BTreeMap<_, _>>().into_values().collect()
+    let listed: Vec<_> = listing.lines().filter_map(machine).collect();
+    let minutes = listed
+        .iter()
+        .filter_map(|(_, (.., minutes))| *minutes)
+        .filter(|minutes| *minutes > 0)
+        .min();
+    let machines: BTreeMap<_, _> =
+        listed.into_iter().map(|(name, (amount, idle, _))| (name, (amount, idle))).collect();
+    Survey { machines: machines.into_values().collect(), minutes }
 }
 
 /// From such as `gpu:a100:4(S:0-1),mps:100`.
@@ -183,14 +199,14 @@ mod tests {
 
     #[test]
     fn machines_count_once_and_only_while_in_service() {
-        let listing = "n1|main*|2/6/0/8|64000|gpu:a100:4(S:0,1),gpu:2\nn1|long|2/6/0/8|64000|gpu:a100:4\n\
-                       n2|main*|0/0/8/8|64000|(null)\nn3|long|0/4/0/4|8000|(null)\n";
+        let listing = "n1|main*|2/6/0/8|64000|gpu:a100:4(S:0,1),gpu:2|2-00:00:00\nn1|long|2/6/0/8|64000|gpu:a100:4|infinite\n\
+                       n2|main*|0/0/8/8|64000|(null)|infinite\nn3|long|0/4/0/4|8000|(null)|infinite\n";
         let first = (
             Amount { cores: Cores::whole(8), memory: Bytes::mib(64_000), gpus: 6 },
             Cores::whole(6),
         );
-        assert_eq!(machines(listing, true), [first]);
-        assert_eq!(machines(listing, false).len(), 2);
+        assert_eq!(survey(listing, true), Survey { machines: vec![first], minutes: Some(2880) });
+        assert_eq!(survey(listing, false).machines.len(), 2);
     }
 
     #[test]
@@ -217,8 +233,8 @@ mod tests {
         #![proptest_config(ProptestConfig { rng_seed: RngSeed::Fixed(9), failure_persistence: None, ..Default::default() })]
 
         #[test]
-        fn no_listing_has_more_idle_cores_than_cores(listing in "(n[0-2]\\|a\\*?\\|[0-9/]{0,6}(/[0-9]{1,6}){0,3}\\|[0-9+]{0,11}\\|(gpu:)?[0-9:,(]{0,9}\n){0,4}") {
-            prop_assert!(machines(&listing, false).iter().all(|(amount, idle)| *idle <= amount.cores));
+        fn no_listing_has_more_idle_cores_than_cores(listing in "(n[0-2]\\|a\\*?\\|[0-9/]{0,6}(/[0-9]{1,6}){0,3}\\|[0-9+]{0,11}\\|(gpu:)?[0-9:,(]{0,9}\\|[0-9:-]{0,9}\n){0,4}") {
+            prop_assert!(survey(&listing, false).machines.iter().all(|(amount, idle)| *idle <= amount.cores));
         }
     }
 }

@@ -49,6 +49,8 @@ struct Prospect<'a> {
     rate: f64,
     /// The seconds until it starts, each with its weight.
     scenarios: Vec<(f64, f64)>,
+    /// The seconds after which the cluster would end it.
+    longest: f64,
     uptime: Uptime,
 }
 
@@ -85,7 +87,7 @@ impl Cluster {
         &self,
         now: Time,
         (ask, lead_time): (&Ask, Duration),
-        (start, idle): (Option<Duration>, Cores),
+        (start, idle, longest): (Option<Duration>, Cores, Option<Duration>),
         broker: &Broker,
     ) -> Result<Option<Bid>, Decline> {
         let (needs, cores) = (&ask.needs, ask.needs.cores.ceil());
@@ -99,10 +101,24 @@ impl Cluster {
                 format!("has {queued} jobs in the cluster's queue"),
             ));
         }
+        let usual =
+            |it: &Estimate| it.runtime.quantile(0.9) / it.fit(self.model).rate(self.marks.speed());
+        if let Some(longest) = longest
+            .filter(|longest| needs.founded().is_some_and(|it| usual(it) > longest.as_secs_f64()))
+        {
+            return Err(Decline::new(
+                Reason::Requirement,
+                format!(
+                    "{} ends a job after {}, and this one may need longer",
+                    self.front.kind,
+                    Human(longest)
+                ),
+            ));
+        }
         let estimate = needs.estimate.as_deref();
         let prospect = start
             .zip(estimate)
-            .map(|(start, estimate)| self.prospect(now, start, estimate, broker));
+            .map(|(start, estimate)| self.prospect(now, (start, longest), estimate, broker));
         let left = ask.deadline.map(|deadline| deadline.saturating_sub(lead_time).as_secs_f64());
         let odds = prospect.as_ref().zip(left).map(|(prospect, left)| prospect.within(left));
         let confidence = odds.map(|odds| stated(odds.min(Bid::SUREST)));
@@ -167,7 +183,7 @@ impl Cluster {
     fn prospect<'a>(
         &self,
         now: Time,
-        start: Duration,
+        (start, longest): (Duration, Option<Duration>),
         estimate: &'a Estimate,
         broker: &Broker,
     ) -> Prospect<'a> {
@@ -190,6 +206,7 @@ impl Cluster {
             rate: estimate.fit(self.model).rate(self.marks.speed()),
             scenarios: lateness.map(|(late, weight)| (start + late + HANDLING, weight)).collect(),
             uptime: self.uptime,
+            longest: longest.map_or(f64::INFINITY, |it| it.as_secs_f64()),
         }
     }
 }
@@ -198,10 +215,9 @@ impl Prospect<'_> {
     /// The odds to state of its ending within so many seconds.
     fn within(&self, seconds: f64) -> f64 {
         let run = self.estimate.runtime.after(0.0);
-        let fits = self
-            .scenarios
-            .iter()
-            .map(|(wait, weight)| weight * run.within((seconds - wait) * self.rate));
+        let fits = self.scenarios.iter().map(|(wait, weight)| {
+            weight * run.within((seconds - wait).min(self.longest) * self.rate)
+        });
         let planned =
             fits.sum::<f64>() / self.scenarios.iter().map(|(_, weight)| weight).sum::<f64>();
         self.estimate.calibration.apply(planned) * self.uptime.lasts(run.quantile(0.5) / self.rate)

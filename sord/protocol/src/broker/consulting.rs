@@ -27,10 +27,12 @@ pub struct ConsultationId(u64);
 
 #[derive(Debug, Clone, PartialEq)]
 pub enum Advice {
-    /// From a cluster: when it expects such a job to start, if it makes plans, and what stands idle.
+    /// From a cluster: when it expects such a job to start, if it makes plans; what stands idle;
+    /// and how long it lets a job run.
     Queue {
         start: Option<Duration>,
         idle: Cores,
+        longest: Option<Duration>,
     },
     /// From the gateway's other pool.
     Bids(Tally),

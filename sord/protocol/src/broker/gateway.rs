@@ -219,7 +219,7 @@ impl Broker {
 fn pass(ask: &Ask, (from, to): (PoolId, PoolId)) -> Result<Passage, Decline> {
     let Passage { mut through, known_as, veiled_as, .. } =
         ask.needs.passage.as_deref().cloned().unwrap_or_default();
-    if through.contains(&to) {
+    if from == to || through.contains(&to) {
         return Err(Decline::new(Reason::Loop, "leads to a pool that the job has come from"));
     } else if through.len() >= Passage::MOST_GATEWAYS {
         return Err(Decline::new(

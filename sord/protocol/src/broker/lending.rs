@@ -142,8 +142,7 @@ impl Grant {
             ));
         }
         let excess = |amount: Amount| {
-            let cores =
-                self.cores.filter(|most| amount.cores > *most).map(|most| format!("{most} cores"));
+            let cores = self.cores.filter(|most| amount.cores > *most).map(|most| most.counted());
             let memory = self
                 .memory
                 .filter(|most| amount.memory > *most)

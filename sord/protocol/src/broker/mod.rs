@@ -9,6 +9,8 @@ mod consulting;
 mod gateway;
 mod lending;
 mod providing;
+#[cfg(test)]
+mod tests;
 mod veil;
 
 use std::collections::BTreeMap;

@@ -27,8 +27,8 @@ impl Broker {
     fn weigh(&self, now: Time, ask: &Ask, advice: &Advice) -> Result<Option<Bid>, Decline> {
         let lead_time = self.lead_time(ask);
         let bid = match (advice, &self.beyond) {
-            (Advice::Queue { start, idle }, Beyond::Cluster(cluster)) => {
-                cluster.bid(now, (ask, lead_time), (*start, *idle), self)
+            (Advice::Queue { start, idle, longest }, Beyond::Cluster(cluster)) => {
+                cluster.bid(now, (ask, lead_time), (*start, *idle, *longest), self)
             }
             (Advice::Bids(tally), Beyond::Gateway(route, gateway)) => {
                 let held = |grant: &super::Grant| self.held(|it| grant.covers(&it.ask)).cores;
