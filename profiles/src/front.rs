@@ -13,6 +13,8 @@ pub struct Front {
     pub total: Amount,
     /// The most that one of a cluster's jobs can have.
     pub largest: Amount,
+    /// Whether an admin has set a cluster's total below what it has.
+    pub is_capped: bool,
     /// A domain's nodes, or its virtual resources.
     pub parts: Vec<(NodeName, Amount)>,
 }
@@ -37,7 +39,13 @@ impl Front {
     pub const MOST_PARTS: usize = 256;
 
     pub fn empty(kind: FrontKind) -> Self {
-        Self { kind, total: Amount::default(), largest: Amount::default(), parts: Vec::new() }
+        Self {
+            kind,
+            total: Amount::default(),
+            largest: Amount::default(),
+            is_capped: false,
+            parts: Vec::new(),
+        }
     }
 
     /// The profile that a node shows in place of its `own`. A cluster's machines are taken to be like

@@ -38,7 +38,7 @@ fn slurm_runs_jobs_for_an_ordinary_user_and_promises_by_its_start_estimates() {
         )
     };
     let unproven = odds();
-    runs_jobs_as_any_node_does(&lab, &keeper, "");
+    runs_jobs_as_any_node_does(&lab, &keeper);
     keeps_the_accounts_keys_from_a_job(&keeper, &coupler);
     eventually("its work is billed", || billed(&keeper, "root") > 0.0);
     eventually("Slurm's queue is empty", || slurm.ask("squeue -h").is_empty());
@@ -121,7 +121,7 @@ fn htcondor_runs_only_jobs_that_ask_for_no_promise() {
     let coupler = coupler.started("--cluster htcondor");
     keeper.await_neighbours(1);
     keeper.sord("run --runtime 1s --deadline 1h -- true").says(125, "HTCondor makes no plans");
-    runs_jobs_as_any_node_does(&lab, &keeper, "");
+    runs_jobs_as_any_node_does(&lab, &keeper);
     keeps_the_accounts_keys_from_a_job(&keeper, &coupler);
 
     let job = keeper.sord("submit -- sleep 600").text();

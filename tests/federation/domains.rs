@@ -24,8 +24,13 @@ fn refusal(top: &Node, flags: &str) -> String {
 #[test]
 fn a_domain_runs_jobs_as_one_node_and_its_accounts_agree_with_the_parents() {
     let lab = Lab::new();
-    let (top, gate, _worker) = nested(&lab, OPEN, "");
-    runs_jobs_as_any_node_does(&lab, &top, "");
+    lab.write("../private/file", "");
+    let private = lab.path("private").display().to_string();
+    let (top, gate, worker) = nested(&lab, OPEN, &format!("--share {private}"));
+    runs_jobs_as_any_node_does(&lab, &top);
+    if worker.finding("confinement").starts_with("ok") {
+        top.sord("run").script(&format!("! ls {private}")).says(0, "");
+    }
     let promised = top
         .sord("run --json --runtime 1s --deadline 5m")
         .script("seq 3000000 | cksum > sum; echo $SORD_NODE > node")
@@ -115,6 +120,10 @@ fn a_job_leaves_its_domain_only_if_it_must_and_both_it_and_the_policy_allow() {
     eventually("the parent bills the domain", || {
         billed(&top, &format!("{user}@site")) > 0.0 && billed(&gate, &user) > 0.0
     });
+    worker.sord("undrain").says(0, "");
+    gate.sord("drain").says(0, "");
+    assert_eq!(refusal(&top, ""), "is draining");
+    gate.sord("undrain").says(0, "");
     fs::write(lab.policy("site"), "publish = 'totals'").unwrap();
     eventually("it sends no job up", || gate.finding("policy").contains("lends nothing"));
     node_of("--may-leave --require room=attic").says(125, "to the parent pool");
@@ -123,8 +132,11 @@ fn a_job_leaves_its_domain_only_if_it_must_and_both_it_and_the_policy_allow() {
 #[test]
 fn a_gateway_that_restarts_finds_its_job_again() {
     let lab = Lab::new();
-    let (top, mut gate, _worker) =
-        nested(&lab, OPEN, &format!("--share {}", lab.work("").display()));
+    let (top, mut gate, _worker) = nested(
+        &lab,
+        &format!("shares = ['{}']\n{OPEN}", lab.work("").display()),
+        &format!("--share {}", lab.work("").display()),
+    );
     let wait = format!(
         "echo before; until [ -e {} ]; do sleep 0.1; done; echo after",
         lab.work("go").display()
@@ -154,4 +166,24 @@ fn a_loop_is_refused() {
     circle.sord("join --parent -").stdin(top.sord("invite").text()).says(1, "would make a loop");
     circle.sord("join --parent -").stdin(inmost.sord("invite").text()).says(0, "");
     circle.agent_command(&lab.gateway_flags("inner")).says(1, "would make a loop");
+}
+
+#[test]
+fn a_job_that_is_handed_back_needs_no_retry_and_keeps_its_input() {
+    let lab = Lab::new();
+    let top = lab.found("top", "--cores 0");
+    let gate = lab.gateway(lab.node("gate"), (&top, "site"), OPEN, "--cores 0 --bandwidth 1MiB");
+    let worker = lab.join(&gate, "worker", "");
+    gate.await_neighbours(1);
+    lab.write("slow", crate::harness::noise(4 << 20));
+    let mut run = top.sord("run --input slow -- cat").spawn();
+    run.write_line("typed");
+    let job = || top.sord("jobs --json").json()[0].clone();
+    eventually("the domain has taken it", || job()["node"] == "site");
+    worker.sord("drain").says(0, "");
+    eventually("it is handed back", || job()["node"].is_null());
+    worker.sord("undrain").says(0, "");
+    assert_eq!(run.read_line(), "typed");
+    drop(run.child.stdin.take());
+    assert!(run.finish().status.success() && job()["attempts"] == 2);
 }

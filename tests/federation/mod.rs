@@ -13,23 +13,21 @@ use crate::harness::{Lab, Node, eventually};
 const OPEN: &str = "publish = 'totals'\nsend-up = ['*']\n[[lend]]\nusers = ['*']\n";
 
 /// Input, files both ways, both streams, the exit code, live output, cancelling, and an array.
-fn runs_jobs_as_any_node_does(lab: &Lab, keeper: &Node, flags: &str) {
+fn runs_jobs_as_any_node_does(lab: &Lab, keeper: &Node) {
     lab.write("words", "from a file\n");
     let script = r#"cat words - > both; echo "$1"; echo oops >&2; exit 3"#;
     let awkward = "$(id) `id`; \"queue 9\"\n%j $$(Cpus)";
-    let run = keeper.sord(&format!("run {flags} --input words --name")).arg(awkward).script(script);
+    let run = keeper.sord("run --input words --name").arg(awkward).script(script);
     let printed = run.arg("sh").arg(awkward).stdin("from a pipe\n").says(3, "oops");
     assert_eq!((printed.trim(), &*lab.read("both")), (awkward, "from a file\nfrom a pipe\n"));
 
-    let job = keeper.sord(&format!("submit {flags}")).script("echo $SORD_JOB; sleep 600").text();
+    let job = keeper.sord("submit").script("echo $SORD_JOB; sleep 600").text();
     eventually("its output shows", || keeper.sord(&format!("logs {job}")).text() == job);
     keeper.sord(&format!("cancel {job}")).says(0, "");
     keeper.await_state(&job, "cancelled");
 
-    let printed = keeper
-        .sord(&format!("run {flags} --array 1-6"))
-        .script("echo $SORD_TASK | tee task-$SORD_TASK")
-        .text();
+    let printed =
+        keeper.sord("run --array 1-6").script("echo $SORD_TASK | tee task-$SORD_TASK").text();
     assert_eq!((printed.lines().count(), &*lab.read("task-6")), (6, "6\n"));
 }
 

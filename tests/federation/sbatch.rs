@@ -23,6 +23,14 @@ fn a_batch_script_runs_on_an_ordinary_node_as_it_would_under_slurm() {
         (&"fit".into(), &2.0.into(), &(200 << 20).into())
     );
 
+    lab.write("../outside.slurm", "#!/bin/sh\necho $SLURM_JOB_NAME");
+    assert_eq!(a.sord("run ../outside.slurm").text(), "outside.slurm");
+    lab.write(
+        "again.sh",
+        "#!/bin/sh\n#SBATCH -o log --open-mode=append\ncd . && false && srun true; echo once",
+    );
+    (0..2).for_each(|_| _ = a.sord("run again.sh").says(0, "line 3: `srun`"));
+    assert_eq!(lab.read("log"), "once\nonce\n");
     lab.write("lost.sh", "#!/bin/sh\n#SBATCH -o /tmp/out\n");
     a.sord("submit lost.sh").says(2, "and be lost");
 }

@@ -204,6 +204,7 @@ impl Cli {
                 let Script { flags, command, sbatch, remarks } =
                     Script::read(&path).unwrap_or_else(|error| unreadable(error));
                 remarks.iter().for_each(|remark| Console { json: cli.json }.warn(remark));
+
                 (FlagFile { flags, command, tasks: Vec::new() }, Some(sbatch))
             }
         };

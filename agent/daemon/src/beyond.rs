@@ -49,10 +49,7 @@ impl Beyond {
         match self.clone() {
             Self::Cluster(coupler) => Remit::Cluster(
                 blocking(move || {
-                    coupler.survey().unwrap_or_else(|why| {
-                        tracing::warn!(%why, "the cluster is not answering");
-                        sord_profiles::Front::empty(coupler.kind())
-                    })
+                    coupler.survey().unwrap_or_else(|_| sord_profiles::Front::empty(coupler.kind()))
                 })
                 .await,
             ),
@@ -63,6 +60,12 @@ impl Beyond {
         }
     }
 
+    /// The other node of a gateway, if that is up.
+    pub(crate) fn other_now(&self) -> Option<Arc<Agent>> {
+        let Self::Pool(crossing) = self else { return None };
+        if let Other::Up(other) = &*crossing.other.borrow() { Some(other.clone()) } else { None }
+    }
+
     pub(crate) async fn advise(self, ask: Box<Ask>) -> Advice {
         match self {
             Self::Cluster(coupler) => {
@@ -71,9 +74,8 @@ impl Beyond {
                     advice
                 })
             }
-            Self::Pool(crossing) => {
-                let other = crossing.other.borrow().clone();
-                let Other::Up(other) = other else {
+            Self::Pool(_) => {
+                let Some(other) = self.other_now() else {
                     return Advice::unavailable("is not in touch with its other pool");
                 };
                 match tokio::time::timeout(PATIENCE, other.node.request(Request::Bid(ask, None)))
@@ -114,6 +116,10 @@ impl Fault {
 /// Tells a coupler's node whenever its cluster has grown or shrunk. One that does not answer is taken
 /// to be as it was.
 pub(crate) async fn keep_surveying(agent: Arc<Agent>, coupler: Arc<Coupler>) {
+    let examined = coupler.clone();
+    if let Err(why) = blocking(move || examined.examine()).await {
+        tracing::warn!(%why, "the cluster cannot be used at present");
+    }
     let mut known =
         agent.node.inspect(|node| node.profile().facts.front.clone()).await.map(|it| *it);
     loop {

@@ -35,8 +35,7 @@ impl Runner {
         if matches!(outcome.ending, Ending::Vanished(_)) {
             self.cgroups.clear();
         }
-        outcome.logs =
-            Stream::BOTH.map(|stream| folder.log(stream).metadata().map_or(0, |log| log.len()));
+        outcome.logs = Stream::BOTH.map(|stream| folder.length_of(stream));
         if outcome.ending == Ending::Vacated {
             outcome.checkpoint = folder.latest_checkpoint().map(Box::new);
             if outcome.checkpoint.is_none() {

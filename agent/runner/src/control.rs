@@ -77,6 +77,9 @@ pub(crate) struct Setup {
     pub(crate) confinement: Confinement,
     pub(crate) cgroups: Delegation,
     pub(crate) memory: Option<Bytes>,
+    /// Whether the supervisor is to die with whoever started it, and so stay within a cluster's allocation.
+    #[serde(default)]
+    pub(crate) is_tied: bool,
 }
 
 /// What it is told next, when the job is to start.

@@ -55,6 +55,11 @@ impl Folder {
         short_path(&self.socket(), |path| UnixStream::connect(path))
     }
 
+    /// It is opened, so that a network's file system does not answer from memory.
+    pub fn length_of(&self, stream: Stream) -> u64 {
+        fs::File::open(self.log(stream)).and_then(|log| log.metadata()).map_or(0, |log| log.len())
+    }
+
     /// A small file that the agent keeps about the attempt.
     pub fn note(&self, name: &str) -> PathBuf {
         self.0.join(name).with_extension("note")

@@ -96,7 +96,7 @@ pub(crate) fn harvest(folder: &Folder, task: &Task, cache: &Cache) -> Result<Har
             kind.mark_as_sent();
         }
         // The next task has no other way to get a file that was made anew just as it was.
-        let is_remade = task.part.is_some() && metadata.is_file();
+        let is_remade = task.is_of_a_workflow() && metadata.is_file();
         if only_named || is_remade || sent.is_none_or(|sent| differs(sent, &kind)) {
             files.extend(kind.digest().map(|digest| (digest, work.join(path))));
             entries.push(Entry { path: path.as_path().into(), kind });

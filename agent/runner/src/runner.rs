@@ -58,6 +58,7 @@ pub struct Runner {
     pub(crate) cgroups: Delegation,
     /// Whether it can run jobs as other users.
     privileged: bool,
+    is_deputys: bool,
     enforcement: Enforcement,
     checkpointers: Checkpointers,
     spare: Mutex<Spare>,
@@ -111,7 +112,7 @@ impl Runner {
     /// For one attempt, whose folder this is. The cgroups are the scheduler's.
     pub(crate) fn on_a_cluster(site: Site, folder: &Folder) -> io::Result<Self> {
         let runner = Self::tried_in(&Folder(folder.0.join("trial")), site, Delegation::default())?;
-        runner.let_in(folder).map(|()| runner)
+        runner.let_in(folder).map(|()| Self { is_deputys: true, ..runner })
     }
 
     fn tried_in(trial: &Folder, site: Site, cgroups: Delegation) -> io::Result<Self> {
@@ -130,6 +131,7 @@ impl Runner {
             site,
             cgroups,
             privileged,
+            is_deputys: false,
             enforcement,
             checkpointers: Checkpointers::default(),
             spare: Mutex::default(),
@@ -200,8 +202,7 @@ impl Runner {
         let is_saved = spec.needs.checkpointing.is_some();
         let (folder, identity) = (self.folder(attempt), self.identity(spec));
         folder.discard().at(&folder.0)?;
-        let setup = (spec.needs.gpus == 0 && !is_saved)
-            .then(|| self.setup(identity.clone(), spec.needs.memory, &[]));
+        let setup = (spec.needs.gpus == 0 && !is_saved).then(|| self.setup_for(spec, &[]));
         let mut staged = Staged {
             pins: Pins::default(),
             programs: Vec::new(),
@@ -252,12 +253,21 @@ impl Runner {
         let env = self.environment(attempt, spec, (gpus, port));
         // Elsewhere they are looked for when its files are gathered. Another node's ranks may have yet to make them.
         let is_checked = task.chdir.is_some()
-            && task.part.is_some()
+            && task.is_of_a_workflow()
             && task.crew.as_ref().is_none_or(|crew| crew.peers.is_empty());
         let outputs = if is_checked { task.outputs.clone() } else { Vec::new() };
+        let mut command = task.command.clone();
+        if let Some(word) = task.sbatch.as_ref().and_then(|sbatch| command.get_mut(sbatch.word)) {
+            let tmp = self
+                .enforcement
+                .unconfined
+                .as_ref()
+                .map_or("/tmp".into(), |_| self.folder(attempt).tmp());
+            *word = tmp.join("slurm_script").as_path().into();
+        }
         let launch = Launch {
             program: Program {
-                command: task.command.clone(),
+                command,
                 env,
                 chdir: task.chdir.clone(),
                 outputs,
@@ -279,7 +289,7 @@ impl Runner {
             port,
         };
         let spawn = || {
-            let mut setup = self.setup(self.identity(spec), spec.needs.memory, gpus);
+            let mut setup = self.setup_for(spec, gpus);
             setup.confinement.saving = self.saving(spec)?;
             Standby::spawn(&self.site.program, &self.folder(attempt), setup)
         };
@@ -378,6 +388,17 @@ impl Runner {
         }
     }
 
+    fn setup_for(&self, spec: &JobSpec, gpus: &[String]) -> Setup {
+        let mut setup = self.setup(self.identity(spec), spec.needs.memory, gpus);
+        if let Some((passage, namespaces)) =
+            spec.needs.passage.as_ref().zip(setup.confinement.namespaces.as_mut())
+        {
+            namespaces.shares = passage.visible(&namespaces.shares);
+            namespaces.shares.retain(|share| share.path.is_dir());
+        }
+        setup
+    }
+
     pub(crate) fn setup(
         &self,
         identity: Identity,
@@ -397,6 +418,7 @@ impl Runner {
             confinement: Confinement { identity, namespaces, saving: None },
             cgroups: self.cgroups.clone(),
             memory,
+            is_tied: self.is_deputys,
         }
     }
 

@@ -75,6 +75,10 @@ impl Requirement {
             .then(|| Path::new(&self.value))
     }
 
+    pub fn names_a_node(&self) -> bool {
+        self.subject() == Subject::Node
+    }
+
     /// Whether it is about what a node is called or labelled, and not about what it can do.
     pub fn is_about_names(&self) -> bool {
         matches!(self.subject(), Subject::Node | Subject::Label)

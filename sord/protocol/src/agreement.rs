@@ -26,6 +26,9 @@ pub struct Order {
     /// How many orders for this attempt it follows.
     #[serde(default, skip_serializing_if = "is_zero")]
     pub revision: u32,
+    /// How many of the job's retries earlier attempts have used.
+    #[serde(default, skip_serializing_if = "is_zero")]
+    pub spent: u32,
 }
 
 impl Order {
@@ -35,6 +38,7 @@ impl Order {
             needs: self.spec.needs.clone(),
             deadline: self.deadline,
             confidence: self.confidence,
+            time_limit: self.spec.task.time_limit,
         }
     }
 }

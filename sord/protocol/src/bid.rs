@@ -18,6 +18,9 @@ pub struct Ask {
     pub deadline: Option<Duration>,
     /// The least that the asker will take.
     pub confidence: Confidence,
+    /// Only a cluster has to know it.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub time_limit: Option<Duration>,
 }
 
 /// One node's offer. It reserves nothing.
@@ -176,6 +179,13 @@ impl Needs {
         } else if facts.is_domain() {
             // Only its own nodes can tell.
             return Ok(());
+        } else if let Some(front) =
+            facts.front.as_ref().filter(|front| front.total.cores == Cores::ZERO)
+        {
+            return Err(Decline::new(
+                Reason::Busy,
+                format!("{} is not answering, or has no machine in service", front.kind),
+            ));
         }
         let mut unmet: Vec<String> =
             self.require.iter().filter_map(|wanted| wanted.unmet_by(facts, installed)).collect();

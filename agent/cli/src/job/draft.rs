@@ -19,6 +19,7 @@ use super::{
 use crate::{
     client::Client,
     exit::{Misuse, Refusal},
+    sbatch,
 };
 
 /// In seconds from now.
@@ -74,7 +75,7 @@ impl Site {
     /// A file that `is_made` will be there by the time that the job starts, and is not sent.
     pub(super) fn draft(
         &mut self,
-        flags: JobFlags,
+        mut flags: JobFlags,
         is_made: &dyn Fn(&Path) -> bool,
     ) -> Result<Draft> {
         let seconds = |duration: Option<Duration>| duration.as_ref().map(Duration::as_secs_f64);
@@ -84,6 +85,15 @@ impl Site {
             .map(path::absolute)
             .transpose()?
             .or(self.is_here_shared.then(|| here.clone()));
+        let place = (chdir.as_deref().unwrap_or(here), chdir.is_some());
+        if let Some(terms) = &mut flags.sbatch {
+            flags.input.extend(sbatch::provide_for_output(
+                terms,
+                place,
+                shares,
+                &mut flags.output,
+            )?);
+        }
         let command: Vec<Text> = flags.command.into_iter().map(Text::from).collect();
 
         let program = command.first().and_then(|word| word.as_path().file_stem());
@@ -135,10 +145,7 @@ impl Site {
             require: flags.require,
             booking: flags.booking,
             may_leave: flags.may_leave,
-            sbatch: flags
-                .sbatch
-                .map(|it| crate::sbatch::within_reach(it, (folder, chdir.is_some()), shares))
-                .transpose()?,
+            sbatch: flags.sbatch,
             checkpoint: flags.checkpoint,
             checkpoint_every: seconds(flags.checkpoint_every),
             checkpoint_grace: seconds(flags.checkpoint_grace),

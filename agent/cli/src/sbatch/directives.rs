@@ -32,7 +32,7 @@ pub(super) fn read(text: &str) -> Result<(Vec<Directive>, Vec<String>)> {
             None => has_begun |= !start.is_empty() && !start.starts_with('#'),
         }
         let used =
-            missing.extract_if(.., |(command, _)| start.split_whitespace().next() == Some(command));
+            missing.extract_if(.., |(command, _)| !start.starts_with('#') && calls(start, command));
         remarks.extend(used.map(|(command, remedy)| {
             format!(
                 "line {line}: `{command}` is Slurm's or the site's, and will not work; {remedy}"
@@ -40,6 +40,17 @@ pub(super) fn read(text: &str) -> Result<(Vec<Directive>, Vec<String>)> {
         }));
     }
     Ok((directives, remarks))
+}
+
+/// Whether a line of shell seems to run this command.
+fn calls(line: &str, command: &str) -> bool {
+    let is_before_it = |word: &&str| {
+        word.contains('=') || ["time", "do", "then", "else", "exec", "if"].contains(word)
+    };
+    let mut programs = line
+        .split([';', '&', '|', '('])
+        .filter_map(|part| part.split_whitespace().find(|word| !is_before_it(word)));
+    programs.any(|program| program == command || (program, command) == ("ml", "module"))
 }
 
 fn on_a_line(line: usize, text: &str) -> Result<Vec<Directive>> {

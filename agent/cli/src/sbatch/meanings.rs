@@ -118,6 +118,7 @@ impl Wishes {
             ("JOB_CPUS_PER_NODE", Some(cores.into())),
             ("JOB_NUM_NODES", Some(1)),
             ("NNODES", Some(1)),
+            ("TASKS_PER_NODE", Some(tasks.into())),
             ("CPUS_PER_TASK", self.cpus_per_task.map(u64::from)),
             ("NTASKS", self.tasks.or(self.tasks_per_node).map(u64::from)),
             ("MEM_PER_NODE", self.memory.filter(|it| it.1 == Per::Job).map(|it| it.0)),

@@ -4,21 +4,20 @@ mod directives;
 mod meanings;
 
 use std::{
-    env,
     fs::File,
     io::Read,
     path::{Component, Path, PathBuf},
 };
 
 use anyhow::{Context, Result, bail, ensure};
-use sord_profiles::Bytes;
+use sord_profiles::{Bytes, Text};
 use sord_protocol::Sbatch;
 
 use self::meanings::Wishes;
 use crate::exit::Misuse;
 
-/// Slurm's own limit, by default.
-const LARGEST: Bytes = Bytes::mib(4);
+/// It travels with the job's arguments.
+const LARGEST: Bytes = Bytes(512 << 10);
 
 #[derive(Debug, PartialEq)]
 pub(crate) struct Script {
@@ -31,24 +30,23 @@ pub(crate) struct Script {
 }
 
 impl Script {
-    /// By its name, or else by its directives, unless it is named as a program is.
+    /// By its name, or else by its directives.
     pub(crate) fn is_at(path: &Path) -> bool {
         const HEAD: Bytes = Bytes(16 << 10);
         let is_named = path.extension().is_some_and(|it| it == "sbatch" || it == "slurm");
-        let has_directives = || {
-            head(path, HEAD).is_ok_and(|text| text.starts_with("#!") && text.contains("\n#SBATCH"))
-        };
-        let is_program = || {
-            path.as_os_str().as_encoded_bytes().contains(&b'/')
-                && rustix::fs::access(path, rustix::fs::Access::EXEC_OK).is_ok()
-        };
-        is_named || (path.is_file() && !is_program() && has_directives())
+        let has_directives = |text: &str| text.starts_with("#!") && text.contains("\n#SBATCH");
+        is_named
+            || (path.is_file()
+                && head(path, HEAD).is_ok_and(|it| has_directives(&String::from_utf8_lossy(&it))))
     }
 
     pub(crate) fn read(path: &Path) -> Result<Self> {
         let read = || {
             ensure!(path.metadata()?.len() <= LARGEST.0, "it is over the limit of {LARGEST}");
-            Self::parse(&head(path, LARGEST)?, &sendable(path)?)
+            // A relative path that leaves the folder would be taken for a file that has to be sent.
+            let is_outside = path.components().any(|part| part == Component::ParentDir);
+            let name = if is_outside { path.canonicalize()? } else { path.into() };
+            Self::parse(head(path, LARGEST)?, name.to_str().context("its path must be UTF-8")?)
         };
         let mut script = read().with_context(|| path.display().to_string())?;
         script
@@ -58,7 +56,9 @@ impl Script {
         Ok(script)
     }
 
-    fn parse(text: &str, path: &str) -> Result<Self> {
+    /// Its commands may be in any encoding.
+    fn parse(script: Vec<u8>, path: &str) -> Result<Self> {
+        let text = &*String::from_utf8_lossy(&script).into_owned();
         let first = text.split('\n').next().unwrap_or_default();
         ensure!(
             !first.starts_with(['\u{feff}', '\u{fffd}']),
@@ -78,51 +78,55 @@ impl Script {
         directives.iter().try_for_each(|directive| wishes.take(directive))?;
         let name = Path::new(path).file_name().unwrap_or_default().to_string_lossy();
         let (flags, sbatch) = wishes.settle(&name, &mut remarks)?;
-        Ok(Self { flags, command: words.map(String::from).collect(), sbatch, remarks })
+        let command: Vec<String> = words.map(String::from).collect();
+        let sbatch = Sbatch { script: Text(script), word: command.len() - 1, ..sbatch };
+        Ok(Self { flags, command, sbatch, remarks })
     }
 }
 
-/// Output must go where it is brought back from, or else stays to be found.
-pub(crate) fn within_reach(
-    mut sbatch: Sbatch,
+/// Sees to it that a script's output comes back to `folder`, or stays in a share. Gives the files here that
+/// it is to replace or add to, which have to go along for that.
+pub(crate) fn provide_for_output(
+    sbatch: &mut Sbatch,
     (folder, is_shared): (&Path, bool),
     shares: &[PathBuf],
-) -> Result<Sbatch> {
-    for pattern in sbatch.output.iter_mut().chain(&mut sbatch.error) {
+    outputs: &mut Vec<PathBuf>,
+) -> Result<Vec<PathBuf>> {
+    let mut inputs = Vec::new();
+    for pattern in sbatch.output.iter_mut().chain(&mut sbatch.error).filter(|it| *it != "/dev/null")
+    {
         let path = PathBuf::from(&*pattern);
         let inside = path.strip_prefix(folder).unwrap_or(&path);
-        if inside.components().all(|part| matches!(part, Component::Normal(_) | Component::CurDir))
-        {
-            *pattern = inside.to_string_lossy().into();
-        } else if path != Path::new("/dev/null")
-            && !(is_shared && shares.iter().any(|it| folder.join(&path).starts_with(it)))
+        let is_inside = inside
+            .components()
+            .all(|part| matches!(part, Component::Normal(_) | Component::CurDir));
+        if !is_inside && !(is_shared && shares.iter().any(|it| folder.join(&path).starts_with(it)))
         {
             bail!(Misuse(format!(
                 "the script's output would go to {pattern}, and be lost with the job's own files; name a path inside {}",
                 folder.display()
             )));
+        } else if is_shared {
+            continue;
+        }
+        *pattern = inside.to_string_lossy().into();
+        inputs.extend(folder.join(inside).is_file().then(|| inside.to_owned()));
+        if !outputs.is_empty() && !outputs.iter().any(|output| inside.starts_with(output)) {
+            ensure!(
+                !pattern.contains('%'),
+                Misuse(format!(
+                    "with --output, the script's own {pattern} would not come back; leave --output out, or name a folder that holds it"
+                ))
+            );
+            outputs.push(inside.into());
         }
     }
-    Ok(sbatch)
+    Ok(inputs)
 }
 
-/// Only a file that a command names by a path inside the current folder is sent along.
-fn sendable(path: &Path) -> Result<String> {
-    let here = env::current_dir()?;
-    let inside = path.strip_prefix(&here).unwrap_or(path);
-    let path = if inside.as_os_str().as_encoded_bytes().starts_with(b"-") {
-        &Path::new(".").join(inside)
-    } else {
-        inside
-    };
-    Ok(path.to_str().context("its path must be UTF-8")?.into())
-}
-
-/// A script's commands may be in any encoding.
-fn head(path: &Path, most: Bytes) -> std::io::Result<String> {
+fn head(path: &Path, most: Bytes) -> std::io::Result<Vec<u8>> {
     let mut bytes = Vec::new();
-    File::open(path)?.take(most.0).read_to_end(&mut bytes)?;
-    Ok(String::from_utf8_lossy(&bytes).into_owned())
+    File::open(path)?.take(most.0).read_to_end(&mut bytes).map(|_| bytes)
 }
 
 #[cfg(test)]
@@ -132,7 +136,7 @@ mod tests {
     use super::*;
 
     fn parse(lines: &str) -> Result<Script> {
-        Script::parse(&format!("#!/bin/bash -e\n{lines}\necho\n"), "job.sbatch")
+        Script::parse(format!("#!/bin/bash -e\n{lines}\necho\n").into(), "job.sbatch")
     }
 
     #[test]

@@ -95,7 +95,10 @@ pub(super) async fn drain(
     Document(drain): Document<Drain>,
 ) -> Result<Json<Status>> {
     caller.must_be_admin()?;
-    caller.agent.node.request(Request::Drain(drain.draining)).await;
+    let other = caller.agent.beyond.as_ref().and_then(crate::beyond::Beyond::other_now);
+    for agent in other.iter().chain([&caller.agent]) {
+        agent.node.request(Request::Drain(drain.draining)).await;
+    }
     Ok(status(caller).await)
 }
 

@@ -73,7 +73,13 @@ impl JobRequest {
                 "the deadline is not after the start; both are counted from now",
             ));
         }
-        Ok(Ask { user: user.clone(), needs, deadline, confidence })
+        Ok(Ask {
+            user: user.clone(),
+            needs,
+            deadline,
+            confidence,
+            time_limit: duration("time_limit", self.time_limit)?,
+        })
     }
 
     fn checkpointing(&self) -> Result<Option<Box<Checkpointing>>> {

@@ -95,6 +95,7 @@ pub(super) async fn extend(
     };
     let (graph, inputs, _) = blocking(compile).await?;
     let ask = Ask {
+        time_limit: None,
         user: job.spec.user.clone(),
         needs: Default::default(),
         deadline: None,

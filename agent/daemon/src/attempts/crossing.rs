@@ -5,6 +5,7 @@
 
 use std::{fs, io, sync::Arc, time::Duration};
 
+use serde::{Deserialize, Serialize};
 use sord_protocol::{
     AttemptId, Ending, Gateway, Input, Job, JobId, JobSpec, Outcome, Process, Refusal, Reply,
     Report, Request, Verdict,
@@ -13,7 +14,7 @@ use sord_runner::{Folder, Journal, Stream, frame};
 use tokio::{io::AsyncWriteExt, time::sleep};
 
 use super::{Attempt, ended};
-use crate::{agent::Agent, beyond::Crossing, handle::blocking, transfer};
+use crate::{agent::Agent, beyond::Crossing, checkpoints::Checkpoints, handle::blocking, transfer};
 
 /// Between tries at writing to a disk that is full.
 const RETRY: Duration = Duration::from_secs(2);
@@ -126,8 +127,9 @@ async fn forward(
 /// Tells this node when the job has begun, and when a batch has closed. Gives the job once it has ended.
 async fn relay(agent: &Agent, attempt: AttemptId, (other, id): (&Agent, JobId)) -> Option<Job> {
     let closure = |job: &Job| job.placement()?.closure;
-    other.job_when(id, |job| job.started().is_some()).await.ok()?;
-    agent.node.input(Input::Report(attempt, Report::Begun)).await;
+    if other.job_when(id, |job| job.started().is_some()).await.ok()??.started().is_some() {
+        agent.node.input(Input::Report(attempt, Report::Begun)).await;
+    }
     let job = other.job_when(id, |job| closure(job).is_some()).await.ok()??;
     if let Some(closure) = closure(&job).filter(|_| job.conclusion().is_none()) {
         agent.node.input(Input::Report(attempt, Report::Closed(closure))).await;
@@ -148,31 +150,61 @@ async fn copy_log(other: &Agent, id: JobId, log: (&Folder, Stream)) {
     }
 }
 
-/// Says whether that was all. What has been copied may have been read, so the output of an attempt that
-/// starts afresh follows it, from a place that is noted.
+/// From where in each of the two logs they are the same, since the attempt with this number.
+#[derive(Default, Serialize, Deserialize)]
+struct Splice {
+    attempt: u32,
+    here: u64,
+    there: u64,
+}
+
+/// Says whether that was all. What has been copied may have been read, so the output of a new attempt
+/// follows it, even if that goes back to a checkpoint or to the start.
 async fn copy_an_attempts_log(
     other: &Agent,
     id: JobId,
     (folder, stream): (&Folder, Stream),
 ) -> io::Result<bool> {
     let Ok(Some(job)) = other.job(id).await else { return Ok(true) };
-    let (path, note, since) = (folder.log(stream), folder.note(stream.name()), job.output_since());
+    let (path, note, number) =
+        (folder.log(stream), folder.note(stream.name()), job.attempts().max(1));
+    let (store, has_ended) = (other.checkpoints.clone(), job.conclusion().is_some());
     let open = move || {
         path.parent().map(fs::create_dir_all).transpose()?;
         let log = fs::File::options().create(true).append(true).open(path)?;
         let length = log.metadata()?.len();
-        let start =
-            match fs::read(&note).and_then(|bytes| frame::from_cbor(&bytes)).unwrap_or((1, 0)) {
-                (noted, start) if noted == since => start,
-                _ => fs::write(note, frame::to_cbor(&(since, length))).map(|()| length)?,
-            };
-        io::Result::Ok((log, length.saturating_sub(start)))
+        let splice: Splice =
+            fs::read(&note).and_then(|bytes| frame::from_cbor(&bytes)).unwrap_or_default();
+        let mut offset = splice.there + length.saturating_sub(splice.here);
+        if splice.attempt.max(1) != number {
+            offset = offset.min(carried_over(&job, &store, stream));
+            fs::write(
+                note,
+                frame::to_cbor(&Splice { attempt: number, here: length, there: offset }),
+            )?;
+        }
+        io::Result::Ok((log, offset))
     };
     let (log, offset) = blocking(open).await?;
-    let (mut log, attempt) =
-        (tokio::fs::File::from_std(log), AttemptId { job: id, number: job.attempts().max(1) });
+    let (mut log, attempt) = (tokio::fs::File::from_std(log), AttemptId { job: id, number });
     let copied = transfer::relay_log(other, attempt, stream, (offset, true), &mut log).await;
-    log.flush().await.and(copied).map(|()| job.conclusion().is_some())
+    log.flush().await.and(copied).map(|()| has_ended)
+}
+
+/// How much of its earlier output a job's present attempt began with. It blocks.
+fn carried_over(job: &Job, store: &Checkpoints, stream: Stream) -> u64 {
+    let kept = || {
+        Some(store.kept(job)?.log(&store.of(job.id), stream).iter().map(|(_, length)| length).sum())
+    };
+    match job.placement().filter(|it| it.agreement.order.spec.task.resume.is_some()) {
+        None => 0,
+        Some(it)
+            if job.setbacks.iter().any(|setback| setback.attempt + 1 == it.attempt().number) =>
+        {
+            kept().unwrap_or(0)
+        }
+        Some(_) => u64::MAX,
+    }
 }
 
 /// It blocks.

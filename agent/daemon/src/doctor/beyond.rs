@@ -22,7 +22,7 @@ pub(super) async fn examine(beyond: Option<&Beyond>) -> Vec<Diagnosis> {
 
 async fn cluster(coupler: Arc<Coupler>) -> Diagnosis {
     const CHECK: &str = "cluster";
-    match blocking(move || coupler.survey()).await {
+    match blocking(move || coupler.examine()).await {
         Ok(front) if front.total.cores.get() > 0.0 => {
             Diagnosis::ok(CHECK, format!("{} has {}", front.kind, front.total))
         }
@@ -34,7 +34,7 @@ async fn cluster(coupler: Arc<Coupler>) -> Diagnosis {
         Err(why) => Diagnosis::problem(
             CHECK,
             why,
-            "see whether the scheduler's commands work in the agent's environment",
+            "see whether the scheduler's commands work in the agent's environment, and with its --cluster-option",
         ),
     }
 }

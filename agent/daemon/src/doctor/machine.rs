@@ -116,5 +116,5 @@ pub(super) fn store(failure: Option<String>, set_aside: Option<PathBuf>) -> Diag
 }
 
 fn runs_jobs(facts: &Facts) -> bool {
-    facts.cores.offered > Cores::ZERO
+    facts.cores.offered > Cores::ZERO || facts.front.is_some()
 }

@@ -228,29 +228,33 @@ pub(crate) async fn relay_log(
     Ok(())
 }
 
-/// Says whether the attempt still reads its input.
+/// Says whether the attempt still reads its input. One that was handed back unbegun has read nothing,
+/// so the next takes its place.
 pub(crate) async fn feed(
     agent: &Agent,
-    attempt: AttemptId,
+    AttemptId { job: id, number }: AttemptId,
     offset: u64,
     bytes: Vec<u8>,
     last: bool,
 ) -> io::Result<bool> {
-    let superseded = |job: &Job| job.attempts() > attempt.number;
-    let has_begun = |job: &Job| superseded(job) || node_running(job, attempt).is_some();
-    let opening = Opening::Feed { attempt, offset, bytes, last };
+    let superseded = |job: &Job| job.setbacks.iter().any(|setback| setback.attempt >= number);
+    let running = |job: &Job| {
+        Some(job.attempt())
+            .filter(|it| it.number >= number)
+            .and_then(|it| Some((it, node_running(job, it)?)))
+    };
     loop {
-        let job = agent.job_when(attempt.job, has_begun).await.map_err(io::Error::other)?;
-        let running = job
-            .filter(|job| job.conclusion().is_none())
-            .and_then(|job| node_running(&job, attempt));
-        let Some(node) = running else { return Ok(false) };
+        let job = agent
+            .job_when(id, |job| superseded(job) || running(job).is_some())
+            .await
+            .map_err(io::Error::other)?;
+        let job = job.filter(|job| job.conclusion().is_none() && !superseded(job));
+        let Some((attempt, node)) = job.as_ref().and_then(running) else { return Ok(false) };
+        let opening = Opening::Feed { attempt, offset, bytes: bytes.clone(), last };
         let fed = async { framing::receive(&mut agent.node.open(node, &opening).await?).await };
         match fed.await {
             Ok(open) => return Ok(open),
-            Err(_) => {
-                _ = tokio::time::timeout(RECONNECT, agent.job_when(attempt.job, superseded)).await
-            }
+            Err(_) => _ = tokio::time::timeout(RECONNECT, agent.job_when(id, superseded)).await,
         }
     }
 }

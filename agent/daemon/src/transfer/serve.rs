@@ -188,13 +188,20 @@ async fn log(
 ) -> io::Result<()> {
     let mut pause = POLL[0];
     loop {
-        let Holding { has_ended, is_collected, logs, .. } =
+        let Holding { has_ended, is_collected, is_here, logs, .. } =
             holding_for(agent, peer, attempt).await?;
         let path = match is_collected {
             true => agent.results.log(attempt.job, stream),
             false => agent.runner.folder(attempt).log(stream),
         };
-        if path.metadata().is_ok_and(|log| log.len() > offset) {
+        let has_grown = match is_here || is_collected {
+            true => path.metadata().is_ok_and(|log| log.len() > offset),
+            false => {
+                let folder = agent.runner.folder(attempt);
+                blocking(move || folder.length_of(stream)).await > offset
+            }
+        };
+        if has_grown {
             let mut file = File::open(&path).await?;
             file.seek(SeekFrom::Start(offset)).await?;
             offset +=

@@ -243,6 +243,8 @@ impl Program {
     ) -> io::Result<Result<Pid, Ending>> {
         command.envs(task.map(|task| ("SORD_TASK", task.to_string())));
         if let Some(sbatch) = &self.sbatch {
+            fs::write(self.command[sbatch.word].as_path(), &sbatch.script.0)
+                .step("copy its script")?;
             super::sbatch::prepare(command, sbatch, task)?;
         }
         let spawned = command.spawn();

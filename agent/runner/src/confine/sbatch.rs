@@ -50,6 +50,9 @@ pub(super) fn prepare(command: &mut Command, sbatch: &Sbatch, task: Option<u32>)
 
     command.envs(["SLURM_JOB_ID", "SLURM_JOBID"].map(|key| (key, &own)));
     command.envs(["SLURM_JOB_NODELIST", "SLURMD_NODENAME"].map(|key| (key, &node)));
+    command
+        .env("SLURM_JOB_USER", &user)
+        .envs(["SLURM_PROCID", "SLURM_LOCALID", "SLURM_NODEID"].map(|key| (key, "0")));
     if let Some(task) = task {
         command.env("SLURM_ARRAY_JOB_ID", &whole).env("SLURM_ARRAY_TASK_ID", task.to_string());
     }

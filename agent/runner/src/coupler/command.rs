@@ -76,7 +76,7 @@ pub(super) fn run(command: &mut Command) -> Result<Said, Failure> {
             )))
         }
         Ok((None, _)) => Err(Failure::Unknown(format!("`{name}` did not end within {PATIENCE:?}"))),
-        Err(error) => Err(Failure::Unknown(format!("cannot run `{name}`: {error}"))),
+        Err(error) => Err(Failure::Unknown(format!("`{name}` could not be run: {error}"))),
     }
 }
 

@@ -218,7 +218,10 @@ impl Errand {
                 self.submit(failures);
                 return None;
             }
-            (Ok(Some(Listed::Alive)), _) => {
+            (Ok(Some(Listed::Waiting)), _) if self.heard.1.is_some() => {
+                format!("{kind} has evicted it")
+            }
+            (Ok(Some(Listed::Waiting | Listed::Running)), _) => {
                 self.note_sent();
                 (self.heard.0, self.is_missed) = (Instant::now(), false);
                 return None;

@@ -9,6 +9,9 @@ use super::{
     command::{command, must_find, run},
 };
 
+/// With nothing to go by, HTCondor would ask for as much as the program's size.
+const USUAL_MEBIBYTES: u64 = 1024;
+
 #[derive(Debug)]
 pub(super) struct Htcondor {
     options: Vec<String>,
@@ -16,14 +19,18 @@ pub(super) struct Htcondor {
 
 impl Htcondor {
     pub(super) fn new(options: &[String]) -> io::Result<Self> {
-        must_find(&["condor_submit", "condor_q", "condor_rm", "condor_status"])?;
+        must_find(&[
+            "condor_submit",
+            "condor_q",
+            "condor_rm",
+            "condor_status",
+            "condor_config_val",
+        ])?;
         Ok(Self { options: options.into() })
     }
 
     /// It has no path in it. Relative ones count from the folder in which it is submitted.
     fn description(&self, tag: &str, Shape { cores, mebibytes, gpus, .. }: Shape) -> String {
-        // With nothing to go by, HTCondor would ask for as much as the program's size.
-        const USUAL_MEMORY: &str = "request_memory = 1024";
         let fixed = format!(
             "universe = vanilla\nexecutable = sord\narguments = {DEPUTY}\nerror = deputy.log\n\
              should_transfer_files = NO\nnotification = never\n+SordTag = \"{tag}\"\n\
@@ -33,7 +40,7 @@ impl Htcondor {
             mebibytes.map(|size| format!("request_memory = {size}")),
             (gpus > 0).then(|| format!("request_gpus = {gpus}")),
         ];
-        let lines = [USUAL_MEMORY.into()]
+        let lines = [format!("request_memory = {USUAL_MEBIBYTES}")]
             .into_iter()
             .chain(self.options.iter().cloned())
             .chain([fixed])
@@ -49,8 +56,36 @@ impl Scheduler for Htcondor {
         Ok(Survey { machines: machines(&said.stdout), minutes: None })
     }
 
-    fn start(&self, _: Shape) -> Result<Option<Duration>, Failure> {
-        Ok(None)
+    /// HTCondor would keep a job idle for ever that fits no slot.
+    fn start(
+        &self,
+        Shape { cores, mebibytes, gpus, .. }: Shape,
+    ) -> Result<Option<Duration>, Failure> {
+        let has_own_default =
+            self.options.iter().any(|it| it.to_lowercase().contains("request_memory"));
+        let memory = mebibytes.unwrap_or(if has_own_default { 0 } else { USUAL_MEBIBYTES });
+        let fits = format!(
+            "TotalSlotCpus >= {cores} && TotalSlotMemory >= {memory} && (TotalSlotGPUs ?: 0) >= {gpus}"
+        );
+        let slots = run(command("condor_status").args([
+            "-constraint",
+            &fits,
+            "-autoformat",
+            "FileSystemDomain",
+        ]))?;
+        let own = run(command("condor_config_val").arg("FILESYSTEM_DOMAIN"))?;
+        match slots
+            .stdout
+            .lines()
+            .map(|domain| domain.trim().eq_ignore_ascii_case(own.stdout.trim()))
+            .max()
+        {
+            Some(true) => Ok(None),
+            Some(false) => Err(Failure::Refused(
+                "no slot that it fits shares a file system with the login node".into(),
+            )),
+            None => Err(Failure::Refused("no slot is large enough".into())),
+        }
     }
 
     fn submit(&self, tag: &str, folder: &Path, shape: Shape) -> Result<(), Failure> {
@@ -108,7 +143,8 @@ fn job(line: &str) -> Option<(String, Listed)> {
         "3" => Listed::Ended("removed".into()),
         "4" => Listed::Ended("completed".into()),
         "5" => Listed::Ended(format!("held ({:.200})", fields.next().unwrap_or_default())),
-        _ => Listed::Alive,
+        "1" => Listed::Waiting,
+        _ => Listed::Running,
     };
     Some((tag.into(), listed))
 }
@@ -135,6 +171,6 @@ mod tests {
             job("t\t5\tout of memory"),
             Some(("t".into(), Listed::Ended("held (out of memory)".into())))
         );
-        assert_eq!(job("t\t7\tundefined"), Some(("t".into(), Listed::Alive)));
+        assert_eq!(job("t\t7\tundefined"), Some(("t".into(), Listed::Running)));
     }
 }

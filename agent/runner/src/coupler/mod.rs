@@ -104,7 +104,8 @@ struct Shape {
 enum Listed {
     /// In the scheduler's own word.
     Ended(String),
-    Alive,
+    Waiting,
+    Running,
 }
 
 #[derive(Debug)]
@@ -160,7 +161,24 @@ impl Coupler {
         let mut largest = capped(each().fold(Amount::default(), Amount::max));
         largest.memory =
             self.cluster.memory.map_or(largest.memory, |most| most.min(largest.memory));
-        Ok(Front { total: capped(each().sum()), largest, ..Front::empty(self.kind()) })
+        let total: Amount = each().sum();
+        Ok(Front {
+            total: capped(total),
+            is_capped: capped(total) != total,
+            largest,
+            ..Front::empty(self.kind())
+        })
+    }
+
+    /// The same, if the scheduler would also take the smallest job.
+    pub fn examine(&self) -> Result<Front, String> {
+        let front = self.survey()?;
+        let (_turn, smallest) =
+            (lock(&self.knowledge), self.fitted(Shape::of(&Needs::default(), None)));
+        self.scheduler
+            .start(smallest)
+            .map(|_| front)
+            .map_err(|failure| format!("{} would take no job: {failure}", self.kind()))
     }
 
     /// A failure comes with the scheduler's own words, for the log.
@@ -201,7 +219,7 @@ impl Coupler {
     }
 
     fn start(&self, knowledge: &mut Knowledge, ask: &Ask) -> Result<Option<Duration>, Failure> {
-        let shape = self.fitted(Shape::of(&ask.needs, None));
+        let shape = self.fitted(Shape::of(&ask.needs, ask.time_limit));
         knowledge.starts.retain(|_, (at, _)| at.elapsed() < FRESH_ENOUGH);
         let serves = |it: &&Learned<_>| {
             self.still_holds(it, FRESH) || (ask.deadline.is_none() && it.1.is_ok())
@@ -229,7 +247,7 @@ impl Coupler {
         listing.take_if(|listing| listing.at.elapsed() >= POLL);
         let Listing { at, jobs } = listing.get_or_insert_with(|| {
             let at = Instant::now();
-            // Of two jobs with one tag, the one that is alive counts.
+            // Of two jobs with one tag, the livelier counts.
             let latest = |mut jobs: Vec<(String, Listed)>| {
                 jobs.sort();
                 jobs.into_iter().collect()

@@ -27,8 +27,20 @@ const ENDED: [&str; 9] = [
     "PREEMPTED",
     "TIMEOUT",
 ];
+/// Parts of the reasons for which a job would wait until a person stepped in.
+const FOR_EVER: [&str; 8] = [
+    "Held",
+    "held",
+    "PerJob",
+    "PartitionTimeLimit",
+    "PartitionConfig",
+    "BadConstraints",
+    "InvalidAccount",
+    "InvalidQOS",
+];
 /// How `sbatch` begins to say that it is the job, and not the controller, that is wrong.
-const REFUSALS: [&str; 2] = ["allocation failure: ", "error: Invalid generic resource"];
+const REFUSALS: [&str; 3] =
+    ["allocation failure: ", "error: Invalid ", "sbatch: unrecognized option"];
 /// And what it then says if it is the controller after all, or the moment.
 const PASSING: [&str; 7] = [
     "Unable to contact",
@@ -60,13 +72,11 @@ impl Slurm {
     /// The job's own needs come after the admin's options, and so replace them.
     fn sbatch(&self, Shape { cores, mebibytes, gpus, minutes }: Shape) -> Command {
         let mut sbatch = command("sbatch");
-        sbatch.args(&self.options).args([
-            "--nodes=1",
-            "--ntasks=1",
-            "--no-requeue",
-            "--output=/dev/null",
-            "--chdir=/",
-        ]);
+        // Slurm takes only one way of asking for memory.
+        sbatch.args(
+            self.options.iter().filter(|it| mebibytes.is_none() || !it.starts_with("--mem-per-")),
+        );
+        sbatch.args(["--nodes=1", "--ntasks=1", "--no-requeue", "--output=/dev/null", "--chdir=/"]);
         sbatch.arg(format!("--cpus-per-task={cores}"));
         sbatch.args(mebibytes.map(|size| format!("--mem={size}M")));
         sbatch.args((gpus > 0).then(|| format!("--gres=gpu:{gpus}")));
@@ -117,7 +127,7 @@ impl Scheduler for Slurm {
             "--noheader",
             "--all",
             "--states=all",
-            "--format=%T|%j",
+            "--format=%T|%r|%j",
             &own_user(),
         ]))?;
         Ok(jobs(&said.stdout, prefix))
@@ -181,14 +191,19 @@ fn refusal(said: &str) -> Option<String> {
 }
 
 fn jobs(listing: &str, prefix: &str) -> Vec<(String, Listed)> {
-    let ours = listing
-        .lines()
-        .filter_map(|line| line.split_once('|'))
-        .filter(|(_, name)| name.starts_with(prefix));
-    let listed = |state: &str| {
-        if ENDED.contains(&state) { Listed::Ended(state.into()) } else { Listed::Alive }
+    let job = |line: &str| {
+        let [state, reason, name] = *line.splitn(3, '|').collect::<Vec<_>>() else { return None };
+        let listed = match state {
+            _ if ENDED.contains(&state) => Listed::Ended(state.into()),
+            "PENDING" if FOR_EVER.iter().any(|words| reason.contains(words)) => {
+                Listed::Ended(format!("unable to start ({reason})"))
+            }
+            "PENDING" => Listed::Waiting,
+            _ => Listed::Running,
+        };
+        name.starts_with(prefix).then(|| (name.into(), listed))
     };
-    ours.map(|(state, name)| (name.into(), listed(state))).collect()
+    listing.lines().filter_map(job).collect()
 }
 
 #[cfg(test)]
@@ -222,10 +237,17 @@ mod tests {
 
     #[test]
     fn only_our_jobs_are_listed_and_an_unknown_state_is_alive() {
-        let listed = jobs("TIMEOUT|ours-1\nNOVEL|ours-2\nRUNNING|theirs|ours-3\n", "ours-");
+        let listing = "TIMEOUT|None|ours-1\nNOVEL|None|ours-2\nRUNNING|None|theirs|ours-3\nPENDING|Priority|ours-4\nPENDING|JobHeldAdmin|ours-5\n";
+        let listed: Vec<_> = jobs(listing, "ours-").into_iter().map(|(_, listed)| listed).collect();
+        let ended = |why: &str| Listed::Ended(why.into());
         assert_eq!(
             listed,
-            [("ours-1".into(), Listed::Ended("TIMEOUT".into())), ("ours-2".into(), Listed::Alive)]
+            [
+                ended("TIMEOUT"),
+                Listed::Running,
+                Listed::Waiting,
+                ended("unable to start (JobHeldAdmin)")
+            ]
         );
     }
 

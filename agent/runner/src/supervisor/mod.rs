@@ -45,6 +45,9 @@ pub fn supervise() -> io::Result<()> {
     rustix::thread::set_name(c"sord-job")?;
     let (agent, _) = listener.accept()?;
     let setup: Setup = frame::read(&agent)?;
+    if setup.is_tied {
+        rustix::process::set_parent_process_death_signal(Some(rustix::process::Signal::KILL))?;
+    }
     // Its space is taken now, so that a full disk cannot keep the ending from being told.
     let mut record = File::create(folder.record())?;
     record.write_all(&[0; 8192])?;

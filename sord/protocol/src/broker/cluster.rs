@@ -72,10 +72,12 @@ impl Cluster {
             let detail =
                 format!("{} makes no plans, so it takes no job with a deadline", self.front.kind);
             Err(Decline::new(Reason::Requirement, detail))
-        } else if taken(broker, |_| true) + ask.needs.cores.ceil() > offered.ceil() {
+        } else if facts.front.as_ref().is_some_and(|front| front.is_capped)
+            && taken(broker, |_| true) + ask.needs.cores.ceil() > offered.ceil()
+        {
             Err(Decline::new(
                 Reason::Busy,
-                format!("has given the cluster jobs for all {offered} cores on offer"),
+                format!("offers {} at once, and has too little of that left", offered.counted()),
             ))
         } else {
             Ok(())
@@ -103,9 +105,10 @@ impl Cluster {
         }
         let usual =
             |it: &Estimate| it.runtime.quantile(0.9) / it.fit(self.model).rate(self.marks.speed());
-        if let Some(longest) = longest
-            .filter(|longest| needs.founded().is_some_and(|it| usual(it) > longest.as_secs_f64()))
-        {
+        if let Some(longest) = longest.filter(|longest| {
+            ask.time_limit > Some(*longest)
+                || needs.founded().is_some_and(|it| usual(it) > longest.as_secs_f64())
+        }) {
             return Err(Decline::new(
                 Reason::Requirement,
                 format!(

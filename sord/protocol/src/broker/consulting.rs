@@ -161,8 +161,12 @@ impl Consultations {
 
     /// What is known no longer holds, since a job has been forwarded or has ended.
     pub(super) fn outdate(&mut self) {
-        self.recent.clear();
+        self.forget();
         self.is_stirred = true;
+    }
+
+    pub(crate) fn forget(&mut self) {
+        self.recent.clear();
     }
 
     /// Says whether any advice has gone stale.

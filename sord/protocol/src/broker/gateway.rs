@@ -3,14 +3,14 @@
 use std::{sync::Arc, time::Duration};
 
 use sord_profiles::{
-    Confidence, Cores, Facts, Human, Inventory, NodeName, Requirement, Text, Work,
+    Confidence, Cores, Estimate, Facts, Human, Inventory, NodeName, Requirement, Share, Text, Work,
 };
 use sord_trust::PoolId;
 
 use super::{Beyond, Broker, Grant, Lending, Publicity, lending::resource_in};
 use crate::{
     Ask, AttemptId, Bid, Contract, Decline, JobId, JobSpec, Needs, Part, Passage, Reason, Repeat,
-    Route, Tally, Time, User,
+    Route, Tally, Task, Time, User,
 };
 
 #[derive(Debug, Clone)]
@@ -35,7 +35,13 @@ impl Gateway {
     pub fn question_of_loops(&self) -> Ask {
         let passage = Passage { through: vec![self.parent], is_probe: true, ..Passage::default() };
         let needs = Needs { passage: Some(passage.into()), ..Needs::default() };
-        Ask { user: User(String::new()), needs, deadline: None, confidence: Confidence::ANY }
+        Ask {
+            user: User(String::new()),
+            needs,
+            deadline: None,
+            confidence: Confidence::ANY,
+            time_limit: None,
+        }
     }
 
     /// The id of the job that stands for an attempt in the other pool. It is the same after a restart.
@@ -45,7 +51,8 @@ impl Gateway {
     }
 
     pub(super) fn probe(&self, ask: &Ask) -> Result<Ask, Decline> {
-        let passage = Passage { is_probe: true, ..pass(ask, (self.parent, self.domain))? };
+        let passage =
+            Passage { is_probe: true, ..pass(ask, (self.parent, self.domain), &self.lending)? };
         Ok(cross(ask, ask.user.clone(), Vec::new(), passage))
     }
 
@@ -57,7 +64,7 @@ impl Gateway {
         facts: &Facts,
     ) -> Result<(Ask, &Grant), Decline> {
         let (lending, mut require) = (&*self.lending, Vec::new());
-        let mut passage = pass(ask, (self.parent, self.domain))?;
+        let mut passage = pass(ask, (self.parent, self.domain), &self.lending)?;
         let grant = lending.grant(now, ask)?;
         lending.has_folders_of(ask)?;
         let mut resources = 0;
@@ -88,7 +95,7 @@ impl Gateway {
 
     /// The question for the parent.
     pub(super) fn send_up(&self, ask: &Ask, facts: &Facts) -> Result<Ask, Decline> {
-        let passage = pass(ask, (self.domain, self.parent))?;
+        let passage = pass(ask, (self.domain, self.parent), &self.lending)?;
         if !self.lending.send_up.include(&ask.user) {
             return Err(Decline::new(
                 Reason::Limit,
@@ -98,9 +105,22 @@ impl Gateway {
         self.lending.has_folders_of(ask)?;
         let takes_this_bid =
             |it: &&Requirement| it.wanted_node().is_some_and(|name| facts.is_called(name));
-        let require = ask.needs.require.iter().filter(|it| !takes_this_bid(it)).cloned().collect();
-        let mut question =
-            cross(ask, User(format!("{}@{}", ask.user.0, self.name)), require, passage);
+        let require: Vec<_> =
+            ask.needs.require.iter().filter(|it| !takes_this_bid(it)).cloned().collect();
+        if require.iter().any(Requirement::names_a_node) {
+            return Err(Decline::new(
+                Reason::Requirement,
+                "sends up no job that names a node, since a name holds only in its own pool",
+            ));
+        }
+        // A user of a domain further down bears its name, which is as hidden as any node's.
+        let user = match (passage.through.as_slice(), ask.user.0.split_once('@')) {
+            ([origin, _, ..], Some((name, _))) if self.lending.is_veiled() => {
+                format!("{name}@{origin:.8}@{}", self.name)
+            }
+            _ => format!("{}@{}", ask.user.0, self.name),
+        };
+        let mut question = cross(ask, User(user), require, passage);
         question.needs.may_leave = true;
         Ok(question)
     }
@@ -137,9 +157,15 @@ impl Gateway {
             return Ok(Some(bid));
         }
         let grant = self.lending.grant(now, ask)?;
-        if let Some((finish, closes)) =
-            bid.finish.filter(|_| bid.is_founded()).zip(grant.closes(now))
-            && now + finish.p90 > closes
+        let alone = |it: &Estimate| {
+            Human::seconds(it.runtime.quantile(0.9) / it.fit(bid.model).rate(bid.marks.speed())).0
+        };
+        let length = ask
+            .needs
+            .founded()
+            .map(|estimate| bid.finish.map_or(alone(estimate), |finish| finish.p90));
+        if let Some((length, closes)) = length.zip(grant.closes(now))
+            && now + length > closes
         {
             return Err(Decline::new(
                 Reason::Closed,
@@ -147,9 +173,16 @@ impl Gateway {
             ));
         }
         let left = grant.cores.map(|most| most - held(grant));
+        let lanes = left.map_or(bid.lanes, |left| bid.lanes.min(left.get() as u32 / cores.ceil()));
+        // An array or a workflow counts on no more than there is until the hours end.
+        let until_closed = |closes: Time| {
+            closes.since(now).as_secs_f64() * bid.marks.speed() * cores.get() * f64::from(lanes)
+        };
+        let most = grant.closes(now).filter(|_| lanes > 0).map_or(f64::INFINITY, until_closed);
         Ok(Some(Bid {
             idle: left.map_or(idle, |left| left.min(idle)),
-            lanes: left.map_or(bid.lanes, |left| bid.lanes.min((left.get() / cores.get()) as u32)),
+            lanes,
+            unsubscribed: Work(unsubscribed.0.min(most)),
             model: if self.lending.is_veiled() { Default::default() } else { bid.model },
             ..bid
         }))
@@ -189,7 +222,7 @@ impl Broker {
         }
         needs.role = None;
 
-        let mut task = spec.task.clone();
+        let mut task = Task { was_part: spec.task.is_of_a_workflow(), ..spec.task.clone() };
         task.env.extend(
             task.part.take().map(|part| (Text::from(Part::VARIABLE), Text::from(&*part.name))),
         );
@@ -199,7 +232,7 @@ impl Broker {
         // Only its own keeper can feed a job again, or deal a batch's tasks again.
         let is_repeatable = !task.stdin && task.repeat.is_once();
         let retries = if is_repeatable {
-            spec.retries.saturating_sub(attempt.number.saturating_sub(1))
+            spec.retries.saturating_sub(contract.agreement.order.spent)
         } else {
             0
         };
@@ -216,7 +249,7 @@ impl Broker {
     }
 }
 
-fn pass(ask: &Ask, (from, to): (PoolId, PoolId)) -> Result<Passage, Decline> {
+fn pass(ask: &Ask, (from, to): (PoolId, PoolId), lending: &Lending) -> Result<Passage, Decline> {
     let Passage { mut through, known_as, veiled_as, .. } =
         ask.needs.passage.as_deref().cloned().unwrap_or_default();
     if from == to || through.contains(&to) {
@@ -228,7 +261,17 @@ fn pass(ask: &Ask, (from, to): (PoolId, PoolId)) -> Result<Passage, Decline> {
         ));
     }
     through.push(from);
-    Ok(Passage { through, known_as, veiled_as, ..Passage::default() })
+    let common: Vec<_> =
+        lending.shares.iter().map(|path| Share { path: path.clone(), writable: false }).collect();
+    let shares =
+        ask.needs.passage.as_ref().map_or(common.clone(), |earlier| earlier.visible(&common));
+    Ok(Passage {
+        through,
+        known_as,
+        veiled_as,
+        shares: shares.into_iter().map(|it| it.path).collect(),
+        ..Passage::default()
+    })
 }
 
 /// No pool's users pass for another's, and runs are sought only where they can be told of.

@@ -156,7 +156,7 @@ impl Grant {
                 Err(Decline::new(Reason::Limit, format!("lends at most {most} at once")))
             }
             (_, Some(most)) => Err(Decline::new(
-                Reason::Busy,
+                Reason::Booked,
                 format!("lends {most} at once, and has too little of that left"),
             )),
             _ => Ok(()),

@@ -162,7 +162,7 @@ impl Broker {
             }
         }?;
         match self.resting.get(&ask.user).is_some_and(|until| now < *until) {
-            true => Err(Decline::new(Reason::Busy, "has just had to hand a job back")),
+            true => Err(Decline::new(Reason::Booked, "has just had to hand a job back")),
             false => Ok(question),
         }
     }

@@ -23,7 +23,13 @@ fn facts() -> Facts {
 
 fn ask(runtime: Duration, deadline: Duration) -> Ask {
     let needs = Needs { estimate: Some(Estimate::declared(runtime).into()), ..Needs::default() };
-    Ask { user: User("alice".into()), needs, deadline: Some(deadline), confidence: Confidence::ANY }
+    Ask {
+        user: User("alice".into()),
+        needs,
+        deadline: Some(deadline),
+        confidence: Confidence::ANY,
+        time_limit: None,
+    }
 }
 
 fn slurm() -> Broker {

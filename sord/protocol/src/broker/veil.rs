@@ -35,12 +35,16 @@ impl Lending {
     /// An ending as the parent may hear of it.
     pub fn veil(&self, ending: Ending) -> Ending {
         const ASK: &str = "the domain's admin can tell why";
+        /// How the reasons begin that name only the job's own program or files.
+        const JOBS_OWN: [&str; 2] = ["cannot run `", "cannot write to "];
         match ending {
             _ if !self.is_veiled() => ending,
             Ending::Vanished(_) => Ending::Vanished(
                 "a machine in the domain failed, and no other took the job over".into(),
             ),
-            Ending::CannotStart(why) if names_a_path(&why) => Ending::CannotStart(ASK.into()),
+            Ending::CannotStart(why) if !JOBS_OWN.iter().any(|words| why.starts_with(words)) => {
+                Ending::CannotStart(ASK.into())
+            }
             Ending::BadOutput(why) if names_a_path(&why) => {
                 Ending::BadOutput(format!("its results could not be kept; {ASK}"))
             }
@@ -54,14 +58,15 @@ impl Gateway {
     pub(super) fn refusal(&self, route: Route, ask: &Ask, tally: &Tally) -> Decline {
         let reasons =
             || tally.answers.iter().filter_map(|it| Some(it.verdict.as_ref().err()?.reason));
-        let reason = match reasons().find(|reason| *reason != Reason::Loop) {
-            _ if ask.needs.is_probe() && reasons().any(|reason| reason == Reason::Loop) => {
-                Reason::Loop
-            }
-            // The gateway itself has answered.
-            Some(Reason::Absent) => Reason::Busy,
-            first => first.unwrap_or(Reason::Requirement),
-        };
+        let reason =
+            match reasons().find(|reason| !matches!(reason, Reason::Loop | Reason::Requirement)) {
+                _ if ask.needs.is_probe() && reasons().any(|reason| reason == Reason::Loop) => {
+                    Reason::Loop
+                }
+                // The gateway itself has answered.
+                Some(Reason::Absent) => Reason::Busy,
+                first => first.unwrap_or(Reason::Requirement),
+            };
         let detail = match reason {
             _ if route == Route::Parent => format!("in the parent pool, {}", tally.reasons()),
             _ if !self.lending.is_veiled() => format!("in its domain, {}", tally.reasons()),

@@ -81,6 +81,8 @@ struct Entry {
     port: Option<u16>,
     /// Whether it is known to have begun, if it runs elsewhere.
     has_begun: bool,
+    /// Whether an earlier agent launched it. It may then have begun unseen.
+    is_adopted: bool,
 }
 
 impl Contractor {
@@ -111,6 +113,7 @@ impl Contractor {
             Stage::Booked | Stage::Staging | Stage::Waiting => entry.stage(cx),
             Stage::Launched { gpus } => {
                 provider.start(cx.now, attempt, gpus);
+                entry.is_adopted = true;
                 if entry.has_processes() {
                     cx.emit(Output::Process(
                         attempt,
@@ -424,6 +427,7 @@ impl Entry {
             arrival: None,
             port: None,
             has_begun: false,
+            is_adopted: false,
         }
     }
 
@@ -446,7 +450,7 @@ impl Entry {
         let is_resumed = self.contract.agreement.order.spec.task.resume.is_some();
         match self.contract.progress(now, self.paused) {
             Progress::Running if !self.contract.route().is_here() && !self.has_begun => {
-                Progress::Waiting
+                if self.is_adopted { Progress::Restoring } else { Progress::Waiting }
             }
             Progress::Running if is_resumed && self.saver.seen.is_none() => Progress::Restoring,
             progress => progress,

@@ -1,9 +1,9 @@
 //! What a job carries once it has come through a gateway.
 
-use std::collections::BTreeMap;
+use std::{collections::BTreeMap, path::PathBuf};
 
 use serde::{Deserialize, Serialize};
-use sord_profiles::NodeName;
+use sord_profiles::{NodeName, Share};
 use sord_trust::PoolId;
 
 use super::AttemptId;
@@ -17,6 +17,8 @@ pub struct Passage {
     pub through: Vec<PoolId>,
     /// If there are any, it may run only on a node that is in one of these.
     pub within: Vec<Members>,
+    /// The only shared folders that it may see.
+    pub shares: Vec<PathBuf>,
     /// Whether it only looks for a loop. No node takes it, and every gateway passes it down.
     pub is_probe: bool,
     /// What its user knows its first attempt here as.
@@ -35,6 +37,22 @@ pub struct Members {
 impl Passage {
     /// A job passes at most so many gateways.
     pub const MOST_GATEWAYS: usize = 16;
+
+    /// As much of these as it may see.
+    pub fn visible(&self, shares: &[Share]) -> Vec<Share> {
+        let narrowed = |share: &Share| {
+            let inner = |lent: &PathBuf| match share.covers(lent) {
+                true => Some(lent.clone()),
+                false => share.path.starts_with(lent).then(|| share.path.clone()),
+            };
+            self.shares
+                .iter()
+                .filter_map(inner)
+                .map(|path| Share { path, ..*share })
+                .collect::<Vec<_>>()
+        };
+        shares.iter().flat_map(narrowed).collect()
+    }
 
     pub(crate) fn admits(&self, node: &NodeName, labels: &BTreeMap<String, String>) -> bool {
         !self.is_probe

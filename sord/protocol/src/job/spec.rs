@@ -146,12 +146,18 @@ pub struct Task {
     pub crew: Option<Arc<Crew>>,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub sbatch: Option<Arc<Sbatch>>,
+    /// Whether it is a task of a workflow that is kept beyond a gateway.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub was_part: bool,
 }
 
 /// Makes a command a Slurm batch script. It gets Slurm's variables for its id, its task and its folder.
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default, deny_unknown_fields)]
 pub struct Sbatch {
+    /// As it was when it was submitted. A copy takes the place of this word of the command.
+    pub script: Text,
+    pub word: usize,
     /// Patterns for the names of files, as Slurm has them. With only the first, that gets both streams.
     pub output: Option<String>,
     pub error: Option<String>,
@@ -272,9 +278,10 @@ impl Needs {
         self.passage.as_ref().is_some_and(|passage| passage.is_probe)
     }
 
+    /// In whole cores, as a cluster would give them.
     pub(crate) fn amount(&self) -> sord_profiles::Amount {
         sord_profiles::Amount {
-            cores: self.cores,
+            cores: Cores::whole(self.cores.ceil()),
             memory: self.memory.unwrap_or_default(),
             gpus: self.gpus,
         }
@@ -389,6 +396,10 @@ impl Task {
         }
     }
 
+    pub fn is_of_a_workflow(&self) -> bool {
+        self.part.is_some() || self.was_part
+    }
+
     pub fn batch(&self) -> Option<&Batch> {
         match &self.repeat {
             Repeat::Batch(batch) => Some(batch),
@@ -423,7 +434,8 @@ impl Task {
 
     fn texts(&self) -> impl Iterator<Item = &Text> {
         let variables = self.env.iter().flat_map(|(name, value)| [name, value]);
-        self.command.iter().chain(variables).chain(&self.outputs).chain(&self.chdir)
+        let script = self.sbatch.iter().map(|sbatch| &sbatch.script);
+        self.command.iter().chain(variables).chain(&self.outputs).chain(&self.chdir).chain(script)
     }
 
     pub(crate) fn check(&self) -> Result<(), SpecError> {
@@ -433,6 +445,11 @@ impl Task {
         at_most("bytes of arguments, variables and output names", self.size(), 1 << 20)?;
         if self.texts().any(|text| text.0.contains(&0)) {
             return Err(SpecError::Nul);
+        }
+        if self.sbatch.as_ref().is_some_and(|it| !(1..self.command.len()).contains(&it.word)) {
+            return Err(SpecError::Combination(
+                "a batch script stands for one of its command's arguments",
+            ));
         }
         let misnamed = |(name, _): &&(Text, Text)| name.0.is_empty() || name.0.contains(&b'=');
         if let Some((name, _)) = self.env.iter().find(misnamed) {

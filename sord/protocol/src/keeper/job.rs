@@ -424,6 +424,11 @@ impl Placement {
                 format!("its checkpoint is on its way to {node}")
             }
             (_, Progress::Staging) => format!("its inputs are on their way to {node}"),
+            (_, Progress::Restoring | Progress::Waiting)
+                if !self.agreement.acceptance.bid.route.is_here() =>
+            {
+                format!("{node} has passed it on, and it waits for its turn there")
+            }
             (_, Progress::Restoring) => format!("it is being restored on {node}"),
             (_, Progress::Waiting) if self.agreement.order.spec.needs.booking.is_some() => {
                 format!("it waits for its reservation on {node} to begin, or to have room")

@@ -272,7 +272,7 @@ impl Keeper {
             && !entry.job.is_timed(now)
             && self.queue.has_line_for(&entry.ask_to_wait());
         if has_line {
-            self.wait_in_line(now, id, false)
+            self.wait_in_line(now, id)
         } else {
             self.ask_for_bids(now, id, 1)
         }

@@ -133,6 +133,7 @@ impl Keeper {
         let is_sure = job.promise().is_some() && !matches!(job.recovery.risk, Some(Risk::Odds(..)));
         let confidence = if is_sure { job.spec.confidence } else { Confidence::ANY };
         let ask = Ask {
+            time_limit: job.spec.task.time_limit,
             user: job.spec.user.clone(),
             needs,
             deadline: job.due.map(|due| due.since(now)),

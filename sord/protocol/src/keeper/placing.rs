@@ -84,7 +84,13 @@ impl Entry {
         let (user, mut needs) =
             (self.job.spec.user.clone(), self.job.needs_at(now, self.checkpoint()));
         needs.start = needs.start.or(self.common_start(now));
-        Ask { user, needs, deadline: self.job.due.map(|due| due.since(now)), confidence }
+        Ask {
+            user,
+            needs,
+            deadline: self.job.due.map(|due| due.since(now)),
+            confidence,
+            time_limit: self.job.spec.task.time_limit,
+        }
     }
 
     /// The one from which its next attempt is to resume.
@@ -119,6 +125,7 @@ impl Entry {
     pub(super) fn ask_to_wait(&self) -> Ask {
         let spec = &self.job.spec;
         Ask {
+            time_limit: None,
             user: spec.user.clone(),
             needs: self.job.needs(self.job.recovery.latest()),
             deadline: None,
@@ -262,7 +269,10 @@ impl Keeper {
     /// differ, it would offer the same room again at once, so it is passed over for a while.
     fn lose_room(&mut self, cx: &mut Context<'_>, id: JobId, node: NodeId, reason: Reason) {
         let Some(entry) = self.jobs.get(&id) else { return };
-        let would_recur = !matches!(reason, Reason::Busy | Reason::Absent);
+        // Its line was weighed without its deadline and its time limit, which a broker may not take.
+        let is_the_jobs_own =
+            reason == Reason::Requirement || (reason == Reason::Busy && entry.job.due.is_some());
+        let would_recur = is_the_jobs_own || !matches!(reason, Reason::Busy | Reason::Absent);
         if entry.is_fresh && entry.job.part().is_some() {
             return self.take_task_back(cx, id, node);
         } else if entry.is_fresh {
@@ -274,7 +284,7 @@ impl Keeper {
         if would_recur {
             self.queue.pass_over(cx.now, &entry.ask_to_wait(), node);
         }
-        self.wait_in_line(cx.now, id, true);
+        self.queue.push(id, entry.ask_to_wait(), cx.now, !is_the_jobs_own);
     }
 
     /// Moves on from the awards that `is_hopeless` picks. One that did arrive is withdrawn, so that
@@ -305,9 +315,9 @@ impl Keeper {
     }
 
     /// A job with a deadline waits only after its node has failed, and goes to the front.
-    pub(super) fn wait_in_line(&mut self, now: Time, id: JobId, at_the_front: bool) {
+    pub(super) fn wait_in_line(&mut self, now: Time, id: JobId) {
         if let Some(entry) = self.jobs.get(&id) {
-            self.queue.push(id, entry.ask_to_wait(), now, at_the_front || entry.job.due.is_some());
+            self.queue.push(id, entry.ask_to_wait(), now, entry.job.due.is_some());
         }
     }
 
@@ -369,7 +379,7 @@ impl Keeper {
         let ask = entry.ask_to_wait();
         // Answers on a start from zero say nothing of where it could resume.
         let is_first = !self.queue.has_line_for(&ask) && !was_from_zero;
-        self.wait_in_line(cx.now, id, false);
+        self.wait_in_line(cx.now, id);
         if is_first {
             self.queue.enlist(cx, LineId::of(&ask), &tally);
         }
@@ -395,7 +405,15 @@ impl Keeper {
         );
         self.awarded.note(cx.now, contact.id, spec.needs.cores);
         let order = Signed::new(
-            Order { attempt, node: contact.id, spec, deadline, confidence, revision: 0 },
+            Order {
+                attempt,
+                node: contact.id,
+                spec,
+                deadline,
+                confidence,
+                revision: 0,
+                spent: entry.job.spec.retries.saturating_sub(entry.job.retries_left()),
+            },
             cx.key,
         );
         cx.send(contact.id, ToContractor::Award(order.clone()));

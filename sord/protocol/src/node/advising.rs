@@ -6,7 +6,7 @@ use sord_trust::{NodeId, Standing};
 use super::Parts;
 use crate::{
     Advice, Ask, ConsultationId, Message, Provider, User,
-    broker::{Consultation, Held},
+    broker::{Broker, Consultation, Held},
     message::{Inquiry, Question, ToContractor},
     outbox::Context,
     query::Local,
@@ -93,8 +93,16 @@ impl Parts {
             broker.consultations.remember(cx.now, keeper, ask, advice);
             broker.notice_advice();
         }
+        let is_award =
+            held.iter().any(|held| matches!(held, Held::Message(_, Message::Contractor(_))));
         held.into_iter().for_each(|held| self.release(cx, held));
-        self.providers.broker.iter_mut().for_each(|broker| broker.consultations.in_hand = None);
+        if let Some(Broker { consultations, .. }) = self.providers.broker.as_deref_mut() {
+            consultations.in_hand = None;
+            // Whether or not it was taken, room must not be offered again on what was known before.
+            if is_award {
+                consultations.forget();
+            }
+        }
     }
 
     fn release(&mut self, cx: &mut Context<'_>, held: Held) {

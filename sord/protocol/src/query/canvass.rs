@@ -44,6 +44,7 @@ pub(crate) enum Reach {
 pub(super) struct Canvass {
     pub(super) ask: Arc<Ask>,
     id: u64,
+    me: NodeId,
     reach: Reach,
     stage: Stage,
     until: Time,
@@ -77,6 +78,7 @@ impl Canvass {
         let mut canvass = Self {
             ask: Arc::new(ask),
             id,
+            me: cx.me,
             reach,
             stage: Stage::Neighbours,
             until: cx.now + SLACK,
@@ -107,6 +109,10 @@ impl Canvass {
             self.awaited.remove(&id);
             self.answers.insert(id, answer);
         }
+    }
+
+    pub(super) fn is_own(&self, answer: &Answer) -> bool {
+        answer.contact.id == self.me
     }
 
     pub(super) fn give_up_on(&mut self, node: NodeId) {

@@ -212,7 +212,10 @@ impl Queries {
     fn conclude_canvass(&mut self, local: Local<'_>, id: u64, findings: &[Finding]) {
         let Some((asker, mut canvass)) = self.canvasses.remove(&id) else { return };
         for finding in findings {
-            if let Finding::Answer(answer) = finding {
+            // A broker's own answer stands as it was given, with advice in hand.
+            if let Finding::Answer(answer) = finding
+                && !(local.providers.broker.is_some() && canvass.is_own(answer))
+            {
                 canvass.record(answer.clone());
             }
         }

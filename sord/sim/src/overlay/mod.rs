@@ -190,7 +190,13 @@ fn ask(requirement: Option<&str>) -> Ask {
         ..Needs::default()
     };
     let deadline = Some(Duration::from_secs(600));
-    Ask { user: User("ada".into()), needs, deadline, confidence: Confidence::DEFAULT }
+    Ask {
+        user: User("ada".into()),
+        needs,
+        deadline,
+        confidence: Confidence::DEFAULT,
+        time_limit: None,
+    }
 }
 
 fn has_a_bid(reply: &Reply) -> bool {

@@ -243,7 +243,7 @@ impl Pool {
 
     pub(crate) fn bids(&mut self, host: usize, job: Submission) -> Tally {
         let JobSpec { user, needs, confidence, signature, .. } = job.spec;
-        let ask = Ask { user, needs, deadline: job.deadline, confidence };
+        let ask = Ask { user, needs, deadline: job.deadline, confidence, time_limit: None };
         match self.call(host, Request::Bid(ask.into(), signature.map(Box::new))) {
             Reply::Bids(tally) => tally,
             other => panic!("{other:?}"),

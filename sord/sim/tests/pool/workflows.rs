@@ -71,7 +71,13 @@ fn quote(
     Submission { spec, deadline, .. }: Submission,
     graph: Arc<Graph>,
 ) -> Tally {
-    let ask = Ask { user: spec.user, needs: spec.needs, deadline, confidence: spec.confidence };
+    let ask = Ask {
+        user: spec.user,
+        needs: spec.needs,
+        deadline,
+        confidence: spec.confidence,
+        time_limit: None,
+    };
     let Reply::Bids(tally) = pool.call(0, Request::Quote(ask.into(), graph)) else { panic!() };
     tally
 }

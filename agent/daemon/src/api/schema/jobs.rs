@@ -124,8 +124,8 @@ pub struct JobRequest {
     /// Lets it go to the parent pool if this one cannot place it, and the gateway's policy allows.
     #[serde(skip_serializing_if = "is_default")]
     pub may_leave: bool,
-    /// Runs the command as a Slurm batch script, with `output` and `error` as patterns of file names, and
-    /// `appends`.
+    /// Runs the command as a Slurm batch script, whose text `script` stands for the word with the index
+    /// `word`. `output` and `error` are patterns of file names, and `appends` is how those are opened.
     #[schema(value_type = Option<Object>)]
     #[serde(skip_serializing_if = "is_default")]
     pub sbatch: Option<Sbatch>,

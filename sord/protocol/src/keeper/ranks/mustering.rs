@@ -237,6 +237,7 @@ impl Keeper {
                 deadline: ask.deadline,
                 confidence: ask.confidence,
                 revision: 0,
+                spent: 0,
             };
             let order = Signed::new(order, cx.key);
             cx.send(contact.id, ToContractor::Award(order.clone()));

@@ -167,8 +167,13 @@ impl Keeper {
                 ..class.needs.clone()
             };
             let deadline = whole.deadline.filter(|left| !left.is_zero()).or(Some(HORIZON));
-            let ask =
-                Ask { user: whole.user.clone(), needs, deadline, confidence: Confidence::ANY };
+            let ask = Ask {
+                user: whole.user.clone(),
+                needs,
+                deadline,
+                confidence: Confidence::ANY,
+                time_limit: None,
+            };
             self.asks.push_back((Asker::Class(number, index), ask, Reach::Everyone));
         }
         let tallies = vec![None; classes.len()];

@@ -45,6 +45,7 @@ pub(super) struct Job {
 pub(super) fn ask(runtime: f64, deadline: Option<f64>) -> Ask {
     let estimate = Some(Estimate::declared(Duration::from_secs_f64(runtime)).into());
     Ask {
+        time_limit: None,
         user: User("ada".into()),
         needs: Needs { estimate, memory: Some(Bytes::mib(1)), ..Needs::default() },
         deadline: deadline.map(Duration::from_secs_f64),
