@@ -25,7 +25,7 @@ pub(crate) fn read(path: &Path) -> Result<Lending, String> {
     read().map_err(|error| format!("{}: {error:#}", path.display()))
 }
 
-fn parse(text: &str) -> Result<Lending> {
+pub(crate) fn parse(text: &str) -> Result<Lending> {
     let text = with_plain_spaces(text);
     let (table, lines) =
         (DeTable::parse(&text).map_err(|error| explain(error, &text))?, Lines::of(&text));

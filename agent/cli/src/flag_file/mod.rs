@@ -1,6 +1,6 @@
 //! A command's flags as a TOML file. Each key is turned into its flag, so the two cannot disagree.
 
-mod lending;
+pub(crate) mod lending;
 mod tasks;
 
 use std::{error::Error, fs::File, io::Read, path::Path};
@@ -11,7 +11,7 @@ use sord_profiles::Bytes;
 use toml::de::{DeTable, DeValue};
 use toml_parser::{Source, lexer::Token};
 
-pub(crate) use self::{lending::read as read_lending, tasks::FileTask};
+pub(crate) use self::tasks::FileTask;
 
 /// Room for a job's megabyte of arguments, with their quotes.
 const LARGEST: Bytes = Bytes::mib(2);

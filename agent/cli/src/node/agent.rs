@@ -20,7 +20,7 @@ use tracing_subscriber::{filter::Targets, layer::SubscriberExt, util::Subscriber
 use super::membership::read_secret;
 use crate::{
     exit::{Exit, Misuse},
-    flag_file::read_lending,
+    flag_file::lending,
 };
 
 const PORT: u16 = 7673;
@@ -200,7 +200,7 @@ fn brokerage(flags: &AgentFlags, name: &NodeName) -> Result<Option<Brokerage>, M
             listen: flags.parent_listen.unwrap_or((flags.listen.ip(), 0).into()),
             peers: flags.parent_peer.clone(),
             policy: policy.clone(),
-            read_policy: read_lending,
+            read_policy: lending::read,
         }))),
         (None, None) => Ok(None),
     }

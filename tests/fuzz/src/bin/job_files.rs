@@ -1,4 +1,4 @@
-//! A job file is refused or read, by the command line's own code, and never panics it.
+//! A job file or a policy is refused or read, by the command line's own code, and never panics it.
 
 #![no_main]
 
@@ -25,6 +25,9 @@ static CLI: LazyLock<Command> = LazyLock::new(|| {
 });
 
 libfuzzer_sys::fuzz_target!(init: seeds::sow(seeds::job_files()), |text: &str| {
+    if let Ok(lending) = flag_file::lending::parse(text) {
+        assert!(lending.grants.iter().all(|grant| !grant.users.0.is_empty()));
+    }
     if let Ok(file) = flag_file::FlagFile::parse(text, &CLI, "submit") {
         assert!(file.flags.iter().all(|flag| flag.starts_with("--")));
     }
