@@ -18,7 +18,7 @@ fn jobs_land_where_they_can_be_promised_and_are_mended_as_near_as_can_be() {
         .map(|(name, site)| gateway(name, (&top, site)));
     let nested = gateway("secret-gate", (&a, "secret-pool"));
     let mut workers = ["secret-0", "secret-1"].map(|name| {
-        campus.node(&lab, name).joined(&nested.sord("invite").text()).started("--cores 0.5")
+        campus.node(&lab, name).joined(&nested.sord("invite").text()).started("--cores 0.1")
     });
     let in_a = slurm.login_node(lab.node("secret-slurm"), &a, &[]).started("--cluster slurm");
     let in_b =
@@ -27,8 +27,11 @@ fn jobs_land_where_they_can_be_promised_and_are_mended_as_near_as_can_be() {
         .iter()
         .for_each(|(gateway, count)| gateway.await_neighbours(*count));
 
-    // The nested pool's half cores are too slow for it, and B makes no plans.
-    let marks = crate::harness::number(&in_a.sord("profile --json").json(), "marks");
+    // The nested pool's tenths of a core are too slow for it, and B makes no plans.
+    let marks = crate::harness::number(
+        &a.sord("bid --json --require node=secret-slurm").json()["bids"][0],
+        "marks",
+    );
     let tight = format!("--runtime {:.0}s --deadline 200m", 6.0 * marks);
     let bids = top.sord(&format!("bid --json {tight}")).json();
     assert_eq!(bids["bids"].as_array().unwrap().len(), 1, "{bids}");
