@@ -1,6 +1,11 @@
 //! Programs that know nothing of checkpoints, and real CRIU.
 
-use std::{fs, process::Command, time::Instant};
+use std::{
+    fs,
+    process::Command,
+    sync::OnceLock,
+    time::{Duration, Instant},
+};
 
 use super::{COUNTER, assert_counted, await_checkpoint, await_output, checkpointed_jobs};
 use crate::harness::{ALICE, Hosts, Lab, criu, eventually, number};
@@ -17,13 +22,15 @@ fn pixels(lab: &Lab) -> Vec<u8> {
 
 /// Has a render's host killed half-way, and then does what `recover` does.
 fn render_through_a_failure(flags: &str, recover: impl Fn(&Hosts, &str)) {
+    static UNDISTURBED: OnceLock<(Duration, Vec<u8>)> = OnceLock::new();
     let lab = Lab::alone();
     lab.write("scene.pov", include_str!("scene.pov"));
-    let began = Instant::now();
-    let undisturbed =
-        Command::new("sh").args(["-c", RENDER]).current_dir(lab.work("")).output().unwrap();
-    assert!(undisturbed.status.success(), "this test needs POV-Ray");
-    let (time, expected) = (began.elapsed(), pixels(&lab));
+    let (time, expected) = UNDISTURBED.get_or_init(|| {
+        let began = Instant::now();
+        let render = Command::new("sh").args(["-c", RENDER]).current_dir(lab.work("")).output();
+        assert!(render.unwrap().status.success(), "this test needs POV-Ray");
+        (began.elapsed(), pixels(&lab))
+    });
 
     let mut hosts = Hosts::with_criu(&lab, [None; 2]);
     let (runtime, deadline) = (time.as_secs() + 1, time.as_secs() * 3 + 15);
@@ -31,7 +38,7 @@ fn render_through_a_failure(flags: &str, recover: impl Fn(&Hosts, &str)) {
     let (began, id) =
         (Instant::now(), hosts.keeper.sord(&format!("submit {terms} -- {RENDER}")).text());
     await_checkpoint(&hosts.keeper, &id);
-    eventually("it is half-way", || began.elapsed() > time / 2);
+    eventually("it is half-way", || began.elapsed() > *time / 2);
     let first = hosts.kill_host_of(&id);
     recover(&hosts, &id);
 
@@ -39,7 +46,7 @@ fn render_through_a_failure(flags: &str, recover: impl Fn(&Hosts, &str)) {
     assert!(job["deadline_met"] == true && job["attempts"] == 2 && job["node"] != first, "{job}");
     assert!(job["detail"].as_str().unwrap().contains("resumed from a checkpoint"), "{job}");
     hosts.keeper.sord("fetch").arg(&id).exits(0);
-    assert!(pixels(&lab) == expected);
+    assert!(pixels(&lab) == *expected);
     eventually("its checkpoints are deleted", || checkpointed_jobs(&hosts.keeper) == 0);
 }
 

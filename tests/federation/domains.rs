@@ -187,3 +187,39 @@ fn a_job_that_is_handed_back_needs_no_retry_and_keeps_its_input() {
     drop(run.child.stdin.take());
     assert!(run.finish().status.success() && job()["attempts"] == 2);
 }
+
+#[test]
+fn an_array_is_promised_only_what_the_hours_leave() {
+    let lab = Lab::new();
+    let at = |minutes| {
+        (jiff::Timestamp::now() + jiff::SignedDuration::from_mins(minutes))
+            .to_zoned_datetime(jiff::tz::TimeZone::system())
+            .strftime("%H:%M")
+            .to_string()
+    };
+    let (top, _gate, _worker) = nested(&lab, &format!("{OPEN}hours = '{}-{}'", at(-60), at(5)), "");
+    top.sord("submit --array 1-1000 --runtime 2s --deadline 10h -- true").says(1, "deadline");
+    top.sord("submit --runtime 1h -- true").says(0, "waits for room");
+    let short = top.sord("run --json --array 1-6 --runtime 1s --deadline 1h -- true").json();
+    assert!(short["promise"].is_object() && short["deadline_met"] == true, "{short}");
+}
+
+#[test]
+fn a_job_resumes_from_its_checkpoint_inside_its_domain_and_no_output_is_garbled() {
+    const SCRIPT: &str = "trap 'touch saved $SORD_CHECKPOINT_DONE' USR1; [ -e saved ] && echo resumed && exit; echo first; until [ -e saved ]; do sleep 0.1; done; sleep 1; echo after the checkpoint; sleep 600";
+    let lab = Lab::new();
+    let (top, gate, mut worker) = nested(&lab, OPEN, "");
+    let job = top
+        .sord("submit --checkpoint signal:USR1 --checkpoint-every 1h --retries 1 --lost-after 1s")
+        .script(SCRIPT)
+        .text();
+    let log = || top.sord(&format!("logs {job}")).text();
+    eventually("it has begun", || log() == "first");
+    gate.sord("checkpoint").arg(running_job(&gate)["id"].as_str().unwrap()).says(0, "");
+    eventually("it has gone on", || log().ends_with("checkpoint"));
+    let _other = lab.join(&gate, "other", "");
+    worker.stop(Signal::KILL);
+
+    assert_eq!(top.sord(&format!("wait --json {job}")).json()["attempts"], 1);
+    assert_eq!(log(), "first\nafter the checkpoint\nresumed");
+}
