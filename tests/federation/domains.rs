@@ -199,7 +199,7 @@ fn an_array_is_promised_only_what_the_hours_leave() {
     };
     let (top, _gate, _worker) = nested(&lab, &format!("{OPEN}hours = '{}-{}'", at(-60), at(5)), "");
     top.sord("submit --array 1-1000 --runtime 2s --deadline 10h -- true").says(1, "deadline");
-    top.sord("submit --runtime 1h -- true").says(0, "waits for room");
+    assert!(refusal(&top, "--runtime 1h").starts_with("stops lending in"));
     let short = top.sord("run --json --array 1-6 --runtime 1s --deadline 1h -- true").json();
     assert!(short["promise"].is_object() && short["deadline_met"] == true, "{short}");
 }
