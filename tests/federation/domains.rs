@@ -223,3 +223,23 @@ fn a_job_resumes_from_its_checkpoint_inside_its_domain_and_no_output_is_garbled(
     assert_eq!(top.sord(&format!("wait --json {job}")).json()["attempts"], 1);
     assert_eq!(log(), "first\nafter the checkpoint\nresumed");
 }
+
+#[test]
+fn the_accounts_agree_on_a_job_that_has_moved_inside_its_domain() {
+    const SCRIPT: &str = "trap 'touch saved $SORD_CHECKPOINT_DONE' USR1; [ -e saved ] && exit; seq 3000000 | cksum; while :; do sleep 0.1; done";
+    let lab = Lab::new();
+    let (top, gate, _worker) = nested(&lab, OPEN, "");
+    let job =
+        top.sord("submit --checkpoint signal:USR1 --checkpoint-every 1h").script(SCRIPT).text();
+    eventually("it has worked", || !top.sord(&format!("logs {job}")).text().is_empty());
+    let _other = lab.join(&gate, "other", "");
+    gate.await_neighbours(2);
+    gate.sord("migrate").arg(running_job(&gate)["id"].as_str().unwrap()).says(0, "");
+    top.sord(&format!("wait {job}")).says(0, "");
+
+    let user = me(&top);
+    eventually("the accounts agree", || {
+        let (above, below) = (billed(&top, &user), billed(&gate, &format!("{user}@parent")));
+        above > 0.02 && (above - below).abs() < 0.002
+    });
+}

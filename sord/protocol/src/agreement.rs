@@ -103,7 +103,10 @@ impl Agreement {
         let spec = &self.order.spec;
         let is_whole =
             spec.task.crew.as_ref().is_none_or(|crew| crew.index == 0) && !spec.needs.is_service();
-        let is_a_run = is_whole && spec.task.repeat.is_once() && !outcome.usage.active.is_zero();
+        let is_a_run = is_whole
+            && !outcome.is_pieced
+            && spec.task.repeat.is_once()
+            && !outcome.usage.active.is_zero();
         let end = outcome.ending.lesson().filter(|_| is_a_run)?;
         let measure = self.measure(&outcome.usage, end);
         Some(Run::new(

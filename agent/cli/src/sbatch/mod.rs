@@ -37,7 +37,8 @@ impl Script {
         let has_directives = |text: &str| text.starts_with("#!") && text.contains("\n#SBATCH");
         is_named
             || (path.is_file()
-                && head(path, HEAD).is_ok_and(|it| has_directives(&String::from_utf8_lossy(&it))))
+                && head(path, HEAD)
+                    .is_ok_and(|it| has_directives(&String::from_utf8_lossy(&as_unix_text(&it)))))
     }
 
     pub(crate) fn read(path: &Path) -> Result<Self> {
@@ -46,7 +47,7 @@ impl Script {
             // A relative path that leaves the folder would be taken for a file that has to be sent.
             let is_outside = path.components().any(|part| part == Component::ParentDir);
             let name = if is_outside { path.canonicalize()? } else { path.into() };
-            Self::parse(head(path, LARGEST)?, name.to_str().context("its path must be UTF-8")?)
+            Self::parse(&head(path, LARGEST)?, name.to_str().context("its path must be UTF-8")?)
         };
         let mut script = read().with_context(|| path.display().to_string())?;
         script
@@ -57,17 +58,11 @@ impl Script {
     }
 
     /// Its commands may be in any encoding.
-    fn parse(script: Vec<u8>, path: &str) -> Result<Self> {
+    fn parse(script: &[u8], path: &str) -> Result<Self> {
+        let script = as_unix_text(&script);
         let text = &*String::from_utf8_lossy(&script).into_owned();
-        let first = text.split('\n').next().unwrap_or_default();
-        ensure!(
-            !first.starts_with(['\u{feff}', '\u{fffd}']),
-            "it has a byte-order mark, which hides its #! line; save it as UTF-8 without one"
-        );
-        ensure!(
-            !text.contains("\r\n") && !first.contains('\r'),
-            "it has Windows line endings, which a shell cannot read; `dos2unix` converts it"
-        );
+        let first = text.lines().next().unwrap_or_default();
+        ensure!(!first.contains('\r'), "its lines end in a bare CR; save it with LF or CRLF");
         let interpreter = first.strip_prefix("#!").map(str::trim).filter(|it| !it.is_empty());
         let interpreter =
             interpreter.context("its first line must name its interpreter, as in #!/bin/bash")?;
@@ -124,6 +119,19 @@ pub(crate) fn provide_for_output(
     Ok(inputs)
 }
 
+/// A shell reads neither a byte-order mark nor Windows' line endings.
+fn as_unix_text(script: &[u8]) -> Vec<u8> {
+    let lines = script
+        .strip_prefix("\u{feff}".as_bytes())
+        .unwrap_or(script)
+        .split_inclusive(|byte| *byte == b'\n');
+    lines
+        .flat_map(|line| line.strip_suffix(b"\r\n").map_or([line, b""], |line| [line, b"\n"]))
+        .flatten()
+        .copied()
+        .collect()
+}
+
 fn head(path: &Path, most: Bytes) -> std::io::Result<Vec<u8>> {
     let mut bytes = Vec::new();
     File::open(path)?.take(most.0).read_to_end(&mut bytes).map(|_| bytes)
@@ -136,7 +144,7 @@ mod tests {
     use super::*;
 
     fn parse(lines: &str) -> Result<Script> {
-        Script::parse(format!("#!/bin/bash -e\n{lines}\necho\n").into(), "job.sbatch")
+        Script::parse(format!("#!/bin/bash -e\n{lines}\necho\n").as_bytes(), "job.sbatch")
     }
 
     #[test]
@@ -163,6 +171,15 @@ mod tests {
             assert!(script.flags.iter().any(|it| it == flag), "{directives}: {:?}", script.flags);
             assert_eq!(script.command, ["/bin/bash", "-e", "job.sbatch"]);
         }
+    }
+
+    #[test]
+    fn a_script_from_windows_is_the_same_script() {
+        let saved = "\u{feff}#!/bin/bash -e\r\n#SBATCH -c 2\r\necho\r\n";
+        assert_eq!(
+            Script::parse(saved.as_bytes(), "job.sbatch").unwrap(),
+            parse("#SBATCH -c 2").unwrap()
+        );
     }
 
     #[test]

@@ -217,7 +217,7 @@ fn bring_back(
         Some(gateway) => gateway.lending.veil(ending),
         None => ending,
     });
-    let mut outcome = job.outcome().cloned().unwrap_or_else(|| Ending::Cancelled.into());
+    let mut outcome = job.outcome_in_all().unwrap_or_else(|| Ending::Cancelled.into());
     outcome.ending = veil(match job.conclusion().map(|it| &it.verdict) {
         Some(Verdict::Finished) => outcome.ending,
         Some(Verdict::Lost) if job.setbacks.is_empty() => Ending::Vacated,

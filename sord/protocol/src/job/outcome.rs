@@ -29,6 +29,9 @@ pub struct Outcome {
     /// For a job with [sequels](super::Sequel). The ending and the files are then those of the task after these.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub laps: Vec<Lap>,
+    /// Whether it resumed from a checkpoint beyond a gateway, so that its usage is not that of one whole run.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub is_pieced: bool,
 }
 
 impl Outcome {
@@ -58,6 +61,7 @@ impl From<Ending> for Outcome {
             returns: None,
             checkpoint: None,
             laps: Vec::new(),
+            is_pieced: false,
         }
     }
 }

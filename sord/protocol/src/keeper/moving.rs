@@ -201,6 +201,13 @@ impl Keeper {
             self.cares.set_alarm(id, cx.now + RETRY);
         }
         job.recovery.moves += 1;
+        if job.spec.needs.is_guest() {
+            let (cpu, active) = job.recovery.departed.get_or_insert_default();
+            (*cpu, *active) = (
+                cpu.saturating_add(outcome.usage.cpu),
+                active.saturating_add(outcome.usage.active),
+            );
+        }
         let arriving = Errand::Move(Move::Arriving { from: node, waiting: None });
         let bids = match &mut self.cares.of(id).errand {
             Some(errand @ Errand::Move(Move::Leaving { .. })) => {

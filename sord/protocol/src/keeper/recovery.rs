@@ -8,7 +8,7 @@ use sord_trust::NodeId;
 
 use super::{Job, Phase, Placement};
 use crate::{
-    Agreement, Checkpoint, Contact, Finish, JobSpec, Needs, Resumption, Risk, Ticket, Time,
+    Agreement, Checkpoint, Contact, Finish, JobSpec, Needs, Outcome, Resumption, Risk, Ticket, Time,
 };
 
 /// The first is kept too.
@@ -17,6 +17,9 @@ const MOST_LEGS: usize = 32;
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default)]
 pub struct Recovery {
+    /// The processor time and the wall time of a guest's attempts that made way.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub(super) departed: Option<(Duration, Duration)>,
     /// The latest checkpoint that is whole on the keeper's disk.
     pub kept: Option<Box<Saved>>,
     pub(super) parting: Option<Box<Parting>>,
@@ -131,6 +134,16 @@ impl Job {
         });
         let last = self.placement().map(|placement| self.leg(placement, end));
         self.recovery.legs.iter().cloned().chain(last)
+    }
+
+    /// The outcome of a guest as its gateway passes it on, which bills all that was billed here.
+    pub fn outcome_in_all(&self) -> Option<Outcome> {
+        let mut outcome = self.outcome()?.clone();
+        let (cpu, active) = self.recovery.departed.unwrap_or_default();
+        (outcome.usage.cpu, outcome.usage.active) =
+            (outcome.usage.cpu.saturating_add(cpu), outcome.usage.active.saturating_add(active));
+        outcome.is_pieced |= self.legs().any(|leg| leg.resumed.is_some());
+        Some(outcome)
     }
 
     /// The attempt with which its present output began. Those that resume add to it.
