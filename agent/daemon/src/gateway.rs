@@ -9,7 +9,6 @@ use std::{
     time::{Duration, Instant},
 };
 
-use futures::{StreamExt, stream::FuturesUnordered};
 use sord_host::Offer;
 use sord_profiles::{Cores, NodeName};
 use sord_protocol::{Gateway, Input, Lending, Reason, Reply, Request};
@@ -72,7 +71,7 @@ pub(crate) async fn run(
     let (upward, downward) = (crossing(&outer, false), crossing(&inner, true));
 
     let facing_the_parent = facing_the_parent(&settings, &own, &above);
-    let inside = apart(serve(settings, state, Some((Beyond::Pool(upward.clone()), inner.clone()))));
+    let inside = serve(settings, state, Some((Beyond::Pool(upward.clone()), inner.clone())));
     let outside = async {
         let Some(domain) = downward.other().await else { return Ok(()) };
         refuse_a_loop(&domain, &downward).await?;
@@ -82,7 +81,6 @@ pub(crate) async fn run(
             never = keep_publishing(&domain, &upward) => never,
         }
     };
-    let outside = apart(outside);
     tokio::pin!(inside, outside);
     tokio::select! {
         result = &mut inside => {
@@ -109,11 +107,6 @@ pub(crate) async fn keep_lending(agent: Arc<Agent>, mut gateway: watch::Receiver
         let lending = gateway.borrow_and_update().lending.clone();
         agent.node.input(Input::Lending(lending)).await;
     }
-}
-
-/// Gives a node a waker of its own, so that what wakes one does not have the other polled too.
-async fn apart<T>(node: impl Future<Output = T>) -> T {
-    FuturesUnordered::from_iter([node]).select_next_some().await
 }
 
 fn facing_the_parent(settings: &Settings, own: &GatewaySettings, above: &StateFolder) -> Settings {

@@ -59,7 +59,7 @@ impl Script {
 
     /// Its commands may be in any encoding.
     fn parse(script: &[u8], path: &str) -> Result<Self> {
-        let script = as_unix_text(&script);
+        let script = as_unix_text(script);
         let text = &*String::from_utf8_lossy(&script).into_owned();
         let first = text.lines().next().unwrap_or_default();
         ensure!(!first.contains('\r'), "its lines end in a bare CR; save it with LF or CRLF");
