@@ -163,7 +163,8 @@ impl Monitor {
 
     fn beyond_baseline(&self, gauge: Gauge) -> Option<Finding> {
         let baseline = self.baseline()?;
-        let limit = tolerance::beyond_baseline(gauge, baseline, self.brief.processors);
+        let limit =
+            tolerance::beyond_baseline(gauge, baseline, self.brief.processors, self.brief.marks);
         let usual = baseline.extent.peaks[gauge];
         (self.meter.levels[gauge] > limit).then(|| self.excess(gauge, usual, limit))
     }

@@ -3,7 +3,7 @@
 //! A factor covers what differs from run to run and from node to node. A constant on top of it keeps
 //! quiet about amounts that harm nobody.
 
-use sord_profiles::{Baseline, Gauge};
+use sord_profiles::{Baseline, Gauge, Marks};
 
 const MIB: f32 = 1024.0 * 1024.0;
 
@@ -16,7 +16,12 @@ pub(crate) fn resolution(gauge: Gauge) -> f32 {
 }
 
 /// The highest level that is normal for a job with this baseline.
-pub(crate) fn beyond_baseline(gauge: Gauge, baseline: &Baseline, processors: u16) -> f32 {
+pub(crate) fn beyond_baseline(
+    gauge: Gauge,
+    baseline: &Baseline,
+    processors: u16,
+    marks: Marks,
+) -> f32 {
     let usual = baseline.extent.peaks[gauge].max(resolution(gauge) * baseline.reach);
     let workers = more_workers(baseline, processors);
     match gauge {
@@ -24,7 +29,9 @@ pub(crate) fn beyond_baseline(gauge: Gauge, baseline: &Baseline, processors: u16
         Gauge::Processes => 2.0 * usual * workers + 8.0 * baseline.reach,
         // To compute for longer than usual while reading and writing is progress, not a spin.
         Gauge::Busy if baseline.extent.computes => f32::INFINITY,
-        Gauge::Busy | Gauge::Silent | Gauge::Idle | Gauge::Asleep => 2.0 * usual + 2.0,
+        // These count reference seconds, and a slow node must not take longer to tell.
+        Gauge::Busy | Gauge::Silent => 2.0 * usual + 2.0 * marks.speed().min(1.0) as f32,
+        Gauge::Idle | Gauge::Asleep => 2.0 * usual + 2.0,
         Gauge::Moved => 3.0 * usual * workers + 32.0 * MIB,
         // A warm cache is many times quicker than a disk.
         Gauge::Flow => 16.0 * usual * workers + 64.0 * MIB,
