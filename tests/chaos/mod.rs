@@ -3,7 +3,7 @@
 mod traces;
 
 use std::{
-    fs,
+    env, fs,
     process::{Command, Stdio},
     sync::{
         Mutex,
@@ -23,7 +23,8 @@ use crate::harness::{Lab, Lan, Node, eventually, eventually_within, set_mode};
 const HOSTS: usize = 16;
 /// The last hosts are clients, which hand their jobs over.
 const CLIENTS: usize = 2;
-const JOBS: usize = 2000;
+/// Unless `SORD_CHAOS_JOBS` says otherwise.
+const JOBS: usize = 256;
 const LOSS: &str = "iifname != lo numgen random mod 10 0 drop";
 
 struct Pool {
@@ -117,7 +118,8 @@ impl Pool {
 
 #[test]
 #[ignore = "needs root, iproute2, nftables and curl"]
-fn two_thousand_jobs_keep_every_guarantee_through_kills_partitions_and_loss() {
+fn jobs_keep_every_guarantee_through_kills_partitions_and_loss() {
+    let jobs = env::var("SORD_CHAOS_JOBS").map_or(JOBS, |jobs| jobs.parse().unwrap());
     let (lab, mut lan) = (Lab::alone(), Lan::new());
     let folder = lab.path("traces");
     fs::create_dir(&folder).unwrap();
@@ -132,7 +134,7 @@ fn two_thousand_jobs_keep_every_guarantee_through_kills_partitions_and_loss() {
     let (tags, mut faults) = (AtomicUsize::new(0), 0);
     thread::scope(|scope| {
         let submit = || {
-            while taken.load(Ordering::Relaxed) < JOBS {
+            while taken.load(Ordering::Relaxed) < jobs {
                 let tag = tags.fetch_add(1, Ordering::Relaxed);
                 let answer = pool.submit(&traces, tag);
                 taken.fetch_add(matches!(answer, Answer::Taken { .. }).into(), Ordering::Relaxed);

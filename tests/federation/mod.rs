@@ -33,17 +33,13 @@ fn runs_jobs_as_any_node_does(lab: &Lab, keeper: &Node) {
 
 /// The one job of this keeper's that has not ended, once it runs.
 fn running_job(keeper: &Node) -> Value {
-    let running = || {
-        keeper
-            .sord("jobs --json")
-            .json()
-            .as_array()?
-            .iter()
-            .find(|job| job["state"] == "running")
-            .cloned()
-    };
-    eventually("a job runs", || running().is_some());
-    running().unwrap()
+    let mut running = None;
+    eventually("a job runs", || {
+        let jobs = keeper.sord("jobs --json").json();
+        running = jobs.as_array().unwrap().iter().find(|job| job["state"] == "running").cloned();
+        running.is_some()
+    });
+    running.unwrap()
 }
 
 /// The CPU seconds in a pool's accounts for one user.

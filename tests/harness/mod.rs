@@ -139,10 +139,9 @@ impl Lab {
 
     /// Copies the files of one of `docs/examples`.
     pub(crate) fn take_example(&self, name: &str) {
-        let folder = Path::new(env!("CARGO_MANIFEST_DIR")).join("../../docs/examples").join(name);
-        for file in fs::read_dir(folder).unwrap().map(Result::unwrap) {
-            fs::copy(file.path(), self.path("work").join(file.file_name())).unwrap();
-        }
+        let files = project().join("docs/examples").join(name).join(".");
+        let copy = Command::new("cp").arg("--recursive").args([files, self.work("")]).status();
+        assert!(copy.unwrap().success());
     }
 
     pub(crate) fn read(&self, name: &str) -> String {
@@ -160,6 +159,10 @@ impl Lab {
         set_mode(lab.folder.path(), 0o755);
         lab
     }
+}
+
+pub(crate) fn project() -> PathBuf {
+    Path::new(env!("CARGO_MANIFEST_DIR")).join("../..")
 }
 
 pub(crate) fn shared_marks() -> PathBuf {

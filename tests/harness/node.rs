@@ -96,23 +96,31 @@ impl Node {
     pub(crate) fn agent_command(&self, flags: &str) -> Call {
         let addresses = if self.host.is_some() { "" } else { "--listen 127.0.0.1:0 --http off" };
         let line = format!("agent --name {} --unconfined {addresses} {flags}", self.name);
-        self.call(&self.wrapper, &line).env("AGENTS_SECRET", "hunter2")
+        let wrapper = self.wrapper.iter().map(OsStr::new);
+        self.call(wrapper.chain([self.program.as_os_str()]), &line).env("AGENTS_SECRET", "hunter2")
     }
 
     /// A command, split at its spaces.
     pub(crate) fn sord(&self, line: &str) -> Call {
-        self.call(&[], line)
+        self.call([self.program.as_os_str()], line)
     }
 
-    fn call(&self, wrapper: &[String], line: &str) -> Call {
+    /// Likewise one that is not `sord`, on the same host and as the same user.
+    pub(crate) fn other_program(&self, line: &str) -> Call {
+        self.call([], line)
+    }
+
+    fn call<'a>(&self, first: impl IntoIterator<Item = &'a OsStr>, line: &'a str) -> Call {
         let entering = self.host.map(|host| format!("nsenter --net --target {host}"));
-        let before =
-            entering.iter().flat_map(|it| it.split(' ')).chain(wrapper.iter().map(|it| &**it));
-        let words: Vec<&OsStr> = before.map(OsStr::new).chain([self.program.as_os_str()]).collect();
+        let mut words: Vec<&OsStr> =
+            entering.iter().flat_map(|it| it.split(' ')).map(OsStr::new).collect();
+        words.extend(
+            first.into_iter().chain(line.split_whitespace().map(OsStr::new)).map(|it| &*it),
+        );
         let mut command = Command::new(words[0]);
         command.args(&words[1..]);
         command.env_clear().env("PATH", "/usr/bin:/bin").env("SORD_STATE", &self.state);
-        command.current_dir(&self.work).args(line.split_whitespace());
+        command.current_dir(&self.work);
         self.owner.into_iter().fold(Call::new(command), Call::by)
     }
 

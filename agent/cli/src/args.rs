@@ -13,6 +13,7 @@ use crate::{
     accounts::{policy::PolicyAction, usage::UsageFlags},
     console::Console,
     flag_file::FlagFile,
+    generate::Generated,
     integrity::{AlertAction, WatchFlags},
     job::{agreement::NewTerms, flags::JobFlags, reservation::ReservationFlags},
     node::{
@@ -157,6 +158,12 @@ pub(crate) enum Command {
     },
     /// List the whole pool
     Nodes,
+    /// Print the dashboard's address, with a token that sees what you do
+    Ui {
+        /// How long the address works
+        #[arg(long, value_name = "DURATION", default_value = "7d", value_parser = parse_duration)]
+        expires: Duration,
+    },
     /// Show what a node is and has
     Profile {
         /// A name or id [default: this node]
@@ -180,6 +187,8 @@ pub(crate) enum Command {
     /// Replay logs and simulate pools
     #[command(subcommand)]
     Sim(Simulation),
+    /// Print shell completions, the man page, or a reference
+    Generate { what: Generated },
 }
 
 impl Cli {

@@ -1,6 +1,6 @@
 //! The `sord` binary: the agent, and the commands that talk to it.
 //!
-//! Every command but `agent`, `join`, `authority` and `sim` is a client of the HTTP API on the
+//! Every command but `agent`, `join`, `authority`, `generate` and `sim` is a client of the HTTP API on the
 //! agent's socket. It is this process, never the agent, that reads a user's inputs and writes their outputs.
 
 mod accounts;
@@ -10,6 +10,7 @@ mod console;
 mod demo;
 mod exit;
 mod flag_file;
+mod generate;
 mod integrity;
 mod job;
 mod node;
@@ -55,6 +56,7 @@ fn dispatch(Cli { state, command, .. }: Cli, console: Console) -> anyhow::Result
         Command::Token(action) => node::access::token(&client()?, action, console),
         Command::Status { wait } => node::pool::status(&client()?, wait, console),
         Command::Nodes => node::pool::nodes(&client()?, console),
+        Command::Ui { expires } => node::dashboard::address(&client()?, expires, console),
         Command::Doctor => node::doctor::examine(&client()?, console),
         Command::Drain => node::pool::drain(&client()?, true, console),
         Command::Undrain => node::pool::drain(&client()?, false, console),
@@ -93,6 +95,7 @@ fn dispatch(Cli { state, command, .. }: Cli, console: Console) -> anyhow::Result
         Command::Alerts { action } => integrity::alerts(&client()?, action, console),
         Command::Watch(flags) => integrity::watch(&client()?, flags, console),
         Command::Sim(simulation) => sim::run(simulation, console),
+        Command::Generate { what } => generate::print(what),
         Command::Demo { nodes } => demo::run(nodes, console),
     }
 }

@@ -16,6 +16,7 @@ use crate::{
     accounts::Accounts,
     api::Programs,
     beyond::Beyond,
+    census::LatestCensus,
     checkpoints::Checkpoints,
     clock::Clock,
     fairness::Shares,
@@ -23,6 +24,7 @@ use crate::{
     loans::Loans,
     metrics::{Metrics, Relay},
     net::Gate,
+    outlook::SpotLoad,
     results::Results,
     sensing::JobMeter,
     state::PoolFolder,
@@ -55,10 +57,13 @@ pub(crate) struct Agent {
     pub(crate) accounts: Accounts,
     pub(crate) metrics: Metrics,
     pub(crate) relay: Relay,
+    pub(crate) latest_census: LatestCensus,
+    /// Absent where the machine is not the pool's to see.
+    pub(crate) spot_load: Option<SpotLoad>,
     /// Who runs the agent.
     pub(crate) owner: User,
     pub(crate) gauges: Gauges,
-    pub(crate) meter: Arc<Mutex<JobMeter>>,
+    pub(crate) meter: Mutex<JobMeter>,
     /// The charter's, for those that need to hear of no other change to it.
     pub(crate) rules: watch::Sender<Rules>,
     pub(crate) watches: Watches,

@@ -2,7 +2,7 @@
 
 use std::{
     collections::HashMap,
-    sync::{Arc, Mutex, PoisonError},
+    sync::{Arc, PoisonError},
     time::{Duration, Instant},
 };
 
@@ -10,10 +10,7 @@ use sord_host::{MarksCache, Scanner, Sensor};
 use sord_profiles::{ComputerProfile, Cores, Volatile};
 use sord_protocol::{AttemptId, Input, Sample};
 
-use crate::{
-    handle::{Handle, blocking},
-    state::random,
-};
+use crate::{agent::Agent, handle::blocking, state::random};
 
 const WHILE_BUSY: Duration = Duration::from_secs(1);
 const WHILE_IDLE: Duration = Duration::from_secs(2);
@@ -71,7 +68,8 @@ pub(crate) struct Senses {
 }
 
 impl Senses {
-    pub(crate) async fn run(mut self, node: Handle, meter: Arc<Mutex<JobMeter>>) {
+    pub(crate) async fn run(mut self, agent: Arc<Agent>) {
+        let Agent { node, meter, spot_load, .. } = &*agent;
         // Agents that share a machine must not all find it quiet at once.
         let mut backoff = FIRST_RETAKE.mul_f64(1.0 + f64::from(random::<1>()[0]) / 256.0);
         let mut retake_at = Instant::now() + backoff;
@@ -97,6 +95,7 @@ impl Senses {
                 backoff *= 2;
                 retake_at = Instant::now() + backoff;
             }
+            spot_load.iter().for_each(|load| load.note(jobs, volatile.outside_load));
             node.input(Input::Sensed(volatile)).await;
             if !Arc::ptr_eq(&before, &self.profile) {
                 node.input(Input::Profile(self.profile.clone())).await;

@@ -202,14 +202,16 @@ pub(crate) async fn serve(
         metrics: Metrics::new(host).expect("the metrics' names are valid"),
         gauges: Gauges::default(),
         programs: Default::default(),
-        meter: Arc::default(),
+        meter: Default::default(),
+        latest_census: Default::default(),
+        spot_load: is_shown.then(Default::default),
         rules: Default::default(),
         watches: Default::default(),
         lately_closed: Default::default(),
         changes: broadcast::channel(1024).0,
     });
     tokio::spawn(announce(agent.clone(), !seeds.is_empty(), readiness, herald));
-    tokio::spawn(senses.run(agent.node.clone(), agent.meter.clone()));
+    tokio::spawn(senses.run(agent.clone()));
     tokio::spawn(seeds.keep_knocking(agent.node.clone()));
     tokio::spawn(keep_watching(agent.clone()));
     attempts::stand_by(&agent);

@@ -21,6 +21,7 @@ mod harvest;
 mod journal;
 mod lookout;
 mod outgoing;
+mod partial;
 mod pins;
 mod runner;
 mod staging;
@@ -36,5 +37,6 @@ pub use files::{
 pub use folder::{Folder, LOG_CAP, Stream};
 pub use journal::{Chapter, Heading, Journal, TaskResult};
 pub use lookout::Watched;
+pub use partial::Partial;
 pub use runner::{Launched, Runner, Site, Staged};
 pub use supervisor::{SUBCOMMAND, supervise};

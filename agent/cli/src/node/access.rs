@@ -15,7 +15,7 @@ use crate::{
     client::{Client, document, escaped},
     console::{Console, moment},
     exit::Exit,
-    table::Table,
+    table::{Table, or_dash},
 };
 
 #[derive(Debug, Args)]
@@ -51,6 +51,9 @@ pub(crate) enum TokenAction {
         /// Whom its jobs belong to. Only an admin may name someone else
         #[arg(long, value_name = "NAME")]
         user: Option<String>,
+        /// How long it works [default: until it is revoked]
+        #[arg(long, value_name = "DURATION", value_parser = parse_duration)]
+        expires: Option<Duration>,
     },
     /// List your tokens
     List,
@@ -89,14 +92,22 @@ pub(crate) fn revoke(client: &Client, flags: RevokeFlags, console: Console) -> R
 
 pub(crate) fn token(client: &Client, action: TokenAction, console: Console) -> Result<Exit> {
     match action {
-        TokenAction::Create { user } => {
-            let made: ApiToken = client.post("tokens", &TokenRequest { user })?;
+        TokenAction::Create { user, expires } => {
+            let request =
+                TokenRequest { user, expires: expires.map(|it| it.as_secs_f64()), oversees: false };
+            let made: ApiToken = client.post("tokens", &request)?;
             console.print(&made, || made.token.clone().unwrap_or_default())
         }
         TokenAction::List => {
             let tokens: Vec<ApiToken> = client.get("tokens")?;
-            let rows = tokens.iter().map(|token| [token.id.clone(), token.user.clone()]);
-            console.print(&tokens, || Table::new(["TOKEN", "USER"], rows).to_string())
+            let rows = tokens.iter().map(|token| {
+                let jobs = if token.oversees { "everyone's" } else { "own" };
+                let expires = or_dash(token.expires_at.map(|at| moment(at as f64)));
+                [token.id.clone(), token.user.clone(), jobs.into(), expires]
+            });
+            console.print(&tokens, || {
+                Table::new(["TOKEN", "USER", "JOBS", "EXPIRES"], rows).to_string()
+            })
         }
         TokenAction::Revoke { id } => {
             let path = format!("tokens/{}", escaped(&id));

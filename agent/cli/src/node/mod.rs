@@ -2,6 +2,7 @@
 
 pub(crate) mod access;
 pub(crate) mod agent;
+pub(crate) mod dashboard;
 pub(crate) mod doctor;
 pub(crate) mod membership;
 pub(crate) mod pool;

@@ -2,11 +2,11 @@
 
 use axum::{Json, http::StatusCode};
 use data_encoding::HEXLOWER;
-use sord_protocol::{Sighting, User};
+use sord_protocol::Sighting;
 use sord_trust::{InvitationId, NodeId, Revocation, Role};
 
 use super::{
-    caller::{Caller, token_key},
+    caller::{Caller, Rights, token_key},
     failure::{Document, Failure, InPath, Result},
     pool::{is_called, the_one},
     schema::{ApiToken, InvitationRequest, Invited, RevocationRequest, Revoked, TokenRequest},
@@ -107,14 +107,30 @@ pub(super) async fn create_token(
         ));
     }
     let user = request.user.map_or(Ok(caller.user.0.clone()), checked_name)?;
-    if user != caller.user.0 {
+    if user != caller.user.0 || request.oversees {
         caller.must_be_admin()?;
     }
     let token = format!("sordapi1{}", HEXLOWER.encode(&random::<24>()));
     let key = token_key(&token);
-    let stored = ApiToken { id: key[..12].to_owned(), user, token: None };
+    let expires_at = duration("expires", request.expires)?
+        .map(|it| (unix_now() + it).as_secs_f64().ceil() as u64);
+    let stored = ApiToken {
+        id: key[..12].to_owned(),
+        user,
+        expires_at,
+        oversees: request.oversees,
+        token: None,
+    };
     let made = ApiToken { token: Some(token), ..stored.clone() };
-    blocking(move || caller.agent.store.put(Shelf::Tokens, &key, Some(&(&key, stored)))).await?;
+    let store = caller.agent.store.clone();
+    blocking(move || {
+        let all = store.all::<(String, ApiToken)>(Shelf::Tokens)?;
+        for (expired, _) in all.iter().filter(|(_, token)| token.has_expired()) {
+            store.put(Shelf::Tokens, expired, None::<&()>)?;
+        }
+        store.put(Shelf::Tokens, &key, Some(&(&key, stored)))
+    })
+    .await?;
     Ok((StatusCode::CREATED, Json(made)))
 }
 
@@ -144,7 +160,9 @@ pub(super) async fn revoke_token(
 async fn tokens(caller: &Caller) -> Result<Vec<(String, ApiToken)>> {
     let store = caller.agent.store.clone();
     let mut tokens = blocking(move || store.all::<(String, ApiToken)>(Shelf::Tokens)).await?;
-    tokens.retain(|(_, token)| caller.may_see(&User(token.user.clone())));
+    tokens.retain(|(_, token)| {
+        !token.has_expired() && (caller.rights == Rights::Admin || token.user == caller.user.0)
+    });
     Ok(tokens)
 }
 

@@ -19,7 +19,7 @@ use crate::{handle::blocking, store::Shelf};
 #[utoipa::path(get, path = "/v1/alerts", responses((status = 200, body = Vec<Alert>)))]
 pub(super) async fn list(caller: Caller) -> Result<Json<Vec<Alert>>> {
     let is_visible = |alert: &&sord_protocol::Alert| {
-        alert.user.as_ref().map_or(caller.is_admin, |user| caller.may_see(user))
+        alert.user.as_ref().map_or(caller.only_user().is_none(), |user| caller.may_see(user))
     };
     let store = caller.agent.store.clone();
     let mut all: Vec<sord_protocol::Alert> = blocking(move || store.all(Shelf::Alerts)).await?;

@@ -47,10 +47,19 @@ pub(super) struct Api {
 pub(super) struct Caller {
     pub(super) agent: Arc<Agent>,
     pub(super) user: User,
-    /// Root, or the agent's owner. A token never is.
-    pub(super) is_admin: bool,
+    pub(super) rights: Rights,
     pub(super) by_token: bool,
     pub(super) share: Arc<Share>,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub(super) enum Rights {
+    /// Over their own jobs.
+    Own,
+    /// Over everyone's. It is the most that a token has.
+    Overseer,
+    /// Root, or the agent's owner.
+    Admin,
 }
 
 impl Api {
@@ -99,13 +108,14 @@ impl FromRequestParts<Api> for Caller {
 
 impl Caller {
     pub(super) async fn identify(parts: &Parts, api: &Api) -> Result<Self> {
-        let caller = |agent, user: User, is_admin, by_token| {
+        let caller = |agent, user: User, rights, by_token| {
             let share = api.shares.of(user.clone(), REQUESTS_A_SECOND);
-            Self { agent, user, is_admin, by_token, share }
+            Self { agent, user, rights, by_token, share }
         };
         if let Some(uid) = parts.extensions.get::<Arc<Connection>>().and_then(|it| it.uid) {
             let is_admin = uid == 0 || uid == rustix::process::geteuid().as_raw();
-            return Ok(caller(api.agent().await?, User(api.name_of(uid).await), is_admin, false));
+            let rights = if is_admin { Rights::Admin } else { Rights::Own };
+            return Ok(caller(api.agent().await?, User(api.name_of(uid).await), rights, false));
         }
         let unauthorised = |why| Failure::new(StatusCode::UNAUTHORIZED, why);
         let header = parts
@@ -119,26 +129,29 @@ impl Caller {
         let (agent, key) = (api.agent().await?, token_key(token.trim()));
         let store = agent.store.clone();
         let known = blocking(move || store.get::<(String, ApiToken)>(Shelf::Tokens, &key)).await?;
-        let (_, known) =
-            known.ok_or_else(|| unauthorised("this token is unknown here, or was revoked"))?;
-        Ok(caller(agent, User(known.user), false, true))
+        let (_, known) = known.filter(|(_, known)| !known.has_expired()).ok_or_else(|| {
+            unauthorised("this token is unknown here, or has expired, or was revoked")
+        })?;
+        let rights = if known.oversees { Rights::Overseer } else { Rights::Own };
+        Ok(caller(agent, User(known.user), rights, true))
     }
 
     pub(super) fn may_see(&self, user: &User) -> bool {
-        self.is_admin || self.user == *user
+        self.rights != Rights::Own || self.user == *user
+    }
+
+    /// The only user whose jobs it may see, unless it may see everyone's.
+    pub(super) fn only_user(&self) -> Option<User> {
+        (self.rights == Rights::Own).then(|| self.user.clone())
     }
 
     /// The only user whose accounts it may see, unless it may see everyone's.
     pub(super) fn accountable(&self) -> Option<String> {
-        self.agent
-            .certificate
-            .standing()
-            .user
-            .or_else(|| (!self.is_admin).then(|| self.user.0.clone()))
+        self.agent.certificate.standing().user.or_else(|| self.only_user().map(|user| user.0))
     }
 
     pub(super) fn must_be_admin(&self) -> Result<()> {
-        self.is_admin
+        (self.rights == Rights::Admin)
             .then_some(())
             .ok_or_else(|| Failure::forbidden("only root or the agent's owner may do this"))
     }

@@ -105,6 +105,7 @@ fn lane_of(request: &Request) -> Result<Option<Lane>> {
     let path: Vec<&str> = request.uri().path().split('/').skip(2).collect();
     Ok(match (request.method(), &path[..]) {
         (&Method::GET, ["status"] | ["jobs", _] | ["jobs", _, "logs", _]) => None,
+        (&Method::GET, ["nodes", _, "plan"]) => Some(Lane::Turns(1)),
         (&Method::GET, _) => Some(Lane::Turns(DEAR)),
         (&Method::PUT, ["files", _]) | (_, ["files"]) => Some(Lane::Transfer),
         (_, ["jobs", _, "stdin"]) => Some(Lane::Feed),

@@ -57,6 +57,10 @@ impl Failure {
         Self::new(StatusCode::CONFLICT, error)
     }
 
+    pub(super) fn unanswered(node: impl Display, error: io::Error) -> Self {
+        Self::new(StatusCode::BAD_GATEWAY, format_args!("{node} does not answer: {error}"))
+    }
+
     pub(super) fn internal(error: impl Display) -> Self {
         Self::new(StatusCode::INTERNAL_SERVER_ERROR, error)
     }

@@ -102,8 +102,7 @@ pub(super) async fn list(
     caller: Caller,
     InQuery(listing): InQuery<Listing>,
 ) -> Result<Json<Vec<Job>>> {
-    let Caller { agent, user, is_admin, .. } = caller;
-    let (clock, only) = (agent.clock, (!is_admin).then_some(user));
+    let (only, clock, agent) = (caller.only_user(), caller.agent.clock, caller.agent);
     let mine = only.clone();
     let open = agent.node.inspect(move |node| {
         let jobs =
@@ -168,8 +167,8 @@ pub(super) async fn cancel(caller: Caller, InPath(id): InPath<String>) -> Result
 /// An admin gets everyone's.
 #[utoipa::path(get, path = "/v1/apps", responses((status = 200, body = Apps)))]
 pub(super) async fn apps(caller: Caller) -> Json<Apps> {
-    let Caller { agent, user, is_admin, .. } = caller;
-    let (clock, only) = (agent.clock, (!is_admin).then_some(user.0));
+    let (only, clock, agent) =
+        (caller.only_user().map(|user| user.0), caller.agent.clock, caller.agent);
     let learned = agent.node.inspect(move |node| {
         let predictor = node.predictor();
         let profiles = predictor.profiles(clock.now().seconds(), only.as_deref());

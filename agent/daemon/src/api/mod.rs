@@ -7,9 +7,11 @@ mod alerts;
 mod caller;
 mod connections;
 mod countering;
+mod dashboard;
 mod failure;
 mod files;
 mod jobs;
+mod partials;
 mod policy;
 mod pool;
 mod recovery;
@@ -96,6 +98,7 @@ fn router(api: Api) -> Router {
         .route("/healthz", get(async |State(api): State<Api>| api.agent_now().map(|_| "ok\n")))
         .route("/metrics", get(scraping::scrape))
         .route("/sd", get(scraping::discover))
+        .merge(dashboard::routes())
         .fallback(async || {
             Failure::not_found("there is nothing at this path; /openapi.json lists what there is")
         })
@@ -142,8 +145,12 @@ fn routes() -> OpenApiRouter<Api> {
         .routes(routes!(files::download))
         .routes(routes!(files::download_bundle))
         .routes(routes!(files::collected))
+        .routes(routes!(partials::list_partials))
+        .routes(routes!(partials::read_partial))
         .routes(routes!(pool::status))
         .routes(routes!(pool::nodes))
+        .routes(routes!(pool::overlay))
+        .routes(routes!(pool::plan))
         .routes(routes!(pool::profile))
         .routes(routes!(pool::doctor))
         .routes(routes!(pool::drain))
@@ -161,7 +168,7 @@ fn routes() -> OpenApiRouter<Api> {
 }
 
 /// The routes' own descriptions, with what is true of them all.
-fn description() -> openapi::OpenApi {
+pub fn description() -> openapi::OpenApi {
     let mut description = routes().into_openapi();
     let bearer = SecurityScheme::Http(Http::new(HttpAuthScheme::Bearer));
     description.components.get_or_insert_default().add_security_scheme("token", bearer);

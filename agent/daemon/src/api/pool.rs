@@ -1,22 +1,24 @@
 //! This node and the others.
 
-use std::collections::BTreeSet;
+use std::{collections::BTreeSet, io};
 
 use axum::Json;
 use serde::Deserialize;
-use sord_protocol::{Reply, Request, State};
+use sord_protocol::{JobId, Reply, Request, State};
+use sord_trust::NodeId;
 use utoipa::IntoParams;
 
 use super::{
     caller::Caller,
-    failure::{Document, Failure, InQuery, Result},
-    schema::{Diagnosis, Drain, Neighbour, NodeSummary, Profile, Status},
+    failure::{Document, Failure, InPath, InQuery, Result},
+    schema::{Diagnosis, Drain, Neighbour, NodeSummary, Overlay, Plan, Profile, Status},
 };
+use crate::outlook;
 
 /// Show this node
 #[utoipa::path(get, path = "/v1/status", responses((status = 200, body = Status)))]
 pub(super) async fn status(caller: Caller) -> Json<Status> {
-    let agent = caller.agent;
+    let (oversees, Caller { agent, user, .. }) = (caller.only_user().is_none(), caller);
     let read = agent.node.inspect(|node| {
         (node.profile().clone(), node.state(), node.neighbours(), node.hands_over())
     });
@@ -29,6 +31,8 @@ pub(super) async fn status(caller: Caller) -> Json<Status> {
         node_id: facts.node_id.clone(),
         pool: agent.pool.id.to_string(),
         role: agent.certificate.standing().role,
+        user: user.0,
+        oversees,
         version: env!("CARGO_PKG_VERSION").into(),
         listen: agent.listen.to_string(),
         http: agent.http.map(|address| address.to_string()),
@@ -49,6 +53,33 @@ pub(super) async fn status(caller: Caller) -> Json<Status> {
 #[utoipa::path(get, path = "/v1/nodes", responses((status = 200, body = Vec<NodeSummary>)))]
 pub(super) async fn nodes(caller: Caller) -> Json<Vec<NodeSummary>> {
     Json(caller.agent.census().await.into_iter().map(NodeSummary::from).collect())
+}
+
+/// List the whole pool, and which nodes are neighbours
+///
+/// It may be two seconds old.
+#[utoipa::path(get, path = "/v1/overlay", responses((status = 200, body = Overlay)))]
+pub(super) async fn overlay(caller: Caller) -> Json<Overlay> {
+    Json(Overlay::from(&*caller.agent.recent_census().await))
+}
+
+/// Show a node's plan, and its spot load
+#[utoipa::path(get, path = "/v1/nodes/{id}/plan", params(("id" = String, Path, description = "A whole `node_id`")),
+    responses((status = 200, body = Plan)))]
+pub(super) async fn plan(caller: Caller, InPath(id): InPath<String>) -> Result<Json<Plan>> {
+    let unknown = || Failure::not_found("no node has this id; `sord nodes --json` lists them");
+    let node: NodeId = id.parse().map_err(|_| unknown())?;
+    let outlook =
+        outlook::fetch(&caller.agent, node).await.map_err(|error| match error.kind() {
+            io::ErrorKind::NotFound => unknown(),
+            _ => Failure::unanswered(format_args!("node {node:.8}"), error),
+        })?;
+    let jobs: Vec<JobId> = outlook.timeline.spans.iter().filter_map(|span| span.job).collect();
+    let specs = caller.agent.node.inspect(move |node| {
+        Vec::from_iter(jobs.into_iter().filter_map(|id| Some((id, node.job(id)?.spec.clone()))))
+    });
+    let shown = specs.await.into_iter().filter(|(_, spec)| caller.may_see(&spec.user));
+    Ok(Json(Plan::new(outlook, &shown.map(|(id, spec)| (id, spec.name.clone())).collect())))
 }
 
 #[derive(Deserialize, IntoParams)]

@@ -3,7 +3,7 @@
 use axum::{
     Json,
     extract::State,
-    http::{HeaderMap, StatusCode, header, uri::Authority},
+    http::{HeaderMap, header, uri::Authority},
     response::IntoResponse,
 };
 use serde::{Deserialize, Serialize};
@@ -47,14 +47,8 @@ pub(super) async fn scrape(
     let node = target.node.map(|node| node.parse::<NodeId>()).transpose();
     let text =
         match node.map_err(|_| Failure::invalid("node must be a whole id, as /sd gives it"))? {
-            Some(node) if node != agent.id() => {
-                (agent.relay.fetch(&agent, node).await).map_err(|error| {
-                    Failure::new(
-                        StatusCode::BAD_GATEWAY,
-                        format_args!("node {node:.8} does not answer: {error}"),
-                    )
-                })?
-            }
+            Some(node) if node != agent.id() => (agent.relay.fetch(&agent, node).await)
+                .map_err(|error| Failure::unanswered(format_args!("node {node:.8}"), error))?,
             _ => metrics::render(&agent).await.map_err(Failure::internal)?,
         };
     Ok(([(header::CONTENT_TYPE, prometheus::TEXT_FORMAT)], text))
@@ -69,7 +63,8 @@ pub(super) async fn discover(
     // The address by which Prometheus reached this agent is one that it can reach.
     let host = headers.get(header::HOST).and_then(|host| Authority::try_from(host.as_bytes()).ok());
     let host = host.ok_or_else(|| Failure::invalid("the request has no valid Host header"))?;
-    let nodes = agent.relay.nodes(&agent).await;
+    agent.relay.close_idle_streams();
+    let nodes = agent.recent_census().await;
     let listed = nodes
         .iter()
         .filter(|node| node.role != Role::Client || matches!(node.presence, Presence::Present(_)));

@@ -7,7 +7,6 @@ use std::{
     time::Duration,
 };
 
-use sord_protocol::{Contact, Sighting};
 use sord_trust::NodeId;
 use tokio::time::{Instant, timeout};
 
@@ -16,8 +15,6 @@ use crate::{
     net::{Opening, framing, framing::Channel},
 };
 
-/// Anyone who reaches the port may ask, so the whole pool is asked at most this often.
-const CENSUS_LASTS: Duration = Duration::from_secs(2);
 /// A stream that is kept between scrapes spares both nodes a handshake each time.
 const IDLE: Duration = Duration::from_secs(150);
 /// Under Prometheus's default of ten seconds.
@@ -25,21 +22,12 @@ const PATIENCE: Duration = Duration::from_secs(4);
 
 #[derive(Debug, Default)]
 pub(crate) struct Relay {
-    census: tokio::sync::Mutex<Option<(Instant, Arc<[Sighting]>)>>,
     streams: Mutex<HashMap<NodeId, (Instant, Channel)>>,
 }
 
 impl Relay {
-    pub(crate) async fn nodes(&self, agent: &Agent) -> Arc<[Sighting]> {
-        let mut census = self.census.lock().await;
-        match &*census {
-            Some((taken, nodes)) if taken.elapsed() < CENSUS_LASTS => nodes.clone(),
-            _ => {
-                let nodes: Arc<[Sighting]> = agent.census().await.into();
-                self.streams().retain(|_, (used, _)| used.elapsed() < IDLE);
-                census.insert((Instant::now(), nodes)).1.clone()
-            }
-        }
+    pub(crate) fn close_idle_streams(&self) {
+        self.streams().retain(|_, (used, _)| used.elapsed() < IDLE);
     }
 
     pub(crate) async fn fetch(&self, agent: &Agent, node: NodeId) -> io::Result<String> {
@@ -49,24 +37,8 @@ impl Relay {
         {
             return Ok(text);
         }
-        let anew = async {
-            let contact =
-                self.contact(agent, node).await.ok_or(io::Error::other("no node has this id"))?;
-            self.ask(node, agent.node.open_at(contact, &Opening::Metrics).await?).await
-        };
+        let anew = async { self.ask(node, agent.reach(node, &Opening::Metrics).await?).await };
         timeout(PATIENCE, anew).await?
-    }
-
-    /// The last census serves however old it is, if it has the node.
-    async fn contact(&self, agent: &Agent, id: NodeId) -> Option<Contact> {
-        let find = |nodes: &[Sighting]| {
-            Some(Contact {
-                id,
-                addresses: nodes.iter().find(|node| node.id == id)?.addresses.clone(),
-            })
-        };
-        let known = self.census.lock().await.as_ref().and_then(|(_, nodes)| find(nodes));
-        if known.is_some() { known } else { find(&self.nodes(agent).await) }
     }
 
     async fn ask(&self, node: NodeId, mut channel: Channel) -> io::Result<String> {

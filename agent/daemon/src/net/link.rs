@@ -61,6 +61,12 @@ pub(crate) enum Opening {
     Probe,
     /// Offers to relay, since the sender has peers on more than one network.
     Junction,
+    /// Asks for the plan and the spot load.
+    Plan,
+    /// Asks which files a running attempt has written to.
+    Partials { attempt: AttemptId },
+    /// Answered by whether there is such a file, and then by its bytes from `offset` on.
+    Partial { attempt: AttemptId, path: sord_profiles::Text, offset: u64 },
 }
 
 /// A frame, with its part of the bytes that may wait.

@@ -6,6 +6,7 @@ mod claims;
 mod conveyor;
 mod fetch;
 mod gauge;
+pub(crate) mod partials;
 mod serve;
 pub(crate) mod supplies;
 mod traffic;

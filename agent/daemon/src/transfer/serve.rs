@@ -18,7 +18,7 @@ use tokio::{
 };
 use tokio_util::io::InspectWriter;
 
-use super::{Urgency, checkpoints, conveyor::write_off_loop, supplies};
+use super::{Urgency, checkpoints, conveyor::write_off_loop, partials, supplies};
 use crate::{
     accounts::{serve_audit, serve_bulletins, serve_desk},
     agent::Agent,
@@ -27,6 +27,7 @@ use crate::{
     handle::blocking,
     metrics::serve_metrics,
     net::{Opening, framing, framing::Channel, probe},
+    outlook,
 };
 
 /// A log that is followed is looked at this often: soon after it grew, and at its quietest.
@@ -105,6 +106,17 @@ async fn answer(
             share.in_lane(Lane::Transfer, serve_audit(agent, standing, &mut channel)).await?
         }
         Opening::Metrics => serve_metrics(agent, &mut channel).await?,
+        Opening::Plan => share.in_lane(turn, outlook::serve(agent, peer, &mut channel)).await?,
+        Opening::Partials { attempt } => {
+            holding_for(agent, peer, attempt).await?;
+            share.in_lane(turn, partials::serve_list(agent, attempt, &mut channel)).await?
+        }
+        Opening::Partial { attempt, path, offset } => {
+            holding_for(agent, peer, attempt).await?;
+            let channel = paced(agent, peer, channel, Urgency::Whenever);
+            let sending = partials::serve_file(agent, attempt, (path, offset), channel);
+            return share.in_lane(Lane::Transfer, sending).await;
+        }
         Opening::Probe => {
             share.in_lane(turn, probe::answer(&mut channel, &agent.gate, peer)).await?
         }

@@ -8,7 +8,7 @@ use sord_profiles::{Bytes, ComputerProfile, Confidence, Cores, Facts, Volatile, 
 use sord_trust::NodeId;
 
 use crate::{
-    Ask, AttemptId, Decline, Ending, Limits, Load, Reason, Time, User,
+    Ask, AttemptId, Decline, Ending, Limits, Load, Reason, Time, Timeline, User,
     plan::{
         Booking, Calendar, Capacity, Lever, Plan, Stage, Staging, Supply, Terms, Threats, Uptime,
     },
@@ -163,6 +163,10 @@ impl Machine {
             unsubscribed: self.calendar.unsubscribed(now, &self.capacity(now, Cores::ONE), HORIZON),
             draining: self.draining,
         }
+    }
+
+    pub(crate) fn timeline(&self, now: Time) -> Timeline {
+        self.calendar.timeline(now, &self.capacity(now, Cores::ZERO))
     }
 
     pub(crate) fn facts(&self) -> &Facts {

@@ -1,20 +1,20 @@
 //! Routes each input to the machine that it concerns, and their results to each other.
 
-use std::ops::Range;
 use std::{
     collections::{BTreeMap, BTreeSet, VecDeque},
+    ops::Range,
     sync::Arc,
     time::Duration,
 };
 
 use rand::{RngExt, SeedableRng, rngs::Xoshiro256PlusPlus};
-use sord_profiles::{ComputerProfile, Estimate, Memo, Predictor, Signature, Sketch, Volatile};
+use sord_profiles::{ComputerProfile, Memo, Sketch, Volatile};
 use sord_trust::{Certificate, NodeId, Role, SecretKey, Standing};
 
 use crate::{
-    Address, Alert, Ask, AttemptId, Card, Contact, Contract, Counts, Input, Job, JobId, JobSpec,
-    Limits, Message, NeighbourView, Onward, Outbox, Policy, Provider, Punctuality, Remembered,
-    Remit, Reply, Report, Request, RequestId, State, Time, Tuning, Uptime, User, Write,
+    Alert, Ask, AttemptId, Card, Contact, Contract, Counts, Input, Job, Limits, Message, Onward,
+    Outbox, Policy, Provider, Punctuality, Remembered, Remit, Reply, Report, Request, RequestId,
+    State, Time, Tuning, Uptime, User, Write,
     broker::{Broker, Held},
     contractor::Contractor,
     keeper::{Candidate, Keeper},
@@ -99,6 +99,7 @@ macro_rules! local {
 }
 
 mod advising;
+mod reading;
 
 impl Node {
     pub fn new(now: Time, config: Config, stored: Stored, outbox: &mut Outbox) -> Self {
@@ -170,113 +171,6 @@ impl Node {
             providers.next_wake(),
         ];
         self.next_wake = others.into_iter().flatten().fold(overlay.next_wake(), Time::min).max(now);
-    }
-}
-
-/// What a driver may read.
-impl Node {
-    /// An open job. One that is not open is only in the store.
-    pub fn job(&self, id: JobId) -> Option<&Job> {
-        self.parts.keeper.job(id)
-    }
-
-    pub fn jobs(&self) -> impl Iterator<Item = &Job> {
-        self.parts.keeper.jobs()
-    }
-
-    /// The jobs that are doing part of this one, and have yet to be taken into it.
-    pub fn pieces(&self, whole: JobId) -> impl Iterator<Item = &Job> {
-        self.parts.keeper.pieces(whole)
-    }
-
-    /// A job, its pieces, and theirs.
-    pub fn with_pieces(&self, id: JobId) -> Vec<&Job> {
-        self.parts.keeper.with_pieces(id)
-    }
-
-    /// Whether it hands its jobs to a member, being one that may be closed at any time.
-    pub fn hands_over(&self) -> bool {
-        self.parts.hands_over()
-    }
-
-    /// What holds an open job up, beyond what [`Job::detail`] says.
-    pub fn holdup(&self, id: JobId) -> Option<String> {
-        self.parts.keeper.holdup(id)
-    }
-
-    /// The member that has been offered a job to keep, and so may fetch its inputs.
-    pub fn offered_to(&self, id: JobId) -> Option<NodeId> {
-        self.parts.keeper.offered_to(id)
-    }
-
-    /// What a job would be expected to need, were it submitted now.
-    pub fn estimate(&self, now: Time, user: &User, job: &Signature) -> Estimate {
-        self.predictor().estimate(now.seconds(), &user.0, &job.traits)
-    }
-
-    /// Why the last write failed, if it did.
-    pub fn store_failure(&self) -> Option<&str> {
-        self.parts.providers.machine.store_failure()
-    }
-
-    pub fn counts(&self) -> &Counts {
-        &self.parts.counts
-    }
-
-    pub fn predictor(&self) -> &Predictor {
-        self.parts.keeper.predictor()
-    }
-
-    pub fn contract(&self, attempt: AttemptId) -> Option<&Contract> {
-        self.parts.contractor.contract(attempt)
-    }
-
-    pub fn contracts(&self) -> impl Iterator<Item = &Contract> {
-        self.parts.contractor.contracts()
-    }
-
-    /// The job that is to stand for an attempt in a gateway's other pool, given its `spec` as it was staged.
-    pub fn onward(&self, now: Time, attempt: AttemptId, spec: &JobSpec) -> Option<Onward> {
-        let Providers { machine, broker, .. } = &self.parts.providers;
-        broker.as_ref()?.onward(now, self.contract(attempt)?, spec, machine.facts())
-    }
-
-    /// Whether an attempt may run on a machine of the cluster that cannot confine it.
-    pub fn may_expose(&self, attempt: AttemptId) -> bool {
-        self.contract(attempt)
-            .is_some_and(|it| self.parts.providers.machine.may_expose(it.keeper(), &it.ask()))
-    }
-
-    pub fn addresses_of(&self, node: NodeId) -> Vec<Address> {
-        let mut addresses = self.parts.overlay.addresses_of(node).to_vec();
-        for address in self.parts.keeper.addresses_of(node).unwrap_or_default() {
-            if !addresses.contains(address) {
-                addresses.push(address.clone());
-            }
-        }
-        addresses
-    }
-
-    pub fn neighbours(&self) -> Vec<NeighbourView> {
-        self.parts.overlay.views()
-    }
-
-    /// How many nodes it keeps anything about, which is all of its memory that a pool could swell.
-    pub fn nodes_known(&self) -> usize {
-        self.parts.overlay.nodes_known()
-    }
-
-    /// Whether it is waiting to hear from a node that it has asked to be its neighbour.
-    pub fn is_linking(&self) -> bool {
-        self.parts.overlay.is_linking()
-    }
-
-    pub fn profile(&self) -> &Arc<ComputerProfile> {
-        self.parts.providers.machine.profile()
-    }
-
-    pub fn state(&self) -> State {
-        self.parts.overlay.state()
     }
 }
 

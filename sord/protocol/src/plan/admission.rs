@@ -53,13 +53,8 @@ impl Plan {
         let odds = due.map(|due| chance(trial.newcomer, now, due));
         let gain = due.map(|due| worth(planned(trial.newcomer, now, due)) - trial.harm);
         let cores_wanted = (self.cores() + newcomer.cores).get();
-        let finish = |forecast: Forecast<'_>| {
-            let [p50, p90] = [0.5, 0.9].map(|odds| forecast.quantile(odds));
-            p50.is_finite()
-                .then(|| Finish { p50: Human::seconds(p50).0, p90: Human::seconds(p90).0 })
-        };
         Ok(Odds {
-            finish: trial.newcomer.and_then(finish),
+            finish: trial.newcomer.and_then(|forecast| forecast.finish()),
             confidence: odds.map(|odds| stated(odds.min(Bid::SUREST))),
             promises_confidence: stated(trial.all_hold),
             promised: newcomer.promise().is_some(),

@@ -11,14 +11,14 @@
 
 use std::{collections::VecDeque, f64::consts::PI};
 
-use sord_profiles::{Calibration, Fit, Moments, Remaining, logistic};
+use sord_profiles::{Calibration, Fit, Human, Moments, Remaining, logistic};
 
 use super::{
     Supply,
     allot::{Capacity, Claim, Held, allot},
     booking::{Booking, Stage},
 };
-use crate::Time;
+use crate::{Finish, Time};
 
 /// The most seconds that pass before a node notices that a job is late.
 const GIVING_WAY: f64 = 1.0;
@@ -227,6 +227,18 @@ impl Forecast<'_> {
         let planned = self.calibration.invert(probability) / self.survival;
         let staging = self.supply.worked(self.wanted, self.staging);
         self.supply.elapsed(self.wanted, staging + self.quantile_once_staged(planned.min(0.9999)))
+    }
+
+    /// Absent if it may never end.
+    pub(super) fn finish(&self) -> Option<Finish> {
+        let [p50, p90] = [0.5, 0.9].map(|odds| self.quantile(odds));
+        p50.is_finite().then(|| Finish { p50: Human::seconds(p50).0, p90: Human::seconds(p90).0 })
+    }
+
+    /// The seconds that it is likely to spend on its inputs and behind other jobs.
+    pub(super) fn wait(&self) -> f64 {
+        let staging = self.supply.worked(self.wanted, self.staging);
+        self.supply.elapsed(self.wanted, staging + self.delay.median)
     }
 
     /// It sums over quantiles of the narrower of the two parts, and takes the wider one exactly.

@@ -18,6 +18,7 @@ mod staging;
 mod supply;
 #[cfg(test)]
 mod tests;
+mod timeline;
 mod uptime;
 
 use std::{collections::BTreeMap, time::Duration};
@@ -40,7 +41,11 @@ use self::{
     allot::{Claim, Held},
     booking::Urgency,
 };
-pub use self::{merit::Merit, uptime::Uptime};
+pub use self::{
+    merit::Merit,
+    timeline::{Commitment, Span, Timeline},
+    uptime::Uptime,
+};
 use crate::{AttemptId, Time};
 
 #[derive(Debug, Default)]

@@ -5,7 +5,7 @@ use std::{ops::Range, time::Duration};
 use sord_profiles::{Bytes, Human};
 
 use super::{Booking, Capacity, Plan, Stage, Supply, allot::lowest};
-use crate::{Needs, Time};
+use crate::{Commitment, Finish, JobId, Needs, Span, Time};
 
 /// For a job with a start time, of whose length nothing is known.
 const USUAL_LENGTH: Duration = Duration::from_secs(3600);
@@ -72,6 +72,18 @@ impl Slot {
             gpus: lowest(self.size.gpus, self.size.eligible_gpus),
             supply: Supply::new(waiting.into_iter().chain([(start, cores)]).chain(over)),
             ..*whole
+        }
+    }
+
+    pub(super) fn as_span(&self, now: Time, job: JobId) -> Span {
+        let end = self.span.end.since(now);
+        Span {
+            job: Some(job),
+            commitment: Commitment::Reservation,
+            cores: self.size.cores,
+            start: Some(self.span.start.since(now)),
+            finish: Some(Finish { p50: end, p90: end }),
+            due: None,
         }
     }
 

@@ -27,6 +27,19 @@ pub struct Sighting {
     pub marks: Marks,
     pub labels: std::collections::BTreeMap<String, String>,
     pub lineage: Lineage,
+    /// Only a node that answers for itself has any.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub links: Vec<Link>,
+}
+
+/// A neighbour, by the start of its id, and whether it is a near one.
+#[derive(Debug, Clone, Copy, PartialEq, Serialize, Deserialize)]
+pub struct Link(pub u64, pub bool);
+
+impl Link {
+    pub fn end(id: NodeId) -> u64 {
+        u64::from_le_bytes(std::array::from_fn(|index| id.0.0[index]))
+    }
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Serialize, Deserialize)]
@@ -108,7 +121,10 @@ impl Local<'_> {
             Question::Quote(_) if card.role == Role::Client => None,
             Question::Quote(ask) => Some(Finding::Answer(self.answer(cx, origin, ask))),
             Question::Census => {
-                Some(sighting(self.overlay.own_contact(cx.me), card, Presence::Present(state)))
+                let alive = self.overlay.views().into_iter().filter(|it| !it.suspect);
+                let links = alive.map(|it| Link(Link::end(it.id), it.near)).collect();
+                let own = sighting(self.overlay.own_contact(cx.me), card, Presence::Present(state));
+                Some(Finding::Sighting(Box::new(Sighting { links, ..own })))
             }
             Question::Profile(name) => (card.facts.is_called(name))
                 .then(|| Finding::Profile(self.providers.machine.profile().clone(), state)),
@@ -128,7 +144,9 @@ impl Local<'_> {
         question: &Question,
     ) -> Option<Finding> {
         match question {
-            Question::Census => Some(sighting(self.overlay.contact(id), card, presence)),
+            Question::Census => {
+                Some(Finding::Sighting(sighting(self.overlay.contact(id), card, presence).into()))
+            }
             Question::Quote(ask) if ask.needs.matches(&card.facts, &card.sketch).is_ok() => {
                 let silent = Err(Decline::new(Reason::Absent, "matches, and is not answering"));
                 let answer = Answer::new(self.overlay.contact(id), card.facts.node.clone(), silent);
@@ -142,9 +160,9 @@ impl Local<'_> {
     }
 }
 
-fn sighting(Contact { id, addresses }: Contact, card: &Card, presence: Presence) -> Finding {
+fn sighting(Contact { id, addresses }: Contact, card: &Card, presence: Presence) -> Sighting {
     let facts = &card.facts;
-    Finding::Sighting(Box::new(Sighting {
+    Sighting {
         id,
         name: facts.node.clone(),
         role: card.role,
@@ -156,5 +174,6 @@ fn sighting(Contact { id, addresses }: Contact, card: &Card, presence: Presence)
         marks: facts.benchmark.one_core,
         labels: facts.labels.clone(),
         lineage: card.lineage.clone(),
-    }))
+        links: Vec::new(),
+    }
 }

@@ -13,7 +13,7 @@ use std::{
 use rand::RngExt;
 use sord_trust::{NodeId, Role};
 
-pub use self::finding::{Presence, Sighting, index_keys};
+pub use self::finding::{Link, Presence, Sighting, index_keys};
 pub(crate) use self::{
     canvass::Reach,
     finding::{Local, application_key},

@@ -21,7 +21,7 @@ use std::{
 use rand::RngExt;
 use sord_trust::{NodeId, Role};
 
-use super::{Local, Presence};
+use super::{Link, Local, Presence};
 use crate::{
     Time,
     message::{Echo, Finding, Inquiry, Question, SweepId},
@@ -257,6 +257,6 @@ fn patience(local: Local<'_>, peer: NodeId) -> Duration {
 
 /// The same at both ends of a link, and unlike those of any other. Ids are random already.
 fn bits_of(one: NodeId, other: NodeId) -> u64 {
-    let odd = |id: NodeId| u64::from_le_bytes(std::array::from_fn(|index| id.0.0[index])) | 1;
+    let odd = |id: NodeId| Link::end(id) | 1;
     odd(one).wrapping_mul(odd(other))
 }

@@ -250,6 +250,16 @@ pub struct Transfer {
     pub total: u64,
 }
 
+/// A file that a running job has written to.
+#[derive(Debug, Clone, Serialize, Deserialize, ToSchema)]
+pub struct Partial {
+    #[schema(value_type = TextSchema)]
+    pub path: Text,
+    pub size: u64,
+    /// How long ago it was last changed.
+    pub age: f64,
+}
+
 /// What the node stated when it took the job.
 #[derive(Debug, Clone, Serialize, Deserialize, ToSchema)]
 pub struct Promise {
@@ -345,6 +355,12 @@ impl Job {
 
     pub fn has_ended(&self) -> bool {
         self.ended_at.is_some()
+    }
+}
+
+impl From<sord_runner::Partial> for Partial {
+    fn from(file: sord_runner::Partial) -> Self {
+        Self { path: file.path, size: file.size.0, age: seconds(file.age) }
     }
 }
 

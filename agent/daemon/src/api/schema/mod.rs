@@ -7,6 +7,7 @@ mod apps;
 mod bids;
 mod doctor;
 mod jobs;
+mod overlay;
 mod pool;
 mod tasks;
 
@@ -27,9 +28,10 @@ pub use self::{
     bids::{Assignment, Bid, Bids, Copying, Declined},
     doctor::{Diagnosis, Health},
     jobs::{
-        Checkpoint, Checkpoints, Fed, Job, JobRequest, Migration, Promise, Ranks, Resumption,
-        SharedFile, Transfer,
+        Checkpoint, Checkpoints, Fed, Job, JobRequest, Migration, Partial, Promise, Ranks,
+        Resumption, SharedFile, Transfer,
     },
+    overlay::{Link, Overlay, Plan, Span, Spot},
     pool::{
         ApiToken, Drain, InvitationRequest, Invited, Neighbour, NodeSummary, Profile,
         RevocationRequest, Revoked, Status, TokenRequest,

@@ -13,6 +13,11 @@ pub struct Status {
     pub pool: String,
     #[schema(value_type = String)]
     pub role: Role,
+    /// Who is calling, and whether they see every user's jobs.
+    #[serde(default)]
+    pub user: String,
+    #[serde(default)]
+    pub oversees: bool,
     pub version: String,
     pub listen: String,
     pub http: Option<String>,
@@ -134,12 +139,21 @@ pub struct Revoked {
 pub struct TokenRequest {
     /// Only an admin may name someone else.
     pub user: Option<String>,
+    /// Seconds from now. By default it lasts until it is revoked.
+    pub expires: Option<f64>,
+    /// Lets it see and control every user's jobs. Only an admin may ask for that.
+    #[serde(default)]
+    pub oversees: bool,
 }
 
 #[derive(Debug, Clone, Serialize, Deserialize, ToSchema)]
 pub struct ApiToken {
     pub id: String,
     pub user: String,
+    #[serde(default)]
+    pub expires_at: Option<u64>,
+    #[serde(default)]
+    pub oversees: bool,
     /// Given only once, when it is made.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub token: Option<String>,
@@ -202,5 +216,11 @@ impl Profile {
             programs: inventory.programs.into_keys().collect(),
             libraries: inventory.libraries.into_keys().collect(),
         }
+    }
+}
+
+impl ApiToken {
+    pub(crate) fn has_expired(&self) -> bool {
+        self.expires_at.is_some_and(|at| at <= crate::clock::unix_now().as_secs())
     }
 }

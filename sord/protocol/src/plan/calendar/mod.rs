@@ -22,7 +22,7 @@ use super::{
     allot::lowest,
     slot::{EARLY, Slot},
 };
-use crate::{AttemptId, Needs, Time};
+use crate::{AttemptId, Needs, Time, Timeline};
 
 #[derive(Debug, Default)]
 pub(crate) struct Calendar {
@@ -99,6 +99,20 @@ impl Calendar {
 
     pub(crate) fn unsubscribed(&self, now: Time, whole: &Capacity, horizon: Duration) -> Work {
         self.common.unsubscribed(now, &self.capacity(now, whole, None), horizon)
+    }
+
+    pub(crate) fn timeline(&self, now: Time, whole: &Capacity) -> Timeline {
+        let mut spans = self.common.spans(now, &self.capacity(now, whole, None), now);
+        for (key, slot) in &self.slots {
+            let capacity = self.capacity(now, whole, Some(*key));
+            spans.extend(slot.is_reservation.then(|| slot.as_span(now, key.job)));
+            spans.extend(slot.plan.spans(now, &capacity, slot.span.start));
+        }
+        let ahead = self.closures.iter().filter(|closure| closure.end > now);
+        Timeline {
+            spans,
+            closures: ahead.map(|it| it.start.since(now)..it.end.since(now)).collect(),
+        }
     }
 
     /// For how long no job has used a reservation.

@@ -5,3 +5,4 @@ mod calibration;
 mod control;
 mod properties;
 mod rig;
+mod timeline;

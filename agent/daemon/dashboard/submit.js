@@ -1,0 +1,95 @@
+// Describing a job while the pool bids on it, and taking a bid.
+
+/** @import { Bids, Job } from "./schema.d.ts" */
+import { post } from "./api.js";
+import { h, show } from "./dom.js";
+import { jobForm } from "./form.js";
+import { count, number, percent, sentence, span } from "./format.js";
+import { keepFresh } from "./refresh.js";
+import { card, jobAddress, table } from "./widgets.js";
+
+/** So many milliseconds after the last key, the pool is asked again. */
+const TYPING = 250;
+const MOST_ROWS = 12;
+
+/** @param {AbortSignal} signal */
+export function submitView(signal) {
+  const { element: form, request } = jobForm();
+  const answers = h("div");
+  const refusal = h("p", { class: "trouble whole", role: "alert" });
+  const submit = h("button", { class: "primary" }, "Submit to the best bidder");
+  form.append(refusal, h("div", { class: "whole" }, submit));
+
+  const bidding = keepFresh(signal, 3000, async () => {
+    answers.classList.add("stale");
+    show(answers, bidTables(await post(["bids"], request())));
+    answers.classList.remove("stale");
+  });
+
+  /** @param {string} [node] */
+  async function take(node) {
+    if (!form.reportValidity()) return;
+    submit.disabled = answers.inert = true;
+    try {
+      /** @type {Job} */
+      const job = await post(["jobs"], { ...request(), node });
+      location.hash = jobAddress(job.id);
+    } catch (error) {
+      show(refusal, sentence(/** @type {Error} */ (error).message));
+      submit.disabled = answers.inert = false;
+      bidding.soon();
+    }
+  }
+
+  let typing = 0;
+  form.addEventListener("input", () => {
+    show(refusal);
+    clearTimeout(typing);
+    typing = setTimeout(bidding.soon, TYPING);
+  });
+  form.addEventListener("submit", (event) => {
+    event.preventDefault();
+    take();
+  });
+  // Bids change places as they are refreshed, so the node is the one that was pressed on.
+  /** @type {string | undefined} */
+  let pressed;
+  answers.addEventListener("pointerdown", ({ target }) => (pressed = bidderOf(target)));
+  answers.addEventListener("click", ({ target, detail }) => {
+    const node = detail > 0 ? pressed : bidderOf(target);
+    if (node) take(node);
+  });
+  return [h("div", { class: "halves" }, card("Job", form), card("Bids", bidding.trouble, answers))];
+}
+
+/** @param {EventTarget | null} target */
+function bidderOf(target) {
+  return target instanceof HTMLButtonElement ? target.value : undefined;
+}
+
+/** @param {Bids} answers */
+function bidTables({ asked, bids, declined, earliest_finish }) {
+  const nearest =
+    earliest_finish == null
+      ? ""
+      : ` The nearest deadline that could be promised is in ${span(earliest_finish)}.`;
+  const offers = table(bids.slice(0, MOST_ROWS), `No node bids.${nearest}`, [
+    ["Bidder", (bid) => bid.node, "wide"],
+    ["Confidence", (bid) => percent(bid.confidence), "number"],
+    ["Finish", (bid) => span(bid.finish_p50), "number"],
+    ["90% within", (bid) => span(bid.finish_p90), "number"],
+    ["Marks", (bid) => number(bid.marks), "number"],
+    ["Basis", (bid) => bid.basis],
+    [
+      "",
+      (bid) =>
+        h("button", { value: bid.node_id, "aria-label": `Take the bid of ${bid.node}` }, "Take"),
+    ],
+  ]);
+  const reasons = table(declined.slice(0, MOST_ROWS), "", [
+    ["Declined", (answer) => answer.node],
+    ["Why", (answer) => answer.detail],
+  ]);
+  const sum = `Asked ${count(asked, "node")}: ${number(bids.length)} bid, and ${number(declined.length)} declined.`;
+  return [h("p", { class: "quiet" }, sum), offers, reasons];
+}
