@@ -1,8 +1,9 @@
 //! Other programs that drive a pool.
 
+use rustix::process::Signal;
 use serde_json::json;
 
-use crate::harness::{Api, Call, Lab, Lan, Node};
+use crate::harness::{ALICE, Api, Call, Lab, Lan, Node};
 
 /// Where `install-python.sh` puts them.
 const PYTHON: &str = "/opt/sord-python/bin";
@@ -10,7 +11,7 @@ const PYTHON: &str = "/opt/sord-python/bin";
 /// A program that is run in the lab's folder, with this node's `sord` on its path.
 fn beside(node: &Node, line: &str) -> Call {
     let path = format!("{}:{PYTHON}:/usr/bin:/bin", node.program.parent().unwrap().display());
-    node.other_program(line).env("PATH", path).env("HOME", node.state.with_file_name("home"))
+    node.other_program(line).env("PATH", path)
 }
 
 #[test]
@@ -38,9 +39,13 @@ fn the_example_meta_scheduler_chooses_among_pools_and_follows_its_jobs() {
 fn snakemake_drives_a_pool_through_its_generic_cluster_executor() {
     let lab = Lab::new().open_to_other_users();
     lab.take_example("snakemake");
-    let (keeper, _worker) = lab.pair(&format!("--share {}:rw", lab.work("").display()));
-    let snakemake = beside(&keeper, "sh -c").arg("umask 0; snakemake --profile profile");
-    snakemake.says(0, "3 of 3 steps");
+    let [keeper, worker] = ["a", "b"].map(|name| lab.node(name).owned_by(Some(ALICE)));
+    let keeper = keeper.started("--cores 0");
+    let share = format!("--share {}:rw", lab.work("").display());
+    let _worker = worker.joined(&keeper.sord("invite").text()).started(&share);
+    keeper.await_neighbours(1);
+    let snakemake = beside(&keeper, "snakemake --profile profile");
+    snakemake.env("HOME", lab.work("")).env("USER", "alice").says(0, "3 of 3 steps");
     assert_eq!(lab.read("total.txt"), "10 on b\n1000 on b\n");
     let jobs = keeper.sord("jobs --json").json();
     let asked = jobs.as_array().unwrap().iter().map(|job| json!([job["name"], job["memory"]]));
@@ -48,15 +53,27 @@ fn snakemake_drives_a_pool_through_its_generic_cluster_executor() {
     assert_eq!(asked.collect::<Vec<_>>(), [count.clone(), count, total]);
 }
 
-/// It has a network of its own, and offers no cores, so that nothing which is made up can run.
+/// It has a network of its own, and by then offers no cores, so that nothing which is made up can run.
 #[test]
 #[ignore = "needs root, iproute2, and schemathesis from tests/install-python.sh"]
 fn the_api_keeps_to_its_description() {
     let (lab, mut lan) = (Lab::new(), Lan::new());
-    let node = lab.node("a").on_host(lan.host()).started("--cores 0");
+    let mut node = lab.node("a").on_host(lan.host()).started("");
+    lab.write(
+        "flow.toml",
+        "[tasks.a]\ncommand = ['sh', '-c', 'date | tee out']\noutputs = ['out']",
+    );
+    let job = node.sord("submit --deadline 1h flow.toml").text();
+    node.sord("wait").arg(&job).exits(0);
+    node.stop(Signal::TERM);
+    node.start("--cores 0");
+
     lab.write("schemathesis.toml", include_str!("schemathesis.toml"));
-    let fuzz = beside(&node, "schemathesis run http://127.0.0.1:7674/openapi.json");
-    let output = fuzz.env("TOKEN", node.sord("token create").text()).output();
+    let mut check = beside(&node, "schemathesis run http://127.0.0.1:7674/openapi.json");
+    for name in ["TOKEN", "SPARE_TOKEN"] {
+        check = check.env(name, node.sord("token create").text());
+    }
+    let output = check.env("JOB", job).env("NODE", node.status("node_id")).output();
     assert!(output.status.success(), "{}", String::from_utf8_lossy(&output.stdout));
     node.sord("status").exits(0);
 }

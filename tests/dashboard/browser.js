@@ -201,11 +201,11 @@ test("confidence, usage and alerts are shown", async () => {
     .waitFor();
   await screenshot("usage");
 
-  sord("policy", "alerts", "kill");
-  const id = sord("submit", "--", "sh", "-c", "for i in $(seq 2000); do sleep 60 & done; wait");
+  writeFileSync("swap.sh", "sleep 1; echo >> swap.sh; sleep 600");
+  const id = sord("submit", "--", "sh", "swap.sh");
   await visit("alerts");
   await card("Alerts")
-    .getByRole("row", { name: new RegExp(`fork storm.*${id}`) })
+    .getByRole("row", { name: new RegExp(`swapped binary.*${id}`) })
     .waitFor();
   await screenshot("alerts");
 });
@@ -297,5 +297,4 @@ test("its colours follow the system, and all can be read", async () => {
   assert.ok(backgrounds[0] > 0.9 && backgrounds[1] < 0.1);
 });
 
-test("nothing failed, and nothing was loaded from elsewhere", () =>
-  assert.deepEqual(faults, []));
+test("nothing failed, and nothing was loaded from elsewhere", () => assert.deepEqual(faults, []));

@@ -30,6 +30,7 @@ export class OverlayMap {
   #chosen;
   #links = svg("g", { class: "links" });
   #nodes = svg("g");
+  #spokes = svg("g", { class: "spokes" });
   #caption = h("figcaption", { class: "quiet" });
 
   /** @param {(node: NodeSummary | undefined) => void} onChoice */
@@ -40,7 +41,7 @@ export class OverlayMap {
       role: "img",
       "aria-label": "Map of the overlay",
     });
-    drawing.append(this.#links, this.#nodes);
+    drawing.append(this.#links, this.#nodes, this.#spokes);
     drawing.addEventListener("pointerover", (event) => this.#focus(indexAt(event) ?? this.#chosen));
     drawing.addEventListener("pointerleave", () => this.#focus(this.#chosen));
     drawing.addEventListener("click", (event) =>
@@ -107,20 +108,22 @@ export class OverlayMap {
     const { nodes, links } = this.#overlay;
     const node = nodes[index ?? -1];
     const own = links.filter((link) => link.from === index || link.to === index);
-    const drawn = node || !this.#isSmall ? own : links;
+
     /** @param {Link} link */
     const line = (link) => `M${this.#place(link.from)}L${this.#place(link.to)}`;
-    /** @param {boolean} near */
-    const path = (near) =>
-      svg("path", {
-        "data-state": near ? "near" : "far",
-        d: drawn
-          .filter((link) => link.near === near)
-          .map(line)
-          .join(""),
-      });
-    show(this.#links, path(false), path(true));
-    this.#links.classList.toggle("focused", node !== undefined);
+    /** @param {Link[]} drawn */
+    const paths = (drawn) =>
+      [false, true].map((near) =>
+        svg("path", {
+          "data-state": near ? "near" : "far",
+          d: drawn
+            .filter((link) => link.near === near)
+            .map(line)
+            .join(""),
+        }),
+      );
+    show(this.#links, this.#isSmall && paths(links));
+    show(this.#spokes, paths(own));
     show(
       this.#caption,
       node

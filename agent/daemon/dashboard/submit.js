@@ -68,7 +68,7 @@ function bidderOf(target) {
 }
 
 /** @param {Bids} answers */
-function bidTables({ asked, bids, declined, earliest_finish }) {
+function bidTables({ bids, declined, earliest_finish }) {
   const nearest =
     earliest_finish == null
       ? ""
@@ -90,6 +90,6 @@ function bidTables({ asked, bids, declined, earliest_finish }) {
     ["Declined", (answer) => answer.node],
     ["Why", (answer) => answer.detail],
   ]);
-  const sum = `Asked ${count(asked, "node")}: ${number(bids.length)} bid, and ${number(declined.length)} declined.`;
+  const sum = `${count(bids.length, "bid")}, and ${number(declined.length)} declined.`;
   return [h("p", { class: "quiet" }, sum), offers, reasons];
 }

@@ -30,6 +30,7 @@ pub(super) struct Selection {
 #[into_params(parameter_in = Query)]
 pub(super) struct Summing {
     /// `user`, which is the default, `node`, `app`, `day`, `week` or `month`.
+    #[param(pattern = "^(user|node|app|day|week|month)$")]
     by: Option<String>,
 }
 

@@ -77,7 +77,7 @@ pub(super) async fn offer(
 }
 
 /// Show an agreement's terms, signatures and phases, and in the end its verdicts
-#[utoipa::path(get, path = "/v1/agreements/{id}", params(("id" = String, Path)), responses((status = 200, body = Agreement)))]
+#[utoipa::path(get, path = "/v1/agreements/{id}", operation_id = "show_agreement", params(("id" = String, Path)), responses((status = 200, body = Agreement)))]
 pub(super) async fn show(caller: Caller, InPath(id): InPath<String>) -> Result<Json<Agreement>> {
     Ok(Json(Agreement::new(&caller.job(&id).await?, caller.agent.clock)))
 }

@@ -16,7 +16,7 @@ use crate::{handle::blocking, store::Shelf};
 ///
 /// These are the ones raised on this node, and those of jobs kept here. An admin gets everyone's,
 /// and those of watched processes.
-#[utoipa::path(get, path = "/v1/alerts", responses((status = 200, body = Vec<Alert>)))]
+#[utoipa::path(get, path = "/v1/alerts", operation_id = "list_alerts", responses((status = 200, body = Vec<Alert>)))]
 pub(super) async fn list(caller: Caller) -> Result<Json<Vec<Alert>>> {
     let is_visible = |alert: &&sord_protocol::Alert| {
         alert.user.as_ref().map_or(caller.only_user().is_none(), |user| caller.may_see(user))

@@ -8,6 +8,7 @@ mod caller;
 mod connections;
 mod countering;
 mod dashboard;
+mod description;
 mod failure;
 mod files;
 mod jobs;
@@ -38,15 +39,9 @@ use tokio::{
     net::{TcpListener, UnixListener},
     sync::watch,
 };
-use utoipa::{
-    OpenApi,
-    openapi::{
-        self, ContentBuilder, Ref, ResponseBuilder,
-        security::{Http, HttpAuthScheme, SecurityScheme},
-    },
-};
 use utoipa_axum::{router::OpenApiRouter, routes};
 
+pub use self::description::description;
 use self::{
     caller::Api,
     connections::{LARGEST_DOCUMENT, admit, serve},
@@ -54,14 +49,6 @@ use self::{
 };
 pub(crate) use self::{caller::Readiness, signature::Programs};
 use crate::{Error, StateFolder, error::Context};
-
-#[derive(OpenApi)]
-#[openapi(
-    info(title = "sord", description = "Ask a pool for bids, take one, and follow the job."),
-    components(schemas(schema::Problem)),
-    security(("token" = []))
-)]
-struct Description;
 
 /// Starts serving, and gives the TCP address that was really bound.
 pub(crate) async fn listen(
@@ -110,7 +97,7 @@ fn router(api: Api) -> Router {
 }
 
 fn routes() -> OpenApiRouter<Api> {
-    OpenApiRouter::with_openapi(Description::openapi())
+    OpenApiRouter::new()
         .routes(routes!(jobs::bid))
         .routes(routes!(jobs::submit, jobs::list))
         .routes(routes!(jobs::show))
@@ -165,24 +152,4 @@ fn routes() -> OpenApiRouter<Api> {
         .routes(routes!(access::revoke))
         .routes(routes!(access::create_token, access::list_tokens))
         .routes(routes!(access::revoke_token))
-}
-
-/// The routes' own descriptions, with what is true of them all.
-pub fn description() -> openapi::OpenApi {
-    let mut description = routes().into_openapi();
-    let bearer = SecurityScheme::Http(Http::new(HttpAuthScheme::Bearer));
-    description.components.get_or_insert_default().add_security_scheme("token", bearer);
-    let problem = ContentBuilder::new().schema(Some(Ref::from_schema_name("Problem"))).build();
-    let failure = ResponseBuilder::new()
-        .description("It failed.")
-        .content("application/json", problem)
-        .build();
-    for item in description.paths.paths.values_mut() {
-        for operation in
-            [&mut item.get, &mut item.post, &mut item.put, &mut item.delete].into_iter().flatten()
-        {
-            operation.responses.responses.insert("default".into(), failure.clone().into());
-        }
-    }
-    description
 }

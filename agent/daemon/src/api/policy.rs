@@ -15,7 +15,7 @@ use super::{
 use crate::accounts::amend;
 
 /// Show the pool's policy
-#[utoipa::path(get, path = "/v1/policy", responses((status = 200, body = Policy)))]
+#[utoipa::path(get, path = "/v1/policy", operation_id = "show_policy", responses((status = 200, body = Policy)))]
 pub(super) async fn show(caller: Caller) -> Result<Json<Policy>> {
     let (charter, own) = (charter(&caller)?, caller.accountable());
     let board = caller.agent.accounts.board.borrow();

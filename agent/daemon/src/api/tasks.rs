@@ -79,7 +79,7 @@ pub(super) enum Output {
 /// List the tasks of an array or a workflow, lowest first
 ///
 /// It gives at most 10,000. `after` gives the next ones.
-#[utoipa::path(get, path = "/v1/jobs/{id}/tasks", params(("id" = String, Path), Choice, Page),
+#[utoipa::path(get, path = "/v1/jobs/{id}/tasks", operation_id = "list_tasks", params(("id" = String, Path), Choice, Page),
     responses((status = 200, body = Vec<Task>)))]
 pub(super) async fn list(
     caller: Caller,

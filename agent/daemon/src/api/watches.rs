@@ -22,7 +22,7 @@ pub(super) async fn start(
 }
 
 /// List the watched processes
-#[utoipa::path(get, path = "/v1/watches", responses((status = 200, body = Vec<Watch>)))]
+#[utoipa::path(get, path = "/v1/watches", operation_id = "list_watches", responses((status = 200, body = Vec<Watch>)))]
 pub(super) async fn list(caller: Caller) -> Result<Json<Vec<Watch>>> {
     caller.must_be_admin()?;
     let (clock, agent) = (caller.agent.clock, caller.agent);

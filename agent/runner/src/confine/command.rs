@@ -291,5 +291,7 @@ fn end_survivors() {
             let _ = process::kill_process(pid, Signal::KILL);
         }
         let _ = process::wait(WaitOptions::empty());
+        // Looking for survivors after each one would take time in the square of their number.
+        while let Ok(Some(_)) = process::wait(WaitOptions::NOHANG) {}
     }
 }

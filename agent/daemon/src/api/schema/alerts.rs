@@ -47,7 +47,7 @@ pub struct ActionChange {
     #[schema(value_type = Vec<String>)]
     pub kinds: Vec<AlertKind>,
     /// `report`, `pause` or `kill`.
-    #[schema(value_type = String)]
+    #[schema(value_type = String, pattern = "^(report|pause|kill)$")]
     pub action: Action,
 }
 

@@ -97,7 +97,7 @@ pub struct Drain {
 #[serde(deny_unknown_fields)]
 pub struct InvitationRequest {
     /// `member`, `client` or `admin`.
-    #[schema(value_type = String)]
+    #[schema(value_type = String, pattern = "^(member|client|admin)$")]
     pub role: Role,
     /// Seconds from now.
     pub expires: f64,
