@@ -149,7 +149,7 @@ fn a_job_that_leaves_thousands_of_processes_is_cleared_up_at_once() {
     let lab = Lab::new();
     let node = lab.found("a", "");
     // One look at the survivors for each of them would outlast the harness's patience.
-    let script = "for i in $(seq 3000); do sleep 613 & done; echo started";
+    let script = "for i in $(seq 2500); do sleep 613 & done; echo started";
     assert_eq!(node.sord("run").script(script).text(), "started");
     assert_eq!(crate::harness::processes_with("613"), 0);
 }

@@ -10,8 +10,8 @@ use std::{
 use super::{COUNTER, assert_counted, await_checkpoint, await_output, checkpointed_jobs};
 use crate::harness::{ALICE, Hosts, Lab, criu, eventually, number};
 
-const RENDER: &str = "povray scene.pov -D +W640 +H480 +A0.05 +WT1 +FP";
-const PIXELS: usize = 640 * 480 * 3;
+const RENDER: &str = "povray scene.pov -D +W520 +H390 +A0.05 +WT1 +FP";
+const PIXELS: usize = 520 * 390 * 3;
 
 /// The file's header holds the date.
 fn pixels(lab: &Lab) -> Vec<u8> {

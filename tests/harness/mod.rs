@@ -6,10 +6,10 @@ mod clusters;
 mod hosts;
 mod lan;
 mod node;
+mod turn;
 
 use std::{
-    env,
-    fs::{self, File},
+    env, fs,
     os::unix::fs::PermissionsExt,
     path::{Path, PathBuf},
     process::Command,
@@ -21,6 +21,7 @@ use rustix::thread::{CpuSet, sched_getaffinity, sched_setaffinity};
 use serde_json::Value;
 use tempfile::TempDir;
 
+use self::turn::Turn;
 pub(crate) use self::{
     api::{Api, parse},
     call::{Call, Running},
@@ -38,17 +39,17 @@ pub(crate) const BOB: u32 = 61_002;
 pub(crate) struct Lab {
     folder: TempDir,
     program: PathBuf,
-    _turn: File,
+    _turn: Turn,
 }
 
 impl Lab {
     pub(crate) fn new() -> Self {
-        Self::when(File::lock_shared)
+        Self::during(Turn::among_others())
     }
 
     /// Waits until no other test is running, for one that needs the processors to itself.
     pub(crate) fn alone() -> Self {
-        Self::when(File::lock)
+        Self::during(Turn::alone())
     }
 
     /// Other users may not be able to reach the build folder, so they get a copy of the binary.
@@ -148,9 +149,7 @@ impl Lab {
         fs::read_to_string(self.work(name)).unwrap_or_else(|error| panic!("{name}: {error}"))
     }
 
-    fn when(lock: fn(&File) -> std::io::Result<()>) -> Self {
-        let turn = File::create(Path::new(env!("CARGO_TARGET_TMPDIR")).join("turn")).unwrap();
-        lock(&turn).unwrap();
+    fn during(turn: Turn) -> Self {
         let folder = tempfile::Builder::new().prefix("sord-test-").tempdir().unwrap();
         let program = env::var_os("SORD_UNDER_TEST").unwrap_or(env!("CARGO_BIN_EXE_sord").into());
         let lab = Self { folder, program: program.into(), _turn: turn };
@@ -180,10 +179,13 @@ pub(crate) fn eventually(what: &str, holds: impl FnMut() -> bool) {
 
 #[track_caller]
 pub(crate) fn eventually_within(patience: Duration, what: &str, mut holds: impl FnMut() -> bool) {
-    let deadline = Instant::now() + patience;
+    let began = Instant::now();
     while !holds() {
-        assert!(Instant::now() < deadline, "it never came about that {what}");
-        thread::sleep(Duration::from_millis(25));
+        assert!(began.elapsed() < patience, "it never came about that {what}");
+        // Each look starts a process, which takes time from what is awaited.
+        thread::sleep(
+            (began.elapsed() / 10).clamp(Duration::from_millis(25), Duration::from_millis(200)),
+        );
     }
 }
 

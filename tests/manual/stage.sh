@@ -23,6 +23,7 @@ enter() {
 # Types a line at a host's prompt. TOKEN stands for the last invitation, and an agent is left running.
 on() {
     local host=${1:-lab-1} line=${2//TOKEN/$(cat "$LAB/token")}
+    enter "$host" true
     case $line in
         'sord invite'*) enter "$host" bash -ec "$line" >"$LAB/token" ;;
         *'sord agent'*)
@@ -53,4 +54,4 @@ printf '#!/bin/sh\n#SBATCH --time=5\necho done\n' >job.sbatch
 chmod +x simulate train
 
 export -f enter on
-enter lab-1 bash -euxo pipefail "$1"
+enter lab-1 bash -euxo pipefail "$1" >&2

@@ -29,11 +29,11 @@ pub(crate) async fn examine(agent: &Arc<Agent>) -> Vec<Diagnosis> {
             node.profile().clone(),
             node.state(),
             node.neighbours(),
-            node.nodes_known(),
+            node.nodes_missed(),
             node.store_failure().map(String::from),
         )
     };
-    let (profile, state, neighbours, known, failure) = agent.node.inspect(read).await;
+    let (profile, state, neighbours, missed, failure) = agent.node.inspect(read).await;
     let asked = neighbours.iter().filter(|it| !it.suspect).take(MOST_WITNESSES);
     let (witnesses, backlog) = tokio::join!(
         join_all(asked.map(|neighbour| witness(agent, neighbour))),
@@ -63,7 +63,7 @@ pub(crate) async fn examine(agent: &Arc<Agent>) -> Vec<Diagnosis> {
     let has_aggregator = agent.accounts.board.borrow().aggregators().next().is_some();
     let own = [
         pool::identity(&gate, &neighbours),
-        pool::neighbours(&neighbours, known),
+        pool::neighbours(&neighbours, missed),
         pool::reachability(&witnesses, role, agent.listen, gate.relays.len()),
         pool::clock(&witnesses),
         machine::offer(facts, state),

@@ -37,11 +37,11 @@ pub(super) fn identity(gate: &GateState, neighbours: &[NeighbourView]) -> Diagno
     }
 }
 
-pub(super) fn neighbours(neighbours: &[NeighbourView], known: usize) -> Diagnosis {
+pub(super) fn neighbours(neighbours: &[NeighbourView], missed: usize) -> Diagnosis {
     const LOOK: &str = "check that their agents run and can be reached; `sord nodes` lists them";
     let silent =
         names(neighbours.iter().filter(|it| it.suspect).map(|it| it.card.facts.node.as_str()));
-    match (neighbours.iter().filter(|it| !it.suspect).count(), known) {
+    match (neighbours.iter().filter(|it| !it.suspect).count(), missed + neighbours.len()) {
         (0, 0) => Diagnosis::ok("neighbours", "none yet; `sord invite` lets others in"),
         (0, _) => Diagnosis::problem("neighbours", "none of the nodes that it knows answers", LOOK),
         (count, _) if silent.is_empty() => {

@@ -103,6 +103,11 @@ impl Node {
         self.parts.overlay.nodes_known()
     }
 
+    /// How many nodes that were once its neighbours it does not hear from.
+    pub fn nodes_missed(&self) -> usize {
+        self.parts.overlay.absent().count()
+    }
+
     /// Whether it is waiting to hear from a node that it has asked to be its neighbour.
     pub fn is_linking(&self) -> bool {
         self.parts.overlay.is_linking()
