@@ -4,7 +4,7 @@ use std::fs;
 
 use rustix::process::Signal;
 
-use crate::harness::{Lab, eventually, processes_with, set_mode};
+use crate::harness::{Lab, eventually, number, processes_with, set_mode};
 
 #[test]
 fn a_killed_agent_finds_what_became_of_its_jobs() {
@@ -80,4 +80,18 @@ fn only_a_job_with_retries_runs_again_when_its_node_falls_silent() {
     assert_eq!(lost.status.code(), Some(125));
     let said = String::from_utf8_lossy(&lost.stderr);
     assert!(said.contains("was lost: in attempt 1, b was silent for"), "{said}");
+}
+
+#[test]
+fn a_job_keeps_its_start_time_through_its_keepers_restart() {
+    let lab = Lab::new();
+    let (mut a, _b) = lab.pair("--cores 2");
+    let id = a.sord("submit -- sleep 600").text();
+    a.await_state(&id, "running");
+    let started = number(&a.job(&id), "started_at");
+    a.sord("run -- sleep 1").exits(0);
+    a.stop(Signal::KILL);
+    a.start("--cores 0");
+    a.await_state(&id, "running");
+    assert!((number(&a.job(&id), "started_at") - started).abs() < 0.5);
 }

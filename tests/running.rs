@@ -151,5 +151,5 @@ fn a_job_that_leaves_thousands_of_processes_is_cleared_up_at_once() {
     // One look at the survivors for each of them would outlast the harness's patience.
     let script = "for i in $(seq 2500); do sleep 613 & done; echo started";
     assert_eq!(node.sord("run").script(script).text(), "started");
-    assert_eq!(crate::harness::processes_with("613"), 0);
+    assert_eq!(processes_with("613"), 0);
 }

@@ -106,6 +106,24 @@ fn a_workflow_is_quoted_run_drawn_and_fetched() {
 }
 
 #[test]
+fn a_task_that_is_cancelled_keeps_its_output_and_files() {
+    let lab = Lab::new();
+    let (keeper, _workers) = pool(&lab, [("w", "")]);
+    let tasks = [
+        task("train", "echo so far | tee loss; sleep 600", ""),
+        task("plot", "true", "after = ['train']"),
+    ];
+    let id = submit(&lab, &keeper, &tasks);
+    let logs = || keeper.sord("logs --task train").arg(&id).text();
+    eventually("it has begun", || logs() == "so far");
+    keeper.sord("cancel").arg(&id).exits(0);
+    keeper.await_state(&id, "cancelled");
+    keeper.sord("fetch --task train").arg(&id).exits(0);
+    assert_eq!([logs(), lab.read("loss")], ["so far", "so far\n"]);
+    assert_eq!(of_task(&keeper, &id, "train", "node"), "w");
+}
+
+#[test]
 fn a_flawed_file_is_refused_with_its_line() {
     let lab = Lab::new();
     let keeper = lab.found("keeper", "");

@@ -3,44 +3,64 @@ name: sord
 
 x-agent: &agent
   image: sord
-  build: { context: ../.., dockerfile: deploy/container/Containerfile }
+  pull_policy: never
   init: true
-  healthcheck: { test: [CMD, sord, status], interval: 5s }
+
+x-node: &node
+  <<: *agent
+  command: [agent, --join-file, /var/lib/sord-invitation/token, --peer, founder]
+  restart: unless-stopped
+  cpus: 1
+  # The agent is not root. It confines each job in a user namespace, which these let it make.
+  security_opt: [seccomp=unconfined, apparmor=unconfined, systempaths=unconfined]
+  depends_on: { invitation: { condition: service_completed_successfully } }
 
 services:
   founder:
     <<: *agent
-    command: [agent, --name, founder, --cores, "0", --http, "0.0.0.0:7674"]
+    build: { context: ../.., dockerfile: deploy/container/Containerfile }
+    hostname: founder
+    command: [agent, --cores, "0", --http, "0.0.0.0:7674"]
     restart: unless-stopped
-    ports: ["127.0.0.1:7674:7674", "127.0.0.1:9090:9090"]
+    healthcheck: { test: [CMD, sord, status], interval: 5s }
+    ports: ["127.0.0.1:7674:7674"]
     volumes: ["founder:/var/lib/sord"]
 
   invitation:
     <<: *agent
     entrypoint: [sh, -c, "umask 077 && sord invite >/var/lib/sord-invitation/token"]
-    healthcheck: { disable: true }
     volumes: ["founder:/var/lib/sord", "invitation:/var/lib/sord-invitation"]
     depends_on: { founder: { condition: service_healthy } }
 
-  node:
-    <<: *agent
-    command: [agent, --join-file, /var/lib/sord-invitation/token, --peer, founder]
-    restart: unless-stopped
-    deploy: { replicas: 3 }
-    cpus: 1
-    # The agent is not root. It confines each job in a user namespace, which these let it make.
-    security_opt: [seccomp=unconfined, apparmor=unconfined, systempaths=unconfined]
-    volumes: ["invitation:/var/lib/sord-invitation:ro"]
-    depends_on: { invitation: { condition: service_completed_successfully } }
+  node-1:
+    <<: *node
+    hostname: node-1
+    volumes: ["node-1:/var/lib/sord", "invitation:/var/lib/sord-invitation:ro"]
+
+  node-2:
+    <<: *node
+    hostname: node-2
+    volumes: ["node-2:/var/lib/sord", "invitation:/var/lib/sord-invitation:ro"]
+
+  node-3:
+    <<: *node
+    hostname: node-3
+    volumes: ["node-3:/var/lib/sord", "invitation:/var/lib/sord-invitation:ro"]
 
   prometheus:
     image: prom/prometheus
     restart: unless-stopped
-    network_mode: service:founder
-    volumes:
-      - ../prometheus.yml:/etc/prometheus/prometheus.yml:ro
-      - ../alerts.yml:/etc/prometheus/alerts.yml:ro
+    ports: ["127.0.0.1:9090:9090"]
+    configs: [{ source: prometheus, target: /etc/prometheus/prometheus.yml }]
+    volumes: ["../alerts.yml:/etc/prometheus/alerts.yml:ro", "prometheus:/prometheus"]
 
-volumes:
-  founder:
-  invitation:
+configs:
+  prometheus:
+    content: |
+      global: { scrape_interval: 15s, evaluation_interval: 15s }
+      rule_files: [alerts.yml]
+      scrape_configs:
+        - job_name: sord
+          http_sd_configs: [{ url: "http://founder:7674/sd", refresh_interval: 15s }]
+
+volumes: { founder: {}, invitation: {}, node-1: {}, node-2: {}, node-3: {}, prometheus: {} }

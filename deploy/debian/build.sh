@@ -44,8 +44,9 @@ size=$(du --summarize --block-size=1K "$root" | cut -f1)
 mkdir "$work/debian"
 touch "$work/debian/control"
 libraries=$(cd "$work" && dpkg-shlibdeps -O root/usr/bin/sord 2>/dev/null | sed 's/^shlibs:Depends=//')
-put "$here/postinst.sh" DEBIAN/postinst 755
-put "$here/prerm.sh" DEBIAN/prerm 755
+for script in postinst prerm postrm; do
+    put "$here/$script.sh" DEBIAN/$script 755
+done
 echo /etc/sord/agent.toml >"$root/DEBIAN/conffiles"
 cat >"$root/DEBIAN/control" <<END
 Package: sord

@@ -23,7 +23,7 @@ done
 
 if [ -d /run/systemd/system ]; then
     systemctl daemon-reload
-    systemctl try-restart sord.service
+    systemctl try-restart sord.service || true
 fi
 
 # It is not started, since an agent with no invitation would found a pool of its own.

@@ -11,4 +11,7 @@ for manager in system user; do
     rm -f "/etc/systemd/$manager/sord.service.d/before-254.conf"
     rmdir "/etc/systemd/$manager/sord.service.d" 2>/dev/null || true
 done
-[ ! -L /etc/apparmor.d/sord ] || rm /etc/apparmor.d/sord
+if [ -L /etc/apparmor.d/sord ]; then
+    apparmor_parser --remove /etc/apparmor.d/sord 2>/dev/null || true
+    rm /etc/apparmor.d/sord
+fi

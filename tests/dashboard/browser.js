@@ -160,6 +160,15 @@ test("a job's name, output and files are never markup", async () => {
   ]);
 });
 
+test("of a long log, the end is shown", async () => {
+  await visit(`jobs/${sord("submit", "--", "seq", "3000000")}`);
+  await awaitState("succeeded");
+  const output = page.getByLabel("Standard output");
+  await output.getByText("2999999\n3000000").waitFor();
+  await card("Output").getByText("the end of 21.8 MiB").waitFor();
+  assert.equal((await output.textContent()).length, 200_000);
+});
+
 test("a workflow is drawn, and its failed task is read and resumed", async () => {
   const task = (name, command, after) =>
     `[tasks.${name}]\ncommand = ["sh", "-c", "${command}"]\nafter = ${JSON.stringify(after)}\n`;

@@ -38,12 +38,14 @@ fn its_token_sees_what_its_maker_does_administers_nothing_and_expires() {
     let token = node.sord("token create --user ada").text();
     let adas = Api { token, address: admins.address.clone() };
     node.sord("run -- true").exits(0);
-    adas.post("/v1/jobs", &json!({ "command": ["true"] }));
+    let flow = adas.post("/v1/jobs", &json!({ "tasks": [{ "name": "a", "command": ["true"] }] }));
+    let tasks = format!("/v1/jobs/{}/tasks", flow["id"].as_str().unwrap());
 
     let seen = |api: &Api| parse(&api.get("/v1/jobs")).as_array().unwrap().len();
     assert_eq!((seen(&admins), seen(&adas)), (2, 1));
     assert_eq!(admins.call("PUT", "/v1/drain", br#"{"draining": true}"#).0, 403);
     assert_eq!(admins.call("POST", "/v1/tokens", b"{}").0, 403);
+    assert_eq!(admins.call("POST", &tasks, b"[]").0, 403);
     assert!(!admins.get("/v1/tokens").contains("ada"));
     eventually("the brief one expires", || brief.call("GET", "/v1/jobs", b"").0 == 401);
     assert_eq!(node.sord("token list --json").json().as_array().unwrap().len(), 2);

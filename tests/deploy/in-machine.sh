@@ -25,7 +25,7 @@ outlives() {
 export HOME=/root
 systemctl --version | head -1
 dpkg --install /sord.deb
-systemctl enable --now sord
+systemctl enable --now sord && sord invite >/dev/null
 sord status --wait 120s
 sord doctor || true
 outlives 'systemctl restart sord' 'dpkg --install /sord.deb' 'systemctl kill --kill-whom=main --signal=KILL sord; sleep 3'
@@ -38,7 +38,6 @@ systemctl start "user@$(id -u ada)"
 export -f outlives
 runuser -u ada -- env "XDG_RUNTIME_DIR=/run/user/$(id -u ada)" bash -euxo pipefail -c '
     cd && systemctl --user start sord
-    until [ -S .local/state/sord/agent.sock ]; do sleep 1; done
     sord status --wait 120s
     outlives "systemctl --user restart sord"
     systemctl --user stop sord'

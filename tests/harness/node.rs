@@ -1,7 +1,7 @@
 //! A state folder, and the agent that may be running on it.
 
 use std::{
-    ffi::OsStr,
+    ffi::{OsStr, OsString},
     fs::{self, File},
     os::unix::fs::chown,
     path::{Path, PathBuf},
@@ -112,12 +112,10 @@ impl Node {
 
     fn call<'a>(&self, first: impl IntoIterator<Item = &'a OsStr>, line: &'a str) -> Call {
         let entering = self.host.map(|host| format!("nsenter --net --target {host}"));
-        let mut words: Vec<&OsStr> =
-            entering.iter().flat_map(|it| it.split(' ')).map(OsStr::new).collect();
-        words.extend(
-            first.into_iter().chain(line.split_whitespace().map(OsStr::new)).map(|it| &*it),
-        );
-        let mut command = Command::new(words[0]);
+        let entering = entering.iter().flat_map(|it| it.split(' ')).map(OsString::from);
+        let own = first.into_iter().chain(line.split_whitespace().map(OsStr::new));
+        let words: Vec<OsString> = entering.chain(own.map(OsString::from)).collect();
+        let mut command = Command::new(&words[0]);
         command.args(&words[1..]);
         command.env_clear().env("PATH", "/usr/bin:/bin").env("SORD_STATE", &self.state);
         command.current_dir(&self.work);

@@ -6,14 +6,13 @@ use std::{
     time::Duration,
 };
 
-use clap::{CommandFactory, FromArgMatches, Parser, Subcommand, error::ErrorKind};
+use clap::{CommandFactory, FromArgMatches, Parser, Subcommand, ValueEnum, error::ErrorKind};
 use sord_profiles::parse_duration;
 
 use crate::{
     accounts::{policy::PolicyAction, usage::UsageFlags},
     console::Console,
     flag_file::FlagFile,
-    generate::Generated,
     integrity::{AlertAction, WatchFlags},
     job::{agreement::NewTerms, flags::JobFlags, reservation::ReservationFlags},
     node::{
@@ -189,6 +188,22 @@ pub(crate) enum Command {
     Sim(Simulation),
     /// Print shell completions, the man page, or a reference
     Generate { what: Generated },
+}
+
+#[derive(Debug, Clone, Copy, ValueEnum)]
+pub(crate) enum Generated {
+    /// Completions for Bash
+    Bash,
+    /// Completions for fish
+    Fish,
+    /// Completions for zsh
+    Zsh,
+    /// The man page
+    Man,
+    /// Every command and flag, in Markdown
+    Markdown,
+    /// The API's description
+    Openapi,
 }
 
 impl Cli {

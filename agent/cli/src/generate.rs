@@ -3,7 +3,7 @@
 use std::io::{self, Write};
 
 use anyhow::Result;
-use clap::{Arg, Command, CommandFactory, ValueEnum};
+use clap::{Arg, Command, CommandFactory};
 use clap_complete::Shell;
 use clap_mangen::{
     Man,
@@ -11,28 +11,18 @@ use clap_mangen::{
 };
 
 use crate::{
-    args::Cli,
+    args::{Cli, Generated},
     exit::{Exit, output_error},
 };
 
 const EXIT_STATUS: &str = "The exit code is 0 when done, 1 on a failure or if nobody bids, and 2 for wrong usage. \
     `run` and `wait` give the job's own code, and 125 if it was refused, lost or cancelled.";
 
-#[derive(Debug, Clone, Copy, ValueEnum)]
-pub(crate) enum Generated {
-    /// Completions for Bash
-    Bash,
-    /// Completions for fish
-    Fish,
-    /// Completions for zsh
-    Zsh,
-    /// The man page
-    Man,
-    /// Every command and flag, in Markdown
-    Markdown,
-    /// The API's description
-    Openapi,
-}
+const EXAMPLES: [(&str, &str); 3] = [
+    ("sord demo", "Shows a throwaway pool at work."),
+    ("sord bid --runtime 1m --deadline 17:00", "Asks who can do a minute's work by then."),
+    ("sord run -- python3 fit.py data.csv", "Sends both files, and brings the results back."),
+];
 
 pub(crate) fn print(what: Generated) -> Result<Exit> {
     let (mut sord, mut text) = (Cli::command().disable_help_subcommand(true), Vec::new());
@@ -87,6 +77,10 @@ fn all_entries(sord: &Command) -> Vec<Entry<'_>> {
     found
 }
 
+fn name(argument: &Arg) -> String {
+    argument.get_short().map_or(argument.to_string(), |short| format!("-{short}, {argument}"))
+}
+
 fn meaning(argument: &Arg) -> String {
     let help = argument.get_help().map_or_default(ToString::to_string);
     let is_switch = !argument.get_action().takes_values();
@@ -104,9 +98,16 @@ fn man_page(sord: &Command, out: &mut Vec<u8>) -> io::Result<()> {
     let man = Man::new(sord.clone()).manual("sord");
     man.render_title(out)?;
     man.render_name_section(out)?;
-    man.render_synopsis_section(out)?;
+    Roff::new()
+        .control("SH", ["SYNOPSIS"])
+        .text([bold("sord"), roman(" COMMAND [FLAGS] [ARGUMENTS]")])
+        .to_writer(out)?;
     man.render_options_section(out)?;
     let mut page = Roff::new();
+    page.control("SH", ["EXAMPLES"]);
+    for (line, meaning) in EXAMPLES {
+        page.control("TP", []).text([bold(line)]).text([roman(meaning)]);
+    }
     page.control("SH", ["COMMANDS"]);
     for Entry { usage, about, arguments, like } in all_entries(sord) {
         page.control("SS", [&*usage]).text([roman(about + ".")]);
@@ -114,9 +115,7 @@ fn man_page(sord: &Command, out: &mut Vec<u8>) -> io::Result<()> {
             page.text([roman("It has the flags of "), bold(format!("sord {other}")), roman(".")]);
         }
         for argument in arguments {
-            page.control("TP", [])
-                .text([bold(argument.to_string())])
-                .text([roman(meaning(argument))]);
+            page.control("TP", []).text([bold(name(argument))]).text([roman(meaning(argument))]);
         }
     }
     page.control("SH", ["EXIT STATUS"]).text([roman(EXIT_STATUS)]);
@@ -143,8 +142,7 @@ fn table(arguments: Vec<&Arg>, out: &mut Vec<u8>) -> io::Result<()> {
         writeln!(out, "\n| Argument | Meaning |\n|---|---|")?;
     }
     arguments.into_iter().try_for_each(|argument| {
-        let [name, meaning] =
-            [argument.to_string(), meaning(argument)].map(|it| it.replace('|', "\\|"));
+        let [name, meaning] = [name(argument), meaning(argument)].map(|it| it.replace('|', "\\|"));
         writeln!(out, "| `{name}` | {meaning} |")
     })
 }

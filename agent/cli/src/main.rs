@@ -9,6 +9,7 @@ mod client;
 mod console;
 mod demo;
 mod exit;
+mod failure;
 mod flag_file;
 mod generate;
 mod integrity;
@@ -41,7 +42,7 @@ fn main() -> ExitCode {
     let console = Console { json: cli.json };
     let stands_for_a_job = matches!(cli.command, Command::Run(_));
     let exit = dispatch(cli, console);
-    exit.unwrap_or_else(|error| exit::report(&error, console, stands_for_a_job)).into()
+    exit.unwrap_or_else(|error| failure::report(&error, console, stands_for_a_job)).into()
 }
 
 fn dispatch(Cli { state, command, .. }: Cli, console: Console) -> anyhow::Result<Exit> {

@@ -69,3 +69,22 @@ export async function get(path, query) {
 export async function post(path, body = {}) {
   return (await open(path, {}, { method: "POST", body: JSON.stringify(body) })).json();
 }
+
+/**
+ * At most so many bytes of a response, with a type that no browser renders.
+ * @param {Response} response
+ * @param {number} most
+ */
+export async function startOf(response, most) {
+  const reader = response.body?.getReader();
+  const pieces = [];
+  for (
+    let size = 0, piece;
+    size < most && (piece = (await reader?.read())?.value);
+    size += piece.length
+  ) {
+    pieces.push(piece);
+  }
+  await reader?.cancel();
+  return new Blob(pieces).slice(0, most, "application/octet-stream");
+}

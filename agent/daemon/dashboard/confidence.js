@@ -22,7 +22,7 @@ export function confidenceView(signal) {
       ["Application", (app) => h("bdi", {}, app.name), "wide"],
       ["User", (app) => app.user],
       ["Runs", (app) => number(app.runs), "number"],
-      ["Run time", (app) => span(app.runtime_p50), "number"],
+      ["Next run", (app) => span(app.runtime_p50), "number"],
       ["90% within", (app) => span(app.runtime_p90), "number"],
       ["Kept to that", (app) => `${app.within_bound} of ${app.bounded}`, "number"],
       ["Peak memory", (app) => bytes(app.peak_memory), "number"],

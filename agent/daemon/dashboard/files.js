@@ -2,25 +2,27 @@
 
 /** @import { Entry, Partial } from "./schema.d.ts" */
 /** @import { Subject } from "./job.js" */
-import { get, open } from "./api.js";
+import { Refusal, get, open } from "./api.js";
 import { h, show } from "./dom.js";
-import { bytes, text } from "./format.js";
+import { bytes, sentence, text } from "./format.js";
 import { isImage, preview } from "./preview.js";
 import { Pager, table } from "./widgets.js";
 
-/** @typedef {{ path: string, size: number, open: () => Promise<Response> }} JobFile */
+/** @typedef {{ path: string, size: number, version: string, open: () => Promise<Response> }} JobFile */
 
 export class FileBrowser {
   /** @type {JobFile[]} */
   #files = [];
   /** @type {string | undefined} */
   #chosen;
-  /** When the job ended whose files are listed. Those do not change. */
-  #listedAt = NaN;
-  /** @type {JobFile | undefined} */
+  /** The end of the job whose files are listed. Those do not change. */
+  #listedEnd = "";
+  /** @type {string | undefined} */
   #previewed;
+  /** @type {string | undefined} */
+  #excuse;
   #signal;
-  #pager = new Pager("File name", 6, () => this.#list());
+  #pager = new Pager("File name", 6, () => this.#list(), location.hash);
   #note = h("p", { class: "quiet" });
   #rows = h("div");
   #preview = h("div", { class: "preview" });
@@ -47,20 +49,31 @@ export class FileBrowser {
   /** @param {Subject} subject */
   async update(subject) {
     const { job } = subject;
-    if (job.ended_at !== this.#listedAt) {
-      this.#files = await (job.ended_at == null ? this.#partials(subject) : this.#results(subject));
-      this.#listedAt = job.ended_at ?? NaN;
+    const end = [job.ended_at, job.has_files].join();
+    if (job.ended_at == null || end !== this.#listedEnd) {
+      this.#excuse = undefined;
+      const listing = job.ended_at == null ? this.#partials(subject) : this.#results(subject);
+      this.#files = await listing.catch((error) => {
+        if (!(error instanceof Refusal && [409, 410].includes(error.status))) throw error;
+        if (job.ended_at != null) this.#excuse = sentence(error.message);
+        return [];
+      });
+      this.#listedEnd = end;
     }
     const files = this.#files;
     const file =
       files.find((file) => file.path === this.#chosen) ??
       files.find((file) => isImage(file.path)) ??
       files[0];
-    show(this.#note, noteOn(subject, file));
+    show(this.#note, this.#excuse ?? noteOn(subject, file));
     this.#list();
-    if (file === this.#previewed) return;
-    this.#preview.replaceChildren(file ? await preview(file) : "");
-    this.#previewed = file;
+    const version = file && `${file.version} ${file.path}`;
+    if (version === this.#previewed) return;
+    const content = file ? await preview(file) : "";
+    // Text is patched, which keeps its place. Pixels are not in the document, so cannot be.
+    if (content instanceof HTMLPreElement) show(this.#preview, content);
+    else this.#preview.replaceChildren(content);
+    this.#previewed = version;
   }
 
   /** @param {Subject} subject */
@@ -70,7 +83,11 @@ export class FileBrowser {
     const query = { name: task?.name };
     /** @type {Partial[]} */
     const files = await get(["jobs", job.id, "partials"], query);
-    const named = files.map(({ path, size }) => ({ path: text(path), size }));
+    const named = files.map(({ path, size, changed_at }) => ({
+      path: text(path),
+      size,
+      version: `${changed_at} ${size}`,
+    }));
     return named
       .sort((a, b) => a.path.localeCompare(b.path))
       .map((file) => ({
@@ -89,6 +106,7 @@ export class FileBrowser {
       .map(({ path, size, digest }) => ({
         path: text(path),
         size,
+        version: digest,
         open: this.#opener(["jobs", job.id, "files", digest], query),
       }));
   }
@@ -127,7 +145,8 @@ export class FileBrowser {
  */
 function noteOn({ job, task }, file) {
   if (file) return job.ended_at == null ? `${file.path}, as it is now` : file.path;
-  if (job.ended_at != null) return "It left no files.";
+  if (job.ended_at != null)
+    return job.state === "lost" && !job.log_sizes ? "None came back." : "It left no files.";
   if (job.array) return "An array’s files are shown when it has ended.";
   return job.workflow && !task
     ? "Choose a running task to see its files so far."

@@ -37,6 +37,11 @@ export function jobForm() {
   };
   const fields = [
     field("Command", command, "whole"),
+    h(
+      "small",
+      { class: "quiet whole" },
+      "No files are sent from here. Name a shared folder, or use sord run.",
+    ),
     ...Object.values(amounts).map(({ element }) => element),
     field("Name", name),
     field("Array of tasks", array),

@@ -80,5 +80,6 @@ export function commandLine(job) {
 
 /** @param {string} message */
 export function sentence(message) {
-  return message.charAt(0).toUpperCase() + message.slice(1) + (message.endsWith(".") ? "" : ".");
+  const plain = message.replace(/ at line \d+ column \d+$/, "").replaceAll(/`([^`]*)`/g, "“$1”");
+  return plain.charAt(0).toUpperCase() + plain.slice(1) + (plain.endsWith(".") ? "" : ".");
 }

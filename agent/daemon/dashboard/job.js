@@ -34,12 +34,14 @@ export function jobView(signal, id, taskNumber) {
     h("div"),
     h("div"),
   ];
-  const pager = new Pager("Task, state or node", 10, listTasks);
+  const pager = new Pager("Task, state or node", 10, listTasks, id);
   const taskCard = card("Tasks", drawing, pager.element, list);
   const actions = new Actions(() => following.soon());
   const logs = [new Log("stdout", signal), new Log("stderr", signal)];
   const files = new FileBrowser(signal, () => browsing.soon());
   taskCard.hidden = true;
+  const summary = h("section", { class: "card", hidden: true });
+  const results = h("div", { class: "halves", hidden: true });
 
   function listTasks() {
     const { page } = pager.select(tasks, (task) => [task.name ?? task.task, task.state, task.node]);
@@ -57,6 +59,8 @@ export function jobView(signal, id, taskNumber) {
     show(facts, factsOf(subject));
     show(alerts, job.alerts.length > 0 && card("Alerts", alertTable(job.alerts)));
     actions.offerFor(job);
+    summary.hidden = false;
+    results.hidden = job.until != null;
     if (isNews) [listing, reading, browsing].forEach((part) => part.soon());
   });
   const listing = keepFresh(signal, 2000, async () => {
@@ -76,20 +80,9 @@ export function jobView(signal, id, taskNumber) {
   const browsing = keepFresh(signal, 1500, async () => subject && files.update(subject));
 
   const output = card("Output", reading.trouble, ...logs.map((log) => log.element));
-  return [
-    following.trouble,
-    h(
-      "section",
-      { class: "card" },
-      h("div", { class: "row" }, heading, actions.element),
-      actions.trouble,
-      facts,
-    ),
-    alerts,
-    listing.trouble,
-    taskCard,
-    h("div", { class: "halves" }, output, card("Files", browsing.trouble, files.element)),
-  ];
+  results.append(output, card("Files", browsing.trouble, files.element));
+  summary.append(h("div", { class: "row" }, heading, actions.element), actions.trouble, facts);
+  return [following.trouble, summary, alerts, listing.trouble, taskCard, results];
 }
 
 class Actions {
@@ -103,7 +96,13 @@ class Actions {
   /** @param {() => void} onDone */
   constructor(onDone) {
     this.#cancel.addEventListener("click", () => {
-      if (confirm("Cancel this job?")) this.#ask("cancel").then(onDone);
+      const tasks = (this.#job?.array ?? this.#job?.workflow)?.total;
+      if (
+        confirm(
+          tasks ? `Cancel the whole job, with its ${count(tasks, "task")}?` : "Cancel this job?",
+        )
+      )
+        this.#ask("cancel").then(onDone);
     });
     this.#resume.addEventListener("click", () => {
       const isSafe =
@@ -119,6 +118,7 @@ class Actions {
       job.array || job.workflow ? ["failed", "cancelled", "lost"] : ["lost", "unreachable"];
     this.#job = job;
     this.#cancel.hidden = job.ended_at != null;
+    show(this.#cancel, job.array || job.workflow ? "Cancel all tasks" : "Cancel");
     this.#resume.hidden = !resumable.includes(job.state);
   }
 
@@ -150,7 +150,7 @@ function factsOf({ job, task }) {
     count(job.cores, "core"),
     job.memory && bytes(job.memory),
     job.gpus && count(job.gpus, "GPU"),
-    ...job.require,
+    ...job.require.map((it) => it.replace(`node=${job.node_id}`, `node=${job.node}`)),
   ];
   /** @type {Record<string, Child>} */
   const facts = {
@@ -158,22 +158,22 @@ function factsOf({ job, task }) {
     User: job.user,
     Node: job.ranks ? [...new Set(job.ranks.nodes)].join(", ") : node,
     Needs: !job.workflow && needs.filter(Boolean).join(", "),
-    Submitted: moment(job.submitted_at),
-    Started: job.started_at && moment(job.started_at),
-    Ended: job.ended_at && moment(job.ended_at),
-    Deadline: job.deadline_at && deadlineOf(job),
-    Promised: job.promise && percent(job.promise.confidence),
-    Attempts: job.attempts > 1 && job.attempts,
-    Checkpoints: job.checkpoints?.copied,
+    ...(task ? {} : historyOf(job)),
     "Exit code": exit_code,
     "Run time": active_seconds != null && span(active_seconds),
     "CPU time": cpu_seconds != null && span(cpu_seconds),
-    "Peak memory": !task && job.peak_memory && bytes(job.peak_memory),
   };
   const known = Object.entries(facts).filter(([, value]) => value || value === 0);
   return [
     job.warning && h("p", { class: "trouble" }, sentence(job.warning)),
     detail && h("p", {}, sentence(detail)),
+    job.state === "lost" &&
+      !job.log_sizes &&
+      h(
+        "p",
+        {},
+        `Its output and files are on ${node ?? "its node"}, and come if that answers again.`,
+      ),
     job.name && job.command.length > 0 && h("pre", {}, commandLine(job)),
     h(
       "dl",
@@ -182,6 +182,7 @@ function factsOf({ job, task }) {
     ),
     progress &&
       h("progress", {
+        class: progress.failed + progress.lost > 0 && "troubled",
         max: progress.total,
         value: progress.succeeded + progress.failed + progress.lost,
       }),
@@ -189,9 +190,25 @@ function factsOf({ job, task }) {
       h(
         "p",
         { class: "quiet" },
-        `Of ${count(progress.total, "task")}, ${number(progress.succeeded)} succeeded, ${number(progress.failed + progress.lost)} did not, and ${number(progress.running)} are running.`,
+        `${count(progress.total, "task")}: ${number(progress.succeeded)} succeeded, ${number(progress.failed + progress.lost)} failed or lost, ${number(progress.running)} running.`,
       ),
   ];
+}
+
+/** @param {Job} job */
+function historyOf(job) {
+  return {
+    Submitted: moment(job.submitted_at),
+    "Booked from": job.start_at && moment(job.start_at),
+    Until: job.until && moment(job.until),
+    Started: job.started_at && moment(job.started_at),
+    Ended: job.ended_at && moment(job.ended_at),
+    Deadline: job.deadline_at && deadlineOf(job),
+    Promised: job.promise ? percent(job.promise.confidence) : job.deadline_at && "nothing",
+    Attempts: job.attempts > 1 && job.attempts,
+    Checkpoints: job.checkpoints?.copied,
+    "Peak memory": job.peak_memory && bytes(job.peak_memory),
+  };
 }
 
 /**

@@ -2,7 +2,7 @@
 // browser has only six connections to an agent for all of its tabs.
 
 /** @import { Subject } from "./job.js" */
-import { open } from "./api.js";
+import { open, startOf } from "./api.js";
 import { h, show } from "./dom.js";
 import { bytes } from "./format.js";
 
@@ -41,25 +41,24 @@ export class Log {
 
   /** @param {Subject} subject */
   async update({ job, task }) {
-    const size = (task ?? job).log_sizes?.[this.#stream === "stdout" ? 0 : 1];
-    const run = [job.output_since, job.ended_at, task?.state].join();
-    if (run !== this.#run) {
-      [this.#run, this.#text, this.#decoder] = [run, "", new TextDecoder()];
-      this.#offset = Math.max((size ?? 0) - KEPT, 0);
-    } else if (job.ended_at != null && this.#offset >= (size ?? 0)) {
-      return;
-    }
-    const query = { offset: this.#offset, task: task?.task };
-    const response = await open(["jobs", job.id, "logs", this.#stream], query, {
-      signal: this.#signal,
-    });
-    const reader = response.body?.getReader();
-    for (let piece; (piece = (await reader?.read())?.value);) {
-      this.#offset += piece.length;
-      this.#text = (
-        this.#text + this.#decoder.decode(piece.subarray(-KEPT), { stream: true })
-      ).slice(-KEPT);
-    }
+    const run = [job.output_since, job.ended_at, job.log_sizes, task?.state].join();
+    const isNewRun = run !== this.#run;
+    if (!isNewRun && job.ended_at != null) return;
+
+    /** @type {Read} */
+    const read = async (offset, most) => {
+      const path = ["jobs", job.id, "logs", this.#stream];
+      return startOf(
+        await open(path, { offset, task: task?.task }, { signal: this.#signal }),
+        most,
+      );
+    };
+    const known = isNewRun ? 0 : this.#offset;
+    const { offset, piece } = await endOf(read, known);
+    const news = await piece.bytes();
+    if (isNewRun || offset > known) [this.#text, this.#decoder] = ["", new TextDecoder()];
+    this.#text = (this.#text + this.#decoder.decode(news, { stream: true })).slice(-KEPT);
+    [this.#run, this.#offset] = [run, offset + news.length];
     this.#draw();
   }
 
@@ -70,4 +69,23 @@ export class Log {
     show(this.#size, this.#offset > KEPT && "the end of ", bytes(this.#offset));
     if (isAtEnd) view.scrollTop = view.scrollHeight;
   }
+}
+
+/** @typedef {(offset: number, most: number) => Promise<Blob>} Read */
+
+/**
+ * All that follows `offset`, or if that is much, only its end. Nobody knows the length of a log that is
+ * growing, so the end is found by doubling and halving.
+ * @param {Read} read
+ * @param {number} offset
+ */
+async function endOf(read, offset) {
+  const most = 4 * KEPT;
+  const piece = await read(offset, most);
+  if (piece.size < most) return { offset, piece };
+  let step = most;
+  const reaches = async () => (await read(offset + step + KEPT, 1)).size > 0;
+  for (; await reaches(); step *= 2) offset += step;
+  while ((step /= 2) >= KEPT) if (await reaches()) offset += step;
+  return { offset, piece: await read(offset, most) };
 }

@@ -53,7 +53,7 @@ export function poolView(signal) {
       rows,
       drawn.length > 0
         ? [timeAxis(scale), ...drawn]
-        : h("p", { class: "quiet" }, "No node matches."),
+        : overlay.nodes.length > 0 && h("p", { class: "quiet" }, "No node matches."),
     );
     return page;
   }

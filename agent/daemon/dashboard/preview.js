@@ -2,6 +2,7 @@
 // SVG are text.
 
 /** @import { JobFile } from "./files.js" */
+import { startOf } from "./api.js";
 import { h } from "./dom.js";
 import { bytes } from "./format.js";
 
@@ -17,9 +18,9 @@ export function isImage(path) {
 
 /** @param {JobFile} file */
 export async function preview(file) {
-  if (!isImage(file.path)) return plainText(await start(file, LONGEST_TEXT));
+  if (!isImage(file.path)) return plainText(await startOf(await file.open(), LONGEST_TEXT));
   if (file.size > LARGEST_IMAGE) return excuse(`Images are shown up to ${bytes(LARGEST_IMAGE)}.`);
-  const content = await start(file, LARGEST_IMAGE);
+  const content = await startOf(await file.open(), LARGEST_IMAGE);
   const image = NETPBM.test(file.path) ? netpbm(await content.bytes()) : await decoded(content);
   image?.setAttribute("aria-label", file.path);
   return image ?? excuse("It cannot be shown as an image, or not yet.");
@@ -28,24 +29,6 @@ export async function preview(file) {
 /** @param {string} why */
 function excuse(why) {
   return h("p", { class: "quiet" }, why);
-}
-
-/**
- * @param {JobFile} file
- * @param {number} most bytes
- */
-async function start(file, most) {
-  const reader = (await file.open()).body?.getReader();
-  const pieces = [];
-  for (
-    let size = 0, piece;
-    size < most && (piece = (await reader?.read())?.value);
-    size += piece.length
-  ) {
-    pieces.push(piece);
-  }
-  await reader?.cancel();
-  return new Blob(pieces).slice(0, most, "application/octet-stream");
 }
 
 /** @param {Blob} content */

@@ -12,17 +12,37 @@ import { card, jobAddress, table } from "./widgets.js";
 const TYPING = 250;
 const MOST_ROWS = 12;
 
+/**
+ * The form is found again as it was left.
+ * @type {ReturnType<typeof jobForm> | undefined}
+ */
+let kept;
+
 /** @param {AbortSignal} signal */
 export function submitView(signal) {
-  const { element: form, request } = jobForm();
+  const { element: form, request } = (kept ??= jobForm());
   const answers = h("div");
-  const refusal = h("p", { class: "trouble whole", role: "alert" });
-  const submit = h("button", { class: "primary" }, "Submit to the best bidder");
-  form.append(refusal, h("div", { class: "whole" }, submit));
+  const refusal = h("p", { class: "trouble", role: "alert" });
+  const submit = h("button", { class: "primary" }, "Submit");
+  const ending = h("div", { class: "whole" }, refusal, submit);
+  form.append(ending);
+  signal.addEventListener("abort", () => ending.remove());
 
   const bidding = keepFresh(signal, 3000, async () => {
     answers.classList.add("stale");
-    show(answers, bidTables(await post(["bids"], request())));
+    const job = request();
+    /** @type {Bids} */
+    const bids = await post(["bids"], job);
+    show(answers, bidTables(bids));
+    const wouldWait = !job.deadline && bids.declined.some(({ reason }) => reason !== "requirement");
+    show(
+      submit,
+      bids.bids.length > 0
+        ? "Submit to the best bidder"
+        : wouldWait
+          ? "Submit, to wait for room"
+          : "Submit",
+    );
     answers.classList.remove("stale");
   });
 
@@ -42,15 +62,23 @@ export function submitView(signal) {
   }
 
   let typing = 0;
-  form.addEventListener("input", () => {
-    show(refusal);
-    clearTimeout(typing);
-    typing = setTimeout(bidding.soon, TYPING);
-  });
-  form.addEventListener("submit", (event) => {
-    event.preventDefault();
-    take();
-  });
+  form.addEventListener(
+    "input",
+    () => {
+      show(refusal);
+      clearTimeout(typing);
+      typing = setTimeout(bidding.soon, TYPING);
+    },
+    { signal },
+  );
+  form.addEventListener(
+    "submit",
+    (event) => {
+      event.preventDefault();
+      take();
+    },
+    { signal },
+  );
   // Bids change places as they are refreshed, so the node is the one that was pressed on.
   /** @type {string | undefined} */
   let pressed;
@@ -83,7 +111,9 @@ function bidTables({ bids, declined, earliest_finish }) {
     [
       "",
       (bid) =>
-        h("button", { value: bid.node_id, "aria-label": `Take the bid of ${bid.node}` }, "Take"),
+        bid.tasks == null
+          ? h("button", { value: bid.node_id, "aria-label": `Take the bid of ${bid.node}` }, "Take")
+          : count(bid.tasks, "task"),
     ],
   ]);
   const reasons = table(declined.slice(0, MOST_ROWS), "", [

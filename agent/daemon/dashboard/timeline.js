@@ -10,6 +10,8 @@ import { jobAddress } from "./widgets.js";
 
 const HEIGHT = 56;
 const PAST = 300;
+/** A plan may be cut after so many. */
+const MOST_SPANS = 200;
 /** The part of the width that is the past. */
 const NOW = 0.22;
 const HORIZONS = [1, 2, 4, 8, 20, 40, 60, 120, 240, 480, 1440, 5760, 11_520].map(
@@ -23,6 +25,7 @@ export const TIMELINE_LEGEND = [
   ["effort", "deadline, no promise"],
   ["filler", "no deadline"],
   ["reservation", "reserved"],
+  ["closed", "not on offer"],
   ["due", "due"],
 ];
 
@@ -57,7 +60,11 @@ export function timeAxis(scale) {
  * @param {Scale} scale
  */
 export function timeline(node, plan, scale) {
-  const blocks = stack(plan.spans, scale.horizon);
+  const { reserved = [], jobs = [] } = Object.groupBy(plan.spans, ({ kind }) =>
+    kind === "reservation" ? "reserved" : "jobs",
+  );
+  // A reservation takes its cores from the jobs beneath it, so it is drawn over them.
+  const blocks = [...stack(jobs, scale.horizon), ...stack(reserved, scale.horizon)];
   const tops = [...blocks.map((block) => block.base + block.span.cores), ...plan.load.map(total)];
   const most = Math.max(node.cores, ...tops);
   /** @param {number} cores */
@@ -72,11 +79,14 @@ export function timeline(node, plan, scale) {
   const closures = plan.closures.map(([start = 0, end = 0]) =>
     svg(
       "rect",
-      { class: "closed", ...between(start, end, scale), height: HEIGHT },
+      { "data-state": "closed", ...between(start, end, scale), height: HEIGHT },
       svg("title", {}, "Not on offer"),
     ),
   );
-  const unseen = (node.jobs ?? 0) - blocks.length;
+  const unseen =
+    (plan.spans.length > 0 && plan.spans.length < MOST_SPANS
+      ? plan.spans.length
+      : (node.jobs ?? 0)) - blocks.length;
   return svg(
     "svg",
     {
@@ -93,8 +103,11 @@ export function timeline(node, plan, scale) {
     svg("path", { class: "offer", d: `M0 ${up(node.cores)}H${scale.width}` }),
     svg("path", { class: "now", d: `M${across(0, scale)} 0V${HEIGHT}` }),
     unseen > 0 &&
-      plan.load.length > 0 &&
-      svg("text", { class: "more", x: scale.width - 6, y: HEIGHT - 6 }, `${unseen} more`),
+      svg(
+        "text",
+        { class: "more", x: scale.width - 6, y: HEIGHT - 6 },
+        `${count(unseen, "job")} not drawn`,
+      ),
   );
 }
 
@@ -171,7 +184,11 @@ function bar({ span, start, end, base }, scale, up) {
       svg("path", { "data-state": "due", d: `M${due - 4} ${y}h8l-4 7zm4 0v${height}` }),
     height >= 12 &&
       room > 3 &&
-      svg("text", { x: solid.x + 6, y: y + height / 2 + 4 }, name.slice(0, room)),
+      svg(
+        "text",
+        { x: solid.x + 6, y: y + height / 2 + 4 },
+        name.length > room ? `${name.slice(0, room - 1)}…` : name,
+      ),
   );
 }
 

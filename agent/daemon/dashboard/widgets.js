@@ -65,6 +65,12 @@ export function choice(label, options, chosen) {
   return h("select", { "aria-label": label }, items);
 }
 
+/**
+ * What each list was last searched for, and its page.
+ * @type {Map<string, [string, number]>}
+ */
+const places = new Map();
+
 /** A search box and page buttons, for a list that may be long. */
 export class Pager {
   #page = 0;
@@ -77,18 +83,22 @@ export class Pager {
    * @param {string} hint
    * @param {number} size
    * @param {() => void} onChange
+   * @param {string} list which it is, so that coming back finds it as it was left
    */
-  constructor(hint, size, onChange) {
+  constructor(hint, size, onChange, list = hint) {
     /** @param {number} page */
     const turnTo = (page) => {
       this.#page = page;
+      places.set(list, [this.search.value, page]);
       onChange();
     };
     this.#size = size;
     this.search = h("input", { type: "search", placeholder: hint, "aria-label": hint });
+    [this.search.value, this.#page] = places.get(list) ?? ["", 0];
     this.search.addEventListener("input", () => turnTo(0));
     this.#back.addEventListener("click", () => turnTo(this.#page - 1));
     this.#forth.addEventListener("click", () => turnTo(this.#page + 1));
+    this.#back.hidden = this.#forth.hidden = true;
     this.element = h("div", { class: "row" }, this.search, this.#range, this.#back, this.#forth);
   }
 
@@ -105,7 +115,7 @@ export class Pager {
       return wanted.every((word) => words.includes(word));
     });
     const last = Math.max(Math.ceil(matches.length / this.#size) - 1, 0);
-    this.#page = Math.min(this.#page, last);
+    if (rows.length > 0) this.#page = Math.min(this.#page, last);
     const first = this.#page * this.#size;
     const page = matches.slice(first, first + this.#size);
     show(

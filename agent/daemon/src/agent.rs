@@ -8,19 +8,19 @@ use std::{
 
 use sord_profiles::{Marks, Rules};
 use sord_protocol::{Job, JobId, Reply, Request, Sighting, User};
-use sord_runner::Runner;
+use sord_runner::{Programs, Runner};
 use sord_trust::{Certificate, NodeId};
 use tokio::sync::{broadcast, watch};
 
 use crate::{
     accounts::Accounts,
-    api::Programs,
     beyond::Beyond,
+    blocking::{DiskProbe, blocking},
     census::LatestCensus,
     checkpoints::Checkpoints,
     clock::Clock,
     fairness::Shares,
-    handle::{DiskProbe, Handle, blocking},
+    handle::Handle,
     loans::Loans,
     metrics::{Metrics, Relay},
     net::Gate,

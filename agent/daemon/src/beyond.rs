@@ -9,7 +9,7 @@ use sord_protocol::{Advice, Ask, Gateway, Input, Remit, Reply, Request};
 use sord_runner::Coupler;
 use tokio::sync::watch;
 
-use crate::{agent::Agent, handle::blocking};
+use crate::{agent::Agent, blocking::blocking};
 
 /// Longer than the node waits for it.
 const PATIENCE: Duration = Duration::from_secs(5);

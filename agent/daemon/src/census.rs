@@ -4,7 +4,10 @@ use std::{io, sync::Arc, time::Duration};
 
 use sord_protocol::{Contact, Sighting};
 use sord_trust::NodeId;
-use tokio::{sync::Mutex, time::Instant};
+use tokio::{
+    sync::{Mutex, watch},
+    time::Instant,
+};
 
 use crate::{
     agent::Agent,
@@ -15,18 +18,22 @@ use crate::{
 const LASTS: Duration = Duration::from_secs(2);
 
 #[derive(Debug, Default)]
-pub(crate) struct LatestCensus(Mutex<Option<(Instant, Arc<[Sighting]>)>>);
+pub(crate) struct LatestCensus {
+    taken: watch::Sender<Option<(Instant, Arc<[Sighting]>)>>,
+    /// Held while one is being taken, which does not keep anyone from the last.
+    taking: Mutex<()>,
+}
 
 impl Agent {
     pub(crate) async fn recent_census(&self) -> Arc<[Sighting]> {
-        let mut latest = self.latest_census.0.lock().await;
-        match &*latest {
-            Some((taken, nodes)) if taken.elapsed() < LASTS => nodes.clone(),
-            _ => {
-                let nodes: Arc<[Sighting]> = self.census().await.into();
-                latest.insert((Instant::now(), nodes)).1.clone()
-            }
+        let LatestCensus { taken, taking } = &self.latest_census;
+        let _turn = taking.lock().await;
+        if let Some((_, nodes)) = taken.borrow().as_ref().filter(|(at, _)| at.elapsed() < LASTS) {
+            return nodes.clone();
         }
+        let nodes: Arc<[Sighting]> = self.census().await.into();
+        taken.send_replace(Some((Instant::now(), nodes.clone())));
+        nodes
     }
 
     /// A stream to any node of the pool. The last census serves however old it is, if it has the node.
@@ -35,7 +42,7 @@ impl Agent {
             let node = nodes.iter().find(|node| node.id == id)?;
             Some(Contact { id, addresses: node.addresses.clone() })
         };
-        let known = self.latest_census.0.lock().await.as_ref().and_then(|(_, nodes)| find(nodes));
+        let known = self.latest_census.taken.borrow().as_ref().and_then(|(_, nodes)| find(nodes));
         let contact = match known {
             Some(contact) => contact,
             None => find(&self.recent_census().await)

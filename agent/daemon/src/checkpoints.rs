@@ -5,7 +5,7 @@ use std::{fs, io, time::Duration};
 use sord_protocol::{Digest, Job, JobId, User};
 use sord_runner::{Cache, Index};
 
-use crate::{agent::Agent, handle::blocking, state::PoolFolder};
+use crate::{agent::Agent, blocking::blocking, state::PoolFolder};
 
 #[derive(Debug, Clone)]
 pub(crate) struct Checkpoints(pub(crate) PoolFolder);

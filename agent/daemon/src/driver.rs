@@ -15,7 +15,9 @@ use crate::{
     Error, accounts,
     agent::Agent,
     attempts::Attempts,
-    handle::{Command, blocking},
+    blocking::blocking,
+    handle::Command,
+    incoming,
     net::{Event, Network, Opener},
     scribe::Scribe,
     transfer, workflows,
@@ -122,7 +124,7 @@ impl Driver {
                 self.input(input)
             }
             Event::Stream(peer, channel) => {
-                _ = tokio::spawn(transfer::serve(self.agent.clone(), peer, channel))
+                _ = tokio::spawn(incoming::serve(self.agent.clone(), peer, channel))
             }
             Event::Notice(notice) => return self.revoke(notice),
             Event::Refused(sord_trust::Rejection::OtherPool) => {}
@@ -256,7 +258,7 @@ impl Driver {
     fn open(&mut self, Contact { id: node, addresses }: Contact, opener: Opener) {
         if node == self.agent.id() {
             let (near, far) = tokio::io::duplex(sord_runner::bundle::BUFFER);
-            tokio::spawn(transfer::serve(self.agent.clone(), node, Box::new(far)));
+            tokio::spawn(incoming::serve(self.agent.clone(), node, Box::new(far)));
             let _ = opener.send(Box::new(near));
         } else {
             self.network.open(node, opener, || [self.node.addresses_of(node), addresses].concat());

@@ -1,11 +1,11 @@
 //! How tasks reach the event loop.
 
-use std::{io, net::SocketAddr, sync::Arc, time::Duration};
+use std::{io, net::SocketAddr, time::Duration};
 
 use sord_profiles::Bytes;
 use sord_protocol::{Contact, Input, Node, Reply, Request};
 use sord_trust::NodeId;
-use tokio::sync::{Mutex, mpsc, oneshot};
+use tokio::sync::{mpsc, oneshot};
 
 use crate::net::{Opener, Opening, framing, framing::Channel};
 
@@ -100,33 +100,5 @@ impl Handle {
         if self.0.send(command).await.is_err() {
             std::future::pending().await
         }
-    }
-}
-
-/// Reads of a disk that may be a network's, and hang. They go one at a time, so that however many
-/// are given up on, only one thread waits.
-#[derive(Debug, Default)]
-pub(crate) struct DiskProbe(Arc<Mutex<()>>);
-
-impl DiskProbe {
-    pub(crate) async fn run<T: Send + 'static>(
-        &self,
-        work: impl FnOnce() -> T + Send + 'static,
-    ) -> Option<T> {
-        const PATIENCE: Duration = Duration::from_secs(2);
-        let probe = async {
-            let turn = self.0.clone().lock_owned().await;
-            blocking(move || (work(), turn).0).await
-        };
-        tokio::time::timeout(PATIENCE, probe).await.ok()
-    }
-}
-
-/// Runs work that touches the disk away from the event loop.
-pub(crate) async fn blocking<T: Send + 'static>(work: impl FnOnce() -> T + Send + 'static) -> T {
-    match tokio::task::spawn_blocking(work).await.map_err(tokio::task::JoinError::try_into_panic) {
-        Ok(result) => result,
-        Err(Ok(panic)) => std::panic::resume_unwind(panic),
-        Err(Err(_)) => std::future::pending().await,
     }
 }

@@ -8,7 +8,7 @@ use tokio::{
     time::{Instant, sleep, sleep_until},
 };
 
-use crate::{agent::Agent, handle::blocking};
+use crate::{agent::Agent, blocking::blocking};
 
 /// Writes that nothing waits for wait this long for one that something does.
 const LINGER: Duration = Duration::from_millis(10);

@@ -1,4 +1,4 @@
-//! Keeping the node's picture of its machine up to date.
+//! Taking the node's picture of its machine, and keeping that up to date.
 
 use std::{
     collections::HashMap,
@@ -6,11 +6,20 @@ use std::{
     time::{Duration, Instant},
 };
 
-use sord_host::{MarksCache, Scanner, Sensor};
-use sord_profiles::{ComputerProfile, Cores, Volatile};
+use sord_host::{Hardware, MarksCache, Root, Scanner, Sensor};
+use sord_profiles::{ComputerProfile, Cores, Enforcement, Volatile, benchmark::Scores};
 use sord_protocol::{AttemptId, Input, Sample};
+use sord_runner::{Runner, Site};
+use sord_trust::{NodeId, Role};
 
-use crate::{agent::Agent, handle::blocking, state::random};
+use crate::{
+    Error, Settings, StateFolder,
+    agent::Agent,
+    blocking::blocking,
+    error::Context,
+    random::random,
+    state::{Identity, PoolFolder},
+};
 
 const WHILE_BUSY: Duration = Duration::from_secs(1);
 const WHILE_IDLE: Duration = Duration::from_secs(2);
@@ -118,4 +127,56 @@ impl Senses {
         }
         (volatile, retake)
     }
+}
+
+/// Takes the computer profile, and tries out the confinement. A machine that is not shown is not measured.
+pub(crate) async fn measure(
+    settings: &Settings,
+    state: &StateFolder,
+    (pool, identity): (&PoolFolder, &Identity),
+    is_shown: bool,
+) -> Result<(Runner, Senses), Error> {
+    let Settings { name, mut offer, landlock, checkpointers, .. } = settings.clone();
+    if identity.role() == Some(Role::Client) {
+        offer.cores = Some(Cores::ZERO);
+    }
+    let (state, attempts, id) =
+        (state.path().to_owned(), pool.attempts(), NodeId::of(&identity.key));
+    blocking(move || {
+        let root = Root::default();
+        let hardware = Hardware::detect(&root).to("read the machine")?;
+        let marks = MarksCache::new(state.clone(), root.clone(), hardware.clone());
+        let scores = if is_shown {
+            marks.load().unwrap_or_else(|| marks.measure())
+        } else {
+            Scores::reference(1)
+        };
+        let mut facts =
+            hardware.facts((name, id.to_string()), &offer, scores, Enforcement::default());
+        let sensor = Sensor::new(root.clone(), &hardware, state.clone());
+
+        let (program, weights) = ("/proc/self/exe".into(), hardware.is_all_offered(&offer));
+        let site = Site {
+            state,
+            attempts,
+            program,
+            facts: facts.clone(),
+            weights,
+            landlock,
+            checkpointers,
+        };
+        let runner = Runner::probe(site).to("try out the confinement")?;
+        facts.enforcement = runner.enforcement().clone();
+        facts.checkpointers = runner.checkpointers().names();
+        for (name, why) in &runner.checkpointers().broken {
+            tracing::warn!("jobs cannot be checkpointed by {name} here: {why}");
+        }
+        let mut scanner = is_shown.then(|| Scanner::new(root));
+        let profile = Arc::new(ComputerProfile {
+            facts,
+            inventory: scanner.as_mut().and_then(Scanner::scan).unwrap_or_default(),
+        });
+        Ok((runner, Senses { sensor, scanner, marks, profile }))
+    })
+    .await
 }

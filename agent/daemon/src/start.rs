@@ -1,22 +1,14 @@
-//! Bringing an agent up, part by part.
+//! Bringing a node up, part by part.
 
-use std::collections::BTreeMap;
-use std::{
-    fs,
-    net::SocketAddr,
-    path::PathBuf,
-    sync::Arc,
-    time::{Duration, SystemTime},
-};
+use std::{fs, net::SocketAddr, sync::Arc, time::Duration};
 
 use sord_accounting::Location;
-use sord_host::{Hardware, HostMetrics, MarksCache, Offer, Root, Scanner, Sensor, login_name};
-use sord_profiles::{ComputerProfile, Cores, Enforcement, NodeName, benchmark::Scores};
+use sord_host::{HostMetrics, Root, login_name};
+use sord_profiles::Cores;
 use sord_protocol::{
-    Config, Contract, Digest, Node, Outbox, Policy, Remit, Route, Stored, Tuning, User, index_keys,
+    Config, Contract, Node, Outbox, Policy, Remit, Route, Stored, Tuning, User, index_keys,
 };
-use sord_runner::{Cluster, Coupler, Runner, Site};
-use sord_trust::{Application, Certificate, NodeId, Notice, Role, Token, Trust};
+use sord_trust::{Application, Certificate, NodeId, Notice, Trust};
 use tokio::{
     signal::unix::{SignalKind, signal},
     sync::{broadcast, watch},
@@ -24,102 +16,31 @@ use tokio::{
 };
 
 use crate::{
-    AuthorityKey, Error, GatewaySettings, Retention, StateFolder,
+    AuthorityKey, Error, Settings, StateFolder,
     accounts::Accounts,
     agent::Agent,
     api::{self, Readiness},
     attempts,
     beyond::{Beyond, Other, keep_surveying},
-    checkpoints::{self, Checkpoints},
+    checkpoints::Checkpoints,
+    clearing::keep_clearing,
     clock::{Clock, moment_now},
     driver::Driver,
     enrol::{Seeds, enrol},
     error::Context,
-    gateway,
-    handle::{Handle, blocking},
+    handle::Handle,
+    lending::keep_lending,
     metrics::Metrics,
     net::{Claim, Credentials, Gate, Network},
+    random::random,
     results::Results,
-    sensing::Senses,
-    state::{Identity, Membership, PoolFolder, random},
+    sensing::{Senses, measure},
+    state::{Identity, Membership, PoolFolder},
     store::{Shelf, Store},
     transfer::{Gauges, Traffic},
     watches::keep_watching,
-    windows, workflows,
+    windows,
 };
-
-#[derive(Debug, Clone)]
-pub struct Settings {
-    pub state: PathBuf,
-    pub name: NodeName,
-    pub listen: SocketAddr,
-    /// Each as `host:port`.
-    pub peers: Vec<String>,
-    pub http: Option<SocketAddr>,
-    pub offer: Offer,
-    /// Used unless the node is in that pool already.
-    pub invitation: Option<Token>,
-    pub unconfined: bool,
-    pub landlock: bool,
-    /// Programs that checkpoint jobs, by the names that jobs ask for.
-    pub checkpointers: BTreeMap<String, PathBuf>,
-    pub retention: Retention,
-    /// Whether it aggregates, if the pool's policy allows. The founder does so unasked.
-    pub aggregator: bool,
-    /// Where, if not in the state folder.
-    pub database: Option<Location>,
-    pub brokerage: Option<Brokerage>,
-}
-
-/// What an agent stands for, beside its machine.
-#[derive(Debug, Clone)]
-pub enum Brokerage {
-    /// In its machine's place.
-    Coupler(Cluster),
-    Gateway(GatewaySettings),
-}
-
-/// Runs an agent until it is told to stop. The calling binary must hand
-/// [`sord_runner::SUBCOMMAND`] to [`sord_runner::supervise`].
-pub fn run(settings: Settings) -> Result<(), Error> {
-    let state = StateFolder::lock(&settings.state)?;
-    raise_file_limit();
-    let runtime = tokio::runtime::Builder::new_current_thread()
-        .enable_all()
-        // Each transfer holds one, and the store must find one however many peers stall theirs.
-        .max_blocking_threads(4096)
-        .build()
-        .to("start the event loop")?;
-    let result = runtime.block_on(begin(settings, &state));
-    // A transfer may be waiting on a peer, and nothing that it holds is worth waiting for.
-    runtime.shutdown_timeout(Duration::from_millis(200));
-    for folder in [state.path(), &StateFolder::of_parent(state.path())] {
-        let _ = fs::remove_file(StateFolder::socket(folder));
-    }
-    result
-}
-
-async fn begin(mut settings: Settings, state: &StateFolder) -> Result<(), Error> {
-    if let Some(token) = settings.invitation.take() {
-        state.join(&token, false)?;
-    }
-    match settings.brokerage.take() {
-        None => serve(settings, state, None).await,
-        Some(Brokerage::Gateway(own)) => gateway::run(settings, own, state).await,
-        Some(Brokerage::Coupler(cluster)) => {
-            let id = NodeId::of(&state.pool_or_found()?.1.key).to_string();
-            let coupler = Coupler::new(cluster, &state.path().join("cluster"), &id)
-                .to("couple to the cluster")?;
-            (settings.offer.cores, settings.offer.memory) = (Some(Cores::ZERO), None);
-            serve(
-                settings,
-                state,
-                Some((Beyond::Cluster(coupler.into()), watch::Sender::new(Other::Starting))),
-            )
-            .await
-        }
-    }
-}
 
 /// Runs one node. A gateway's other one is told through the sender when it is ready.
 pub(crate) async fn serve(
@@ -135,6 +56,8 @@ pub(crate) async fn serve(
     let (readiness, ready) =
         watch::channel(Readiness::Starting("it is measuring the machine".into()));
     settings.http = api::listen(state, settings.http, ready).await?;
+    // A call now waits for the agent, so a service manager may let its callers go on.
+    let _ = sd_notify::notify(&[sd_notify::NotifyState::Ready]);
 
     let (pool, mut identity) = state.pool_or_found()?;
     let (store, mut stored) = Store::open(&pool.store())?;
@@ -218,7 +141,7 @@ pub(crate) async fn serve(
     match agent.beyond.clone() {
         Some(Beyond::Cluster(coupler)) => _ = tokio::spawn(keep_surveying(agent.clone(), coupler)),
         Some(Beyond::Pool(crossing)) => {
-            _ = tokio::spawn(gateway::keep_lending(agent.clone(), crossing.gateway))
+            _ = tokio::spawn(keep_lending(agent.clone(), crossing.gateway))
         }
         None => {}
     }
@@ -294,58 +217,6 @@ fn owner() -> User {
     User(login_name(rustix::process::geteuid().as_raw()))
 }
 
-/// Takes the computer profile, and tries out the confinement. A machine that is not shown is not measured.
-async fn measure(
-    settings: &Settings,
-    state: &StateFolder,
-    (pool, identity): (&PoolFolder, &Identity),
-    is_shown: bool,
-) -> Result<(Runner, Senses), Error> {
-    let Settings { name, mut offer, landlock, checkpointers, .. } = settings.clone();
-    if identity.role() == Some(Role::Client) {
-        offer.cores = Some(Cores::ZERO);
-    }
-    let (state, attempts, id) =
-        (state.path().to_owned(), pool.attempts(), NodeId::of(&identity.key));
-    blocking(move || {
-        let root = Root::default();
-        let hardware = Hardware::detect(&root).to("read the machine")?;
-        let marks = MarksCache::new(state.clone(), root.clone(), hardware.clone());
-        let scores = if is_shown {
-            marks.load().unwrap_or_else(|| marks.measure())
-        } else {
-            Scores::reference(1)
-        };
-        let mut facts =
-            hardware.facts((name, id.to_string()), &offer, scores, Enforcement::default());
-        let sensor = Sensor::new(root.clone(), &hardware, state.clone());
-
-        let (program, weights) = ("/proc/self/exe".into(), hardware.is_all_offered(&offer));
-        let site = Site {
-            state,
-            attempts,
-            program,
-            facts: facts.clone(),
-            weights,
-            landlock,
-            checkpointers,
-        };
-        let runner = Runner::probe(site).to("try out the confinement")?;
-        facts.enforcement = runner.enforcement().clone();
-        facts.checkpointers = runner.checkpointers().names();
-        for (name, why) in &runner.checkpointers().broken {
-            tracing::warn!("jobs cannot be checkpointed by {name} here: {why}");
-        }
-        let mut scanner = is_shown.then(|| Scanner::new(root));
-        let profile = Arc::new(ComputerProfile {
-            facts,
-            inventory: scanner.as_mut().and_then(Scanner::scan).unwrap_or_default(),
-        });
-        Ok((runner, Senses { sensor, scanner, marks, profile }))
-    })
-    .await
-}
-
 fn config(
     settings: &Settings,
     identity: &Identity,
@@ -408,32 +279,6 @@ async fn announce(
     readiness.send_replace(Readiness::Ready(agent));
 }
 
-async fn keep_clearing(agent: Arc<Agent>, retention: Retention) {
-    loop {
-        let mut in_use = checkpoints::clear(&agent, retention.age).await;
-        in_use.extend(agent.node.inspect(manifests_in_use).await);
-        let agent = agent.clone();
-        let clear = move || {
-            let in_use =
-                [in_use, agent.loans.outstanding()?, workflows::graphs_of_results(&agent)?];
-            agent.results.clear(retention, in_use.concat(), SystemTime::now())
-        };
-        if let Err(error) = blocking(clear).await {
-            tracing::warn!(%error, "cannot clear old files");
-        }
-        sleep(Duration::from_secs(600)).await;
-    }
-}
-
-fn manifests_in_use(node: &Node) -> Vec<(User, Digest)> {
-    let kept = node.jobs().map(|job| (&job.spec.user, job.spec.task.inputs));
-    let running = node.contracts().flat_map(|contract| {
-        let outputs = contract.outcome().and_then(|outcome| outcome.outputs);
-        [(&contract.user, contract.agreement.order.spec.task.inputs), (&contract.user, outputs)]
-    });
-    kept.chain(running).filter_map(|(user, manifest)| Some((user.clone(), manifest?))).collect()
-}
-
 fn stop_signal() -> std::io::Result<impl Future<Output = ()>> {
     let (mut terminate, mut interrupt) =
         (signal(SignalKind::terminate())?, signal(SignalKind::interrupt())?);
@@ -444,15 +289,4 @@ fn stop_signal() -> std::io::Result<impl Future<Output = ()>> {
         }
         tracing::info!("stopping; running jobs go on, and the next agent takes them over");
     })
-}
-
-/// Each job and each follower holds a few descriptors, and the usual soft limit is 1024.
-fn raise_file_limit() {
-    use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
-    let Rlimit { current, maximum } = getrlimit(Resource::Nofile);
-    let wanted = maximum.unwrap_or(u64::MAX).min(65_536);
-    let _ = setrlimit(
-        Resource::Nofile,
-        Rlimit { current: current.map(|now| now.max(wanted)), maximum },
-    );
 }

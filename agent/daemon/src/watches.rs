@@ -14,7 +14,7 @@ use sord_protocol::{Input, Suspect, Time};
 use sord_runner::Watched;
 use tokio::sync::Notify;
 
-use crate::{agent::Agent, handle::blocking, store::Shelf};
+use crate::{agent::Agent, blocking::blocking, store::Shelf};
 
 const MOST_WATCHES: usize = 256;
 const LOOK: Duration = Duration::from_secs(1);

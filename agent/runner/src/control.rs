@@ -3,9 +3,8 @@
 //! A supervisor may be older than the agent that adopts it, so these only ever gain variants.
 
 use std::collections::BTreeSet;
-use std::{fs::File, io, os::fd::AsRawFd, path::Path, time::Duration};
+use std::time::Duration;
 
-use rustix::fs::{Mode, OFlags};
 use serde::{Deserialize, Serialize};
 use sord_host::clock;
 use sord_integrity::Brief;
@@ -144,14 +143,4 @@ impl From<Ending> for Record {
         let (usage, at) = (Usage::default(), clock::since_boot());
         Self { ending, usage, behaviour: None, findings: Vec::new(), at }
     }
-}
-
-/// Calls `action` with a path to `socket` that fits the kernel's 108 bytes, however deep it lies.
-pub fn short_path<T>(socket: &Path, action: impl FnOnce(&Path) -> io::Result<T>) -> io::Result<T> {
-    let (Some(folder), Some(name)) = (socket.parent(), socket.file_name()) else {
-        return action(socket);
-    };
-    let folder =
-        File::from(rustix::fs::open(folder, OFlags::PATH | OFlags::CLOEXEC, Mode::empty())?);
-    action(&Path::new("/proc/self/fd").join(folder.as_raw_fd().to_string()).join(name))
 }

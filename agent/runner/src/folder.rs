@@ -1,16 +1,21 @@
 //! The layout of an attempt's folder.
 
 use std::{
-    fs, io,
-    os::unix::{fs::PermissionsExt, net::UnixStream},
+    fs::{self, File},
+    io,
+    os::{
+        fd::AsRawFd,
+        unix::{fs::PermissionsExt, net::UnixStream},
+    },
     path::{Path, PathBuf},
 };
 
+use rustix::fs::{Mode, OFlags};
 use serde::{Deserialize, Serialize};
 use sord_profiles::Bytes;
 use sord_protocol::Checkpoint;
 
-use crate::{control::short_path, frame};
+use crate::frame;
 
 /// In the image's folder. A job makes it to say that it has saved its state.
 pub(crate) const DONE: &str = "done";
@@ -57,7 +62,7 @@ impl Folder {
 
     /// It is opened, so that a network's file system does not answer from memory.
     pub fn length_of(&self, stream: Stream) -> u64 {
-        fs::File::open(self.log(stream)).and_then(|log| log.metadata()).map_or(0, |log| log.len())
+        File::open(self.log(stream)).and_then(|log| log.metadata()).map_or(0, |log| log.len())
     }
 
     /// A small file that the agent keeps about the attempt.
@@ -146,4 +151,14 @@ fn open_up(folder: &Path) -> io::Result<()> {
         );
     }
     Ok(())
+}
+
+/// Calls `action` with a path to `socket` that fits the kernel's 108 bytes, however deep it lies.
+pub fn short_path<T>(socket: &Path, action: impl FnOnce(&Path) -> io::Result<T>) -> io::Result<T> {
+    let (Some(folder), Some(name)) = (socket.parent(), socket.file_name()) else {
+        return action(socket);
+    };
+    let folder =
+        File::from(rustix::fs::open(folder, OFlags::PATH | OFlags::CLOEXEC, Mode::empty())?);
+    action(&Path::new("/proc/self/fd").join(folder.as_raw_fd().to_string()).join(name))
 }

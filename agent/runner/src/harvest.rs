@@ -3,7 +3,7 @@
 use std::{
     fs::Metadata,
     os::unix::fs::MetadataExt,
-    path::{Component, Path, PathBuf},
+    path::{Path, PathBuf},
 };
 
 use sord_profiles::{Bytes, Text};
@@ -11,7 +11,7 @@ use sord_protocol::{Digest, Task};
 
 use crate::{
     Cache, Entry, FileError, Folder, Kind, Manifest,
-    files::{At, LONGEST_PATH, is_too_long, make_readable, walk},
+    files::{At, LONGEST_PATH, is_too_long, make_readable, missing, walk, without_dots},
     hash_file,
 };
 
@@ -110,10 +110,6 @@ pub(crate) fn harvest(folder: &Folder, task: &Task, cache: &Cache) -> Result<Har
     Ok(Harvest { outputs: Some((cache.save(&manifest)?, manifest.size())), flaw })
 }
 
-pub(crate) fn missing(output: &Text) -> String {
-    format!("did not make its output `{:.200}`", output.to_string())
-}
-
 fn describe(path: &Path, metadata: &Metadata) -> Result<Option<Kind>, FileError> {
     Kind::of(path, metadata, || {
         make_readable(path, metadata.mode(), 0o400).at(path)?;
@@ -136,8 +132,4 @@ fn differs(sent: &Kind, now: &Kind) -> bool {
         }
         _ => sent != now,
     }
-}
-
-pub(crate) fn without_dots(path: &Path) -> PathBuf {
-    path.components().filter(|part| *part != Component::CurDir).collect()
 }

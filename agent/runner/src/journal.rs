@@ -62,6 +62,32 @@ pub struct Chapter {
 }
 
 impl Journal {
+    /// The chapters that have the present results of these tasks, each with the tasks that it has them
+    /// for. The latest comes first.
+    pub fn latest(self, mut tasks: TaskSet) -> io::Result<Vec<(Chapter, TaskSet)>> {
+        let is_relevant = |chapter: &Chapter| !chapter.heading.tasks.among(&tasks).is_empty();
+        let relevant = self.filter(|chapter| chapter.as_ref().map_or(true, is_relevant));
+        let chapters = relevant.collect::<io::Result<Vec<_>>>()?;
+        let claim = |chapter: Chapter| {
+            let theirs = chapter.heading.tasks.among(&tasks);
+            tasks -= &theirs;
+            (!theirs.is_empty()).then_some((chapter, theirs))
+        };
+        Ok(chapters.into_iter().rev().filter_map(claim).collect())
+    }
+
+    /// The lists of files of tasks that have been run again since, each with those tasks.
+    pub fn superseded(self) -> io::Result<Vec<(Digest, TaskSet)>> {
+        let headings = self.map(|chapter| Ok(chapter?.heading)).collect::<io::Result<Vec<_>>>()?;
+        let mut later = TaskSet::default();
+        let replaced = headings.into_iter().rev().filter_map(|heading| {
+            let replaced = heading.tasks.among(&later);
+            later |= &heading.tasks;
+            heading.files.zip(Some(replaced).filter(|tasks| !tasks.is_empty()))
+        });
+        Ok(replaced.collect())
+    }
+
     /// Only the first `length` bytes count.
     pub fn open(path: &Path, length: u64) -> io::Result<Self> {
         let path = if length == 0 { Path::new("/dev/null") } else { path };

@@ -23,20 +23,22 @@ mod lookout;
 mod outgoing;
 mod partial;
 mod pins;
+mod programs;
 mod runner;
 mod staging;
 mod standby;
 mod supervisor;
 
-pub use checkpoint::{Assembly, Capture, Checkpointers, Index, Snapshot, Unchanged};
-pub use control::{Event, Frozen, Instruction, short_path};
+pub use checkpoint::{Assembly, Capture, Index, Snapshot, Unchanged};
+pub use control::{Event, Frozen, Instruction};
 pub use coupler::{Cluster, Coupler, DEPUTY, Errand, News, Standing, deputise};
 pub use files::{
     Cache, Copies, Entry, FileError, Kind, Manifest, bundle, finish_folder, hash_file, lay_out,
 };
-pub use folder::{Folder, LOG_CAP, Stream};
+pub use folder::{Folder, LOG_CAP, Stream, short_path};
 pub use journal::{Chapter, Heading, Journal, TaskResult};
 pub use lookout::Watched;
 pub use partial::Partial;
-pub use runner::{Launched, Runner, Site, Staged};
+pub use programs::Programs;
+pub use runner::{Checkpointers, Launched, Runner, Site, Staged};
 pub use supervisor::{SUBCOMMAND, supervise};

@@ -31,8 +31,8 @@ const MOST_LISTED: usize = 200;
 pub struct Partial {
     pub path: Text,
     pub size: Bytes,
-    /// How long ago it was last changed.
-    pub age: Duration,
+    /// When it was last changed, since 1970.
+    pub changed: Duration,
 }
 
 impl Folder {
@@ -58,12 +58,12 @@ impl Folder {
             }
         }
         found.sort_unstable();
-        let now = std::time::UNIX_EPOCH.elapsed().unwrap_or_default();
+
         let latest = found.into_iter().take(MOST_LISTED);
         let partial = |(Reverse((seconds, nanoseconds)), path, size): (_, PathBuf, _)| Partial {
             path: path.as_path().into(),
             size: Bytes(size),
-            age: now.saturating_sub(Duration::new(seconds as u64, nanoseconds as u32)),
+            changed: Duration::new(seconds as u64, nanoseconds as u32),
         };
         Ok(latest.map(partial).collect())
     }

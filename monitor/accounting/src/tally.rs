@@ -8,8 +8,8 @@ use std::collections::{HashMap, VecDeque};
 
 use crate::{
     Error, Filter, Grouping, Kind, Sql, Sums,
-    report::DAY,
     sql::{Value, collect, transaction},
+    sums::DAY,
 };
 
 const MOST_KEPT: usize = 8;

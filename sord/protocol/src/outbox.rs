@@ -177,7 +177,8 @@ impl Write {
             | Self::Uptime(_)
             | Self::Punctuality(_)
             | Self::Peer(..) => true,
-            Self::Job(..) | Self::Draining(_) | Self::Alert(_) => false,
+            Self::Job(_, job) => job.as_ref().is_some_and(|job| job.is_under_way()),
+            Self::Draining(_) | Self::Alert(_) => false,
         }
     }
 

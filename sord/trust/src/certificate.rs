@@ -4,31 +4,8 @@ use serde::{Deserialize, Serialize};
 
 use crate::{
     Decree, Invitation, InvitationId, NodeId, PoolId, Role, SecretKey, Signed, Statement, Token,
-    UnixTime,
+    UnixTime, invitation::Admission, invitation::Claim,
 };
-
-/// "This node holds the invitation", signed with the invitation's key. It names the node, so it is
-/// worthless to anyone who overhears it.
-#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
-pub(crate) struct Claim {
-    pub(crate) node: NodeId,
-}
-
-impl Statement for Claim {
-    const KIND: &'static str = "claim";
-}
-
-/// "This claim was made while its invitation was open", signed by a member or the authority.
-#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
-pub(crate) struct Admission {
-    pub(crate) invitation: Signed<Invitation>,
-    pub(crate) claim: Signed<Claim>,
-    pub(crate) at: UnixTime,
-}
-
-impl Statement for Admission {
-    const KIND: &'static str = "admission";
-}
 
 /// What a joiner shows to a member.
 #[derive(Debug, Clone, Serialize, Deserialize)]

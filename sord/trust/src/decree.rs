@@ -1,6 +1,6 @@
 use serde::{Deserialize, Serialize};
 
-use crate::{Signed, Statement, certificate::Admission};
+use crate::{Signed, Statement, invitation::Admission};
 
 /// Something that only the authority or an admin may say, with proof that its signer is one.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]

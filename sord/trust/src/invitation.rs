@@ -3,8 +3,7 @@ use std::{fmt, net::SocketAddr, str::FromStr};
 use serde::{Deserialize, Serialize};
 
 use crate::{
-    IdError, PoolId, PublicKey, SecretKey, Signed, Statement,
-    certificate::Admission,
+    IdError, NodeId, PoolId, PublicKey, SecretKey, Signed, Statement,
     keys::{BASE32, decode},
     signed::encode,
 };
@@ -136,4 +135,27 @@ impl FromStr for Token {
         }
         cbor4ii::serde::from_slice(body).map_err(|_| TokenError::Damaged)
     }
+}
+
+/// "This node holds the invitation", signed with the invitation's key. It names the node, so it is
+/// worthless to anyone who overhears it.
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub(crate) struct Claim {
+    pub(crate) node: NodeId,
+}
+
+impl Statement for Claim {
+    const KIND: &'static str = "claim";
+}
+
+/// "This claim was made while its invitation was open", signed by a member or the authority.
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub(crate) struct Admission {
+    pub(crate) invitation: Signed<Invitation>,
+    pub(crate) claim: Signed<Claim>,
+    pub(crate) at: UnixTime,
+}
+
+impl Statement for Admission {
+    const KIND: &'static str = "admission";
 }

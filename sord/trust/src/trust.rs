@@ -4,7 +4,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::{
     Application, Certificate, Decree, InvitationId, NodeId, Notice, PoolId, PublicKey, Role,
-    Signatory, Signed, Standing, Statement, Token, UnixTime, certificate::Admission,
+    Signatory, Signed, Standing, Statement, Token, UnixTime, invitation::Admission,
 };
 
 /// A certificate grows by one admission for each member between its node and the authority.

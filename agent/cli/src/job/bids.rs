@@ -4,7 +4,7 @@ use anyhow::Result;
 use sord_daemon::schema::{Bids, Declined, JobRequest};
 use sord_profiles::{Bytes, Confidence, Cores};
 
-use super::{draft::Draft, flags::JobFlags};
+use super::{flags::JobFlags, workflow};
 use crate::{
     client::Client,
     console::{Console, count, moment, span, unix_now},
@@ -13,7 +13,7 @@ use crate::{
 };
 
 pub(crate) fn ask(client: &Client, flags: JobFlags, console: Console) -> Result<Exit> {
-    let mut draft = Draft::new(client, flags)?;
+    let mut draft = workflow::draft(client, flags)?;
     let request = draft.now()?;
     let answers: Bids = client.post("bids", request)?;
     console.print(&answers, || {

@@ -14,7 +14,6 @@ use super::{
     flags::JobFlags,
     inputs::{self, Hashes, Inputs},
     program::{Lookups, Surroundings},
-    workflow,
 };
 use crate::{
     client::Client,
@@ -56,7 +55,7 @@ pub(super) struct Site {
 }
 
 impl Site {
-    fn new(status: Option<Status>) -> Result<Self> {
+    pub(super) fn new(status: Option<Status>) -> Result<Self> {
         let here = env::current_dir().context("cannot find the current folder")?;
         let is_laptop = status.as_ref().is_some_and(|it| it.hands_over);
         let shares: Vec<PathBuf> =
@@ -172,14 +171,9 @@ impl Site {
 }
 
 impl Draft {
-    pub(super) fn new(client: &Client, mut flags: JobFlags) -> Result<Self> {
-        let has_files = !flags.command.is_empty() || flags.workflow.is_some();
-        let mut site = Site::new(has_files.then(|| client.get("status")).transpose()?)?;
-        let draft = match flags.workflow.take() {
-            Some((file, tasks)) => workflow::draft(&mut site, flags, (&file, &tasks))?,
-            None => site.draft(flags, &|_| false)?,
-        };
-        Ok(Self { hashes: site.hashes, ..draft })
+    /// Takes over what has been found out about its files.
+    pub(super) fn leaving(self, site: Site) -> Self {
+        Self { hashes: site.hashes, ..self }
     }
 
     /// One that has no tasks yet.

@@ -4,7 +4,7 @@ use anyhow::{Result, bail};
 use sord_daemon::schema::{Bids, Job, JobRequest, Offers, Problem};
 use sord_profiles::{Bytes, Confidence};
 
-use super::{draft::Draft, flags::JobFlags};
+use super::{draft::Draft, flags::JobFlags, workflow};
 use crate::{
     client::{CallError, Client},
     console::{Console, count, moment, span},
@@ -31,7 +31,7 @@ pub(super) fn prepare(client: &Client, flags: JobFlags) -> Result<Draft> {
             "the job has no command; give one after --, as in `sord run -- hostname`".into()
         ));
     }
-    let mut draft = Draft::new(client, flags)?;
+    let mut draft = workflow::draft(client, flags)?;
     if draft.size() > WORTH_ASKING_FIRST {
         ask_first(client, &mut draft)?;
     }

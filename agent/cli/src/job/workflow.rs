@@ -21,6 +21,7 @@ use super::{
     inputs::inside,
 };
 use crate::{
+    client::Client,
     exit::{Misuse, Refusal},
     flag_file::{FileTask, cause},
 };
@@ -36,7 +37,18 @@ struct Drafter<'a> {
     makers: HashMap<PathBuf, Vec<u32>>,
 }
 
-pub(super) fn draft(
+/// The draft of a job, or of the workflow that its flags name.
+pub(super) fn draft(client: &Client, mut flags: JobFlags) -> Result<Draft> {
+    let has_files = !flags.command.is_empty() || flags.workflow.is_some();
+    let mut site = Site::new(has_files.then(|| client.get("status")).transpose()?)?;
+    let draft = match flags.workflow.take() {
+        Some((file, tasks)) => draft_tasks(&mut site, flags, (&file, &tasks))?,
+        None => site.draft(flags, &|_| false)?,
+    };
+    Ok(draft.leaving(site))
+}
+
+fn draft_tasks(
     site: &mut Site,
     mut common: JobFlags,
     (file, tasks): (&Path, &[FileTask]),

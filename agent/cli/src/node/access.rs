@@ -5,14 +5,14 @@ use std::time::Duration;
 use anyhow::Result;
 use clap::{Args, Subcommand};
 use sord_daemon::schema::{
-    ApiToken, InvitationRequest, Invited, RevocationRequest, Revoked, TokenRequest,
+    ApiToken, InvitationRequest, Invited, RevocationRequest, Revoked, Status, TokenRequest,
 };
 use sord_profiles::parse_duration;
 use sord_trust::Role;
 use ureq::http::Method;
 
 use crate::{
-    client::{Client, document, escaped},
+    client::{Client, document, escaped, persist},
     console::{Console, moment},
     exit::Exit,
     table::{Table, or_dash},
@@ -67,6 +67,8 @@ pub(crate) enum TokenAction {
 pub(crate) fn invite(client: &Client, flags: InviteFlags, console: Console) -> Result<Exit> {
     let InviteFlags { role, expires, user, no_addresses } = flags;
     let request = InvitationRequest { role, expires: expires.as_secs_f64(), user, no_addresses };
+    // It is typed, or pasted, straight after the agent has been started.
+    persist(Duration::from_secs(2), || client.get::<Status>("status"))?;
     let invited: Invited = client.post("invitations", &request)?;
     console.print(&invited, || invited.token.clone())?;
     console.note(format_args!(

@@ -59,14 +59,21 @@ pub(crate) fn join(state: &Path, flags: &JoinFlags, console: Console) -> Result<
         console.warn(format_args!("the old key and its jobs are now in {}", aside.display()));
     }
     let Joined { pool, node, role, already } = folder.join(&token, flags.switch)?;
+    let system = Path::new(StateFolder::SYSTEM);
+    if state != system && system.is_dir() && rustix::process::geteuid().is_root() {
+        let (used, system) = (state.display(), system.display());
+        console.warn(format_args!("this is for {used}; for the service, add --state {system}"));
+    }
     let joined = json!({ "pool": pool.to_string(), "node_id": node.to_string(), "role": role });
     console.print(&joined, || match already {
         true => format!("This node is already in pool {pool:.8}, with the role {role}."),
         false => {
-            let more = if flags.parent { " --gateway POLICY.toml" } else { "" };
-            format!(
-                "Stored the invitation to pool {pool:.8}, as {role}. Now start `sord agent{more}`."
-            )
+            let agent = match (flags.parent, state == system) {
+                (true, _) => "`sord agent --gateway POLICY.toml`",
+                (false, true) => "the service, or `sord agent`",
+                (false, false) => "`sord agent`",
+            };
+            format!("Stored the invitation to pool {pool:.8}, as {role}. Now start {agent}.")
         }
     })
 }

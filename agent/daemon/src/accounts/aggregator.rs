@@ -6,11 +6,11 @@ use std::{
     time::{Duration, Instant},
 };
 
-use sord_accounting::{Charter, Moment, Period, Post, Totals};
+use sord_accounting::{Bulletin, Charter, Moment, Period, Post, Totals};
 use sord_trust::NodeId;
 use tokio::time::sleep;
 
-use super::bulletins::{Bulletin, amend, learn};
+use super::bulletins::{amend, learn};
 use crate::{agent::Agent, clock::moment_now};
 
 /// Its addresses, and a database that others write to, are looked at this often.

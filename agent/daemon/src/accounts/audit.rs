@@ -1,43 +1,24 @@
-//! Auditing every ledger and every aggregator's books, and holding each against the others.
+//! Gathering the audits of every ledger and every aggregator's books.
 
-use std::{collections::BTreeMap, io, sync::Arc, time::Duration};
+use std::{io, sync::Arc, time::Duration};
 
 use futures::{StreamExt, stream};
-use serde::{Deserialize, Serialize};
-use sord_accounting::{Audit, Chain, Fault, Head, Moment, audit};
+
+use sord_accounting::{Audit, Findings, Statement, audit};
 use sord_profiles::NodeName;
 use sord_protocol::{Contact, Presence, Sighting};
-use sord_trust::{NodeId, Role, Standing};
+use sord_trust::{Role, Standing};
 use tokio::time::timeout;
 
-use super::{Answer, Heads, Question, Trouble, desk::Line};
+use super::{Answer, Question, Trouble, desk::Line};
 use crate::{
     agent::Agent,
-    handle::blocking,
+    blocking::blocking,
     net::{Opening, framing, framing::Channel},
 };
 
 const AT_ONCE: usize = 16;
 const PATIENCE: Duration = Duration::from_secs(300);
-
-#[derive(Debug, Default)]
-pub(crate) struct Findings {
-    /// Each store that was checked, with how many records it holds.
-    pub(crate) checked: Vec<(String, u64)>,
-    /// Each store that was not, with the reason.
-    pub(crate) unchecked: Vec<(String, String)>,
-    pub(crate) faults: Vec<(String, Fault)>,
-}
-
-/// A node's audit of its own ledger.
-#[derive(Debug, Serialize, Deserialize)]
-struct Statement {
-    ledger: Audit,
-    /// When the chain that it is writing started.
-    current: Moment,
-    /// What each aggregator had said that it holds, before the ledger was read.
-    delivered: BTreeMap<NodeId, Heads>,
-}
 
 pub(crate) async fn serve_audit(
     agent: &Arc<Agent>,
@@ -72,56 +53,17 @@ pub(crate) async fn audit_pool(agent: &Agent, nodes: Vec<Sighting>) -> Findings 
         }
     }
 
-    let mut held: Vec<(Chain, Head)> = Vec::new();
+    let mut all_books = Vec::new();
     for (name, aggregator) in aggregators(agent) {
         let place = format!("{name}'s books");
         match books_of(agent, &aggregator).await {
-            Ok(books) => {
-                let owed =
-                    statements.iter().flat_map(|(_, node, it)| it.owed(*node, aggregator.id));
-                findings.add(&place, &books, &owed.collect::<Vec<_>>());
-                held.extend(books.heads);
-            }
+            Ok(books) => all_books.push((place, aggregator.id, books)),
             Err(trouble) => findings.unchecked.push((place, trouble.to_string())),
         }
     }
 
-    for (place, node, Statement { ledger, current, delivered }) in statements {
-        // The current chain may have grown since the ledger was read.
-        let closed = held
-            .iter()
-            .filter(|(chain, _)| chain.node == node && chain.started != current)
-            .copied();
-        let mut known: Vec<_> =
-            delivered.values().flat_map(|heads| chains(node, Some(heads))).chain(closed).collect();
-        known.sort_by_key(|(_, head)| head.length);
-        findings.add(&place, &ledger, &Vec::from_iter(BTreeMap::from_iter(known)));
-    }
+    findings.compare(statements, all_books);
     findings
-}
-
-impl Statement {
-    /// What an aggregator's books should hold of this node's: all that was delivered, and the whole
-    /// of any damaged chain, since the rest of that will never come.
-    fn owed(&self, node: NodeId, aggregator: NodeId) -> BTreeMap<Chain, Head> {
-        let Audit { heads, faults, .. } = &self.ledger;
-        let is_damaged = |chain: Chain| faults.iter().any(|fault| fault.chain == Some(chain));
-        let mut owed = BTreeMap::from_iter(chains(node, self.delivered.get(&aggregator)));
-        for (chain, head) in heads.iter().filter(|(chain, _)| is_damaged(*chain)) {
-            if owed.get(chain).is_none_or(|delivered| delivered.length < head.length) {
-                owed.insert(*chain, *head);
-            }
-        }
-        owed
-    }
-}
-
-impl Findings {
-    fn add(&mut self, place: &str, audit: &Audit, known_elsewhere: &[(Chain, Head)]) {
-        self.checked.push((place.into(), audit.records));
-        let faults = audit.faults.iter().cloned().chain(audit.lacks(known_elsewhere));
-        self.faults.extend(faults.map(|fault| (place.into(), fault)));
-    }
 }
 
 async fn statement_of(agent: &Agent, node: &Sighting) -> io::Result<Statement> {
@@ -146,11 +88,4 @@ fn aggregators(agent: &Agent) -> Vec<(NodeName, Contact)> {
     let names = board.posts().filter(|post| post.is_open).map(|post| post.name.clone());
     let may_ask = agent.certificate.standing().role != Role::Client;
     names.zip(board.aggregators()).filter(|_| may_ask).collect()
-}
-
-fn chains(node: NodeId, heads: Option<&Heads>) -> impl Iterator<Item = (Chain, Head)> {
-    heads
-        .into_iter()
-        .flatten()
-        .map(move |(started, head)| (Chain { node, started: *started }, *head))
 }

@@ -4,14 +4,14 @@ use std::{sync::Arc, time::Duration};
 
 use sord_accounting::Moment;
 use sord_protocol::Contact;
-use sord_trust::NodeId;
+
 use tokio::{
     task::JoinSet,
     time::{sleep, timeout},
 };
 
 use super::{Answer, Heads, Question, Trouble, desk::Line, length};
-use crate::{agent::Agent, handle::blocking, store::Shelf};
+use crate::{agent::Agent, blocking::blocking, store::Shelf};
 
 /// Between shipments, so that a busy node sends its records in batches.
 const PAUSE: Duration = Duration::from_millis(50);
@@ -37,15 +37,6 @@ pub(super) async fn run(agent: Arc<Agent>) {
         }
         let _ = board.wait_for(|board| board.posts().ne(&posts)).await;
     }
-}
-
-/// Waits briefly for an aggregator to have all that this node has written.
-pub(super) async fn flush(agent: &Agent, aggregator: NodeId) {
-    let pressing = agent.accounts.written.borrow().pressing;
-    let mut delivered = agent.accounts.delivered.subscribe();
-    let is_delivered =
-        delivered.wait_for(|held| held.get(&aggregator).map_or(0, length) >= pressing);
-    let _ = timeout(Duration::from_secs(1), is_delivered).await;
 }
 
 impl Courier {

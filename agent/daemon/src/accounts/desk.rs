@@ -19,7 +19,7 @@ use tokio::{
     time::timeout,
 };
 
-use super::{Heads, aggregator, courier};
+use super::{Heads, aggregator};
 use crate::{
     agent::Agent,
     net::{Opening, framing, framing::Channel},
@@ -226,7 +226,7 @@ pub(crate) async fn consult(agent: &Agent, question: &Question) -> Result<Answer
     for aggregator in aggregators {
         let asked = async {
             let mut line = Line::to(agent, &aggregator).await?;
-            courier::flush(agent, aggregator.id).await;
+            agent.accounts.flush(aggregator.id).await;
             line.ask(question).await
         };
         match asked.await {

@@ -8,24 +8,21 @@ mod desk;
 
 use std::{collections::BTreeMap, sync::Arc, time::Duration};
 
-use sord_accounting::{Head, Ledger, Location, Moment};
+use sord_accounting::{Board, Heads, Ledger, Location};
 use sord_protocol::Event;
 use sord_trust::{NodeId, PoolId};
 use tokio::{sync::watch, time::timeout};
 
+use self::desk::Desk;
 pub(crate) use self::{
-    audit::{Findings, audit_pool, serve_audit},
-    bulletins::{Versions, amend, greet, serve_bulletins},
+    audit::{audit_pool, serve_audit},
+    bulletins::{amend, greet, serve_bulletins},
     desk::{Answer, Question, Trouble, consult, serve_desk},
 };
-use self::{bulletins::Board, desk::Desk};
 use crate::{
     agent::Agent,
     store::{Shelf, Store},
 };
-
-/// How far each of a node's chains goes, by when it started.
-type Heads = BTreeMap<Moment, Head>;
 
 #[derive(Debug)]
 pub(crate) struct Accounts {
@@ -103,6 +100,15 @@ impl Accounts {
         let _ =
             timeout(patience, delivered.wait_for(|held| self.least_held(held) >= records)).await;
         records.saturating_sub(self.least_held(&self.delivered.borrow()))
+    }
+
+    /// Waits briefly for an aggregator to have all that this node has written.
+    async fn flush(&self, aggregator: NodeId) {
+        let (pressing, mut delivered) =
+            (self.written.borrow().pressing, self.delivered.subscribe());
+        let is_delivered =
+            delivered.wait_for(|held| held.get(&aggregator).map_or(0, length) >= pressing);
+        let _ = timeout(Duration::from_secs(1), is_delivered).await;
     }
 
     fn least_held(&self, delivered: &BTreeMap<NodeId, Heads>) -> u64 {

@@ -13,10 +13,10 @@ use super::{
     submission::duration,
 };
 use crate::{
+    blocking::blocking,
     clock::unix_now,
-    handle::blocking,
     net::Route,
-    state::{new_key, random},
+    random::{new_key, random},
     store::Shelf,
 };
 

@@ -4,7 +4,7 @@ use std::ops::RangeInclusive;
 
 use axum::{Json, http::StatusCode};
 use serde::Deserialize;
-use sord_accounting::{Filter, Kind, Moment};
+use sord_accounting::{Filter, Findings, Kind, Moment};
 use sord_trust::Role;
 use utoipa::IntoParams;
 
@@ -13,7 +13,7 @@ use super::{
     failure::{Failure, InQuery, Result},
     schema::{AuditFault, AuditReport, Checked, Records, Unchecked, UsageRow},
 };
-use crate::accounts::{Answer, Findings, Question, Trouble, audit_pool, consult};
+use crate::accounts::{Answer, Question, Trouble, audit_pool, consult};
 
 #[derive(Deserialize, IntoParams)]
 #[into_params(parameter_in = Query)]

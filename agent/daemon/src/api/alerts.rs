@@ -10,7 +10,7 @@ use super::{
     policy::{change_charter, charter},
     schema::{Alert, Pattern},
 };
-use crate::{handle::blocking, store::Shelf};
+use crate::{blocking::blocking, store::Shelf};
 
 /// List the alerts of the caller's jobs, oldest first
 ///

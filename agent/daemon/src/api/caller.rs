@@ -2,7 +2,8 @@
 
 use std::{
     collections::HashMap,
-    sync::{Arc, Mutex, PoisonError},
+    num::NonZeroU32,
+    sync::{Arc, Mutex, OnceLock, PoisonError},
     time::Duration,
 };
 
@@ -11,22 +12,31 @@ use axum::{
     http::{StatusCode, header::AUTHORIZATION, request::Parts},
 };
 use sord_protocol::{Job, JobId, User};
-use tokio::sync::watch;
+use tokio::sync::{OwnedSemaphorePermit, watch};
 
 use super::{
-    connections::{Connection, REQUESTS_A_SECOND},
     failure::{Failure, Result},
     schema::ApiToken,
 };
 use crate::{
     agent::Agent,
+    blocking::blocking,
     fairness::{Share, Shares},
-    handle::blocking,
     store::Shelf,
 };
 
 /// A call to an agent that is starting waits this long for it.
 const PATIENCE: Duration = Duration::from_secs(5);
+
+pub(super) const REQUESTS_A_SECOND: NonZeroU32 = NonZeroU32::new(10_000).expect("it is not zero");
+
+#[derive(Debug)]
+pub(super) struct Connection {
+    /// The user id that the kernel gives, for a connection to the socket.
+    pub(super) uid: Option<u32>,
+    /// In the share of the first user who called on it.
+    pub(super) place: OnceLock<(Arc<Share>, OwnedSemaphorePermit)>,
+}
 
 #[derive(Debug, Clone)]
 pub(crate) enum Readiness {
@@ -154,6 +164,13 @@ impl Caller {
         (self.rights == Rights::Admin)
             .then_some(())
             .ok_or_else(|| Failure::forbidden("only root or the agent's owner may do this"))
+    }
+
+    /// For what would run as the job's user, which is more than overseeing it.
+    pub(super) async fn own_job(&self, id: &str) -> Result<Job> {
+        let job = self.job(id).await?;
+        let is_own = self.rights == Rights::Admin || self.user == job.spec.user;
+        is_own.then_some(job).ok_or_else(|| Failure::forbidden("only the job's user may do this"))
     }
 
     /// Another user's job is as absent as one that never was.

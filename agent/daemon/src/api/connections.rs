@@ -16,27 +16,18 @@ use axum::{
 };
 use hyper::{server::conn::http1, service::Service};
 use hyper_util::{rt::TokioIo, service::TowerToHyperService};
-use tokio::{sync::OwnedSemaphorePermit, task::AbortHandle};
+use tokio::task::AbortHandle;
 
 use super::{
-    caller::{Api, Caller},
+    caller::{Api, Caller, Connection, REQUESTS_A_SECOND},
     failure::{Failure, Result},
 };
 use crate::fairness::{Lane, Share};
 
 /// Room for a list of the most files that a job may have. Uploads are streamed, and have no limit.
 pub(super) const LARGEST_DOCUMENT: usize = 64 << 20;
-pub(super) const REQUESTS_A_SECOND: NonZeroU32 = NonZeroU32::new(10_000).expect("it is not zero");
 /// Connections whose user is not known. The oldest makes way for a new one.
 const MOST_STRANGERS: usize = 1024;
-
-#[derive(Debug)]
-pub(super) struct Connection {
-    /// The user id that the kernel gives, for a connection to the socket.
-    pub(super) uid: Option<u32>,
-    /// In the share of the first user who called on it.
-    place: OnceLock<(Arc<Share>, OwnedSemaphorePermit)>,
-}
 
 pub(super) async fn serve<L: Listener>(
     mut listener: L,
@@ -105,7 +96,10 @@ fn lane_of(request: &Request) -> Result<Option<Lane>> {
     let path: Vec<&str> = request.uri().path().split('/').skip(2).collect();
     Ok(match (request.method(), &path[..]) {
         (&Method::GET, ["status"] | ["jobs", _] | ["jobs", _, "logs", _]) => None,
-        (&Method::GET, ["nodes", _, "plan"]) => Some(Lane::Turns(1)),
+        (
+            &Method::GET,
+            ["overlay"] | ["nodes", _, "plan"] | ["jobs", _, "partial" | "partials"],
+        ) => Some(Lane::Turns(1)),
         (&Method::GET, _) => Some(Lane::Turns(DEAR)),
         (&Method::PUT, ["files", _]) | (_, ["files"]) => Some(Lane::Transfer),
         (_, ["jobs", _, "stdin"]) => Some(Lane::Feed),

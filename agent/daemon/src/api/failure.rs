@@ -1,10 +1,10 @@
 //! Errors as responses, and extractors that give them.
 
-use std::{fmt::Display, io};
+use std::{error::Error, fmt::Display, io};
 
 use axum::{
     Json,
-    extract::{FromRequest, FromRequestParts, Path, Query, Request},
+    extract::{FromRequest, FromRequestParts, Path, Query, Request, rejection::JsonRejection},
     http::{StatusCode, request::Parts},
     response::{IntoResponse, Response},
 };
@@ -13,7 +13,7 @@ use sord_protocol::{Refusal, Reply};
 use sord_runner::FileError;
 
 use super::schema::{Bids, Offers, Problem};
-use crate::handle::blocking;
+use crate::blocking::blocking;
 
 pub(super) type Result<T, E = Failure> = std::result::Result<T, E>;
 
@@ -59,6 +59,10 @@ impl Failure {
 
     pub(super) fn unanswered(node: impl Display, error: io::Error) -> Self {
         Self::new(StatusCode::BAD_GATEWAY, format_args!("{node} does not answer: {error}"))
+    }
+
+    pub(super) fn cleared() -> Self {
+        Self::new(StatusCode::GONE, "the job's result was collected, and has since been cleared")
     }
 
     pub(super) fn internal(error: impl Display) -> Self {
@@ -130,7 +134,10 @@ impl<T: DeserializeOwned + Send + 'static, S: Send + Sync> FromRequest<S> for Do
         let bytes = axum::body::Bytes::from_request(request, state).await;
         let bytes = bytes.map_err(|error| Failure::new(error.status(), error.body_text()))?;
         let is_small = bytes.len() < 64 << 10;
-        let parse = move || Json::from_bytes(&bytes).map_err(|it| Failure::invalid(it.body_text()));
+        let cause = |it: JsonRejection| {
+            Failure::invalid(it.source().map_or(it.body_text(), ToString::to_string))
+        };
+        let parse = move || Json::from_bytes(&bytes).map_err(cause);
         Ok(Self(if is_small { parse() } else { blocking(parse).await }?.0))
     }
 }

@@ -18,12 +18,13 @@ use super::{
     caller::Caller,
     failure::{Document, Failure, InPath, InQuery, Result},
     schema::EntrySchema,
-    streams::{bytes_from, cleared},
-    tasks::{self, Choice},
+    streams::bytes_from,
+    task_results,
+    tasks::Choice,
 };
 use crate::{
+    blocking::blocking,
     fairness::Lane,
-    handle::blocking,
     transfer::{read_off_loop, write_bundle},
 };
 
@@ -168,9 +169,13 @@ async fn outputs(
         (caller.agent.pool.cache(&job.spec.user), choice.of(&caller.agent, &job).await?);
     let (agent, reader) = (caller.agent.clone(), cache.clone());
     let list = move || match job.outcome() {
-        Some(outcome) if outcome.has_files() && !agent.results.is_kept(job.id) => Err(cleared()),
-        _ if job.is_workflow() => tasks::files_of_workflow(&agent, &job, &reader, chosen),
-        _ if job.array.is_some() || chosen.is_some() => tasks::files(&agent, &job, &reader, chosen),
+        Some(outcome) if outcome.has_files() && !agent.results.is_kept(job.id) => {
+            Err(Failure::cleared())
+        }
+        _ if job.is_workflow() => task_results::files_of_workflow(&agent, &job, &reader, chosen),
+        _ if job.array.is_some() || chosen.is_some() => {
+            task_results::files(&agent, &job, &reader, chosen)
+        }
         outcome => Ok(outcome
             .and_then(|it| it.outputs)
             .map(|it| reader.manifest(it))

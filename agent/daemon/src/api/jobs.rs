@@ -10,12 +10,13 @@ use utoipa::IntoParams;
 
 use super::{
     caller::Caller,
-    failure::{Document, Failure, InPath, InQuery, Result},
+    failure::{Document, InPath, InQuery, Result},
     schema::{App, Apps, Bids, Job, JobRequest, Problem},
     submission::duration,
+    view::view,
     workflows,
 };
-use crate::{agent::Agent, handle::blocking};
+use crate::blocking::blocking;
 
 /// Ask who can run a job, and on what odds
 #[utoipa::path(post, path = "/v1/bids", request_body = JobRequest, responses((status = 200, body = Bids)))]
@@ -183,18 +184,4 @@ pub(super) async fn apps(caller: Caller) -> Json<Apps> {
         }
     });
     Json(learned.await)
-}
-
-pub(super) async fn view(agent: &Agent, id: JobId) -> Result<Json<Job>> {
-    let clock = agent.clock;
-    let open = agent
-        .node
-        .inspect(move |node| Some(Job::new(node.job(id)?, node.holdup(id).as_deref(), clock)))
-        .await;
-    let view = match open {
-        Some(view) => Some(view),
-        None => agent.job(id).await?.map(|job| Job::new(&job, None, clock)),
-    };
-    let view = view.ok_or_else(|| Failure::not_found("the job is gone"))?;
-    Ok(Json(Job { transfer: agent.gauges.read(id), ..view }))
 }

@@ -5,6 +5,7 @@ mod accounts;
 mod agreements;
 mod alerts;
 mod caller;
+mod compiler;
 mod connections;
 mod countering;
 mod dashboard;
@@ -21,7 +22,9 @@ mod scraping;
 mod signature;
 mod streams;
 mod submission;
+mod task_results;
 mod tasks;
+mod view;
 mod watches;
 mod workflows;
 
@@ -41,13 +44,13 @@ use tokio::{
 };
 use utoipa_axum::{router::OpenApiRouter, routes};
 
+pub(crate) use self::caller::Readiness;
 pub use self::description::description;
 use self::{
     caller::Api,
     connections::{LARGEST_DOCUMENT, admit, serve},
     failure::Failure,
 };
-pub(crate) use self::{caller::Readiness, signature::Programs};
 use crate::{Error, StateFolder, error::Context};
 
 /// Starts serving, and gives the TCP address that was really bound.

@@ -14,7 +14,8 @@ use super::{
     failure::{Failure, InPath, InQuery, Result},
     schema::Partial,
     streams::bytes_from,
-    tasks::{self, Choice},
+    task_results,
+    tasks::Choice,
 };
 use crate::transfer::partials;
 
@@ -71,7 +72,7 @@ impl Running {
         let whole = caller.job(id).await?;
         let named = Choice { tasks: None, name: self.name }.of(&caller.agent, &whole).await?;
         let job = match named.and_then(|tasks| tasks.iter().next()) {
-            Some(task) => tasks::piece(&caller.agent, &whole, task).await,
+            Some(task) => task_results::piece(&caller.agent, &whole, task).await,
             None => Some(whole),
         };
         let running = job.as_ref().filter(|job| job.conclusion().is_none());

@@ -9,11 +9,11 @@ use tokio::sync::Mutex;
 use super::{
     caller::Caller,
     failure::{Document, Failure, InPath, Result},
-    jobs::view,
     pool::{is_called, the_one},
     schema::{Job, Migration, Resumption},
+    view::view,
 };
-use crate::{agent::Agent, handle::blocking};
+use crate::{agent::Agent, blocking::blocking};
 
 /// For a lost job's checkpoint to come from its steward.
 const HANDOVER: Duration = Duration::from_secs(60);

@@ -20,7 +20,8 @@ use super::{
     caller::Caller,
     failure::{Failure, InPath, InQuery, Result},
     schema::Fed,
-    tasks::{self, Output},
+    task_results::{self, Output},
+    tasks,
 };
 use crate::transfer;
 
@@ -58,7 +59,7 @@ pub(super) async fn logs(
         reading.task = tasks.iter().next();
     }
     if let Some(task) = reading.task
-        && let Some(piece) = tasks::piece(&caller.agent, &job, task).await
+        && let Some(piece) = task_results::piece(&caller.agent, &job, task).await
     {
         (job, reading) = (piece, Reading { attempt: None, task: None, follow: false, ..reading });
     }
@@ -74,7 +75,7 @@ pub(super) async fn logs(
     if job.outcome().is_some_and(|outcome| outcome.logs != [0, 0])
         && !caller.agent.results.is_kept(job.id)
     {
-        return Err(cleared());
+        return Err(Failure::cleared());
     }
     let attempt =
         AttemptId { job: job.id, number: reading.attempt.unwrap_or(job.attempts().max(1)) };
@@ -89,7 +90,7 @@ pub(super) async fn logs(
         }));
     }
     let (output, mut skipped) =
-        (tasks::output(&agent, job, reading.task, stream).await?, reading.offset);
+        (task_results::output(&agent, job, reading.task, stream).await?, reading.offset);
     Ok(bytes_from(|mut sink| async move {
         match output {
             Output::Live(batch, start) => {
@@ -137,7 +138,7 @@ pub(super) async fn feed(
     InQuery(feeding): InQuery<Feeding>,
     body: Body,
 ) -> Result<Json<Fed>> {
-    let job = caller.job(&id).await?;
+    let job = caller.own_job(&id).await?;
     let too_large = |_| Failure::new(StatusCode::PAYLOAD_TOO_LARGE, "feed at most 1 MiB at a time");
     let bytes = axum::body::to_bytes(body, 1 << 20).await.map_err(too_large)?;
     let attempt = AttemptId { job: job.id, number: feeding.attempt.unwrap_or(1) };
@@ -165,8 +166,4 @@ where
         body,
     )
         .into_response()
-}
-
-pub(super) fn cleared() -> Failure {
-    Failure::new(StatusCode::GONE, "the job's result was collected, and has since been cleared")
 }

@@ -7,7 +7,7 @@ use super::{
     failure::{Document, Failure, InPath, Result},
     schema::{Watch, WatchRequest},
 };
-use crate::{handle::blocking, watches::WatchError};
+use crate::{blocking::blocking, watches::WatchError};
 
 /// Watch a process on this node, with its descendants
 #[utoipa::path(post, path = "/v1/watches", request_body = WatchRequest, responses((status = 201, body = Watch)))]

@@ -6,7 +6,7 @@ use sord_protocol::{Ending, Input, JobSpec, Process, Report};
 use sord_runner::{Coupler, Errand, Event, Instruction, News, Standing};
 
 use super::{Attempt, ended, heard};
-use crate::handle::blocking;
+use crate::blocking::blocking;
 
 impl Attempt {
     pub(super) async fn couple(

@@ -8,13 +8,15 @@ use std::{fs, io, sync::Arc, time::Duration};
 use serde::{Deserialize, Serialize};
 use sord_protocol::{
     AttemptId, Ending, Gateway, Input, Job, JobId, JobSpec, Outcome, Process, Refusal, Reply,
-    Report, Request, Verdict,
+    Report, Request,
 };
 use sord_runner::{Folder, Journal, Stream, frame};
 use tokio::{io::AsyncWriteExt, time::sleep};
 
 use super::{Attempt, ended};
-use crate::{agent::Agent, beyond::Crossing, checkpoints::Checkpoints, handle::blocking, transfer};
+use crate::{
+    agent::Agent, beyond::Crossing, blocking::blocking, checkpoints::Checkpoints, transfer,
+};
 
 /// Between tries at writing to a disk that is full.
 const RETRY: Duration = Duration::from_secs(2);
@@ -217,13 +219,8 @@ fn bring_back(
         Some(gateway) => gateway.lending.veil(ending),
         None => ending,
     });
-    let mut outcome = job.outcome_in_all().unwrap_or_else(|| Ending::Cancelled.into());
-    outcome.ending = veil(match job.conclusion().map(|it| &it.verdict) {
-        Some(Verdict::Finished) => outcome.ending,
-        Some(Verdict::Lost) if job.setbacks.is_empty() => Ending::Vacated,
-        Some(Verdict::Lost) => Ending::Vanished(job.detail(other.clock.now()).unwrap_or_default()),
-        _ => stop.unwrap_or(Ending::Cancelled),
-    });
+    let mut outcome = job.outcome_as_a_guest(other.clock.now(), stop);
+    outcome.ending = veil(outcome.ending);
     if let Some(list) = outcome.outputs {
         agent
             .pool

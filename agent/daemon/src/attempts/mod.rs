@@ -29,7 +29,7 @@ use tokio::{
 };
 
 use self::saving::{Cue, Saver};
-use crate::{agent::Agent, beyond::Beyond, handle::blocking, net::framing, sensing::JobMeter};
+use crate::{agent::Agent, beyond::Beyond, blocking::blocking, net::framing, sensing::JobMeter};
 
 /// A job has the processors for this long before the next supervisor is made ready.
 const HEAD_START: Duration = Duration::from_millis(10);

@@ -7,7 +7,7 @@ use sord_protocol::{AttemptId, Checkpoint, Checkpointing, Ending, Input, JobSpec
 use sord_runner::{Capture, FileError, Frozen, Instruction, Snapshot, Unchanged};
 use tokio::sync::mpsc;
 
-use crate::{agent::Agent, handle::blocking};
+use crate::{agent::Agent, blocking::blocking};
 
 pub(super) enum Cue {
     Wanted { last: bool },

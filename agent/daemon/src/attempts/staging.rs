@@ -12,7 +12,7 @@ use super::{Attempt, ended, reaching::reach};
 use crate::{
     agent::Agent,
     beyond::Beyond,
-    handle::blocking,
+    blocking::blocking,
     transfer::{self, Urgency},
 };
 

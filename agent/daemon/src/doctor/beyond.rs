@@ -6,7 +6,7 @@ use sord_runner::Coupler;
 
 use crate::{
     beyond::{Beyond, Crossing, Other},
-    handle::blocking,
+    blocking::blocking,
     schema::Diagnosis,
 };
 

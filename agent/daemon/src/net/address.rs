@@ -168,7 +168,7 @@ impl Claim {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::state::new_key;
+    use crate::random::new_key;
 
     #[test]
     fn a_route_survives_being_an_address() {

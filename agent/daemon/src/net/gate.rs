@@ -33,10 +33,11 @@ use super::{
     Route,
     address::{node_id, peer_id, reachable},
     framing::{self, Duplex},
-    relays::MOST_RELAYS,
 };
 use crate::clock::unix_now;
 
+/// That a node may name.
+pub(super) const MOST_RELAYS: usize = 4;
 /// The version of everything on the wire.
 const WIRE: u32 = 1;
 const TIMEOUT: Duration = Duration::from_secs(10);

@@ -3,6 +3,7 @@
 use std::{io, mem, sync::Arc, time::Duration};
 
 use serde::{Deserialize, Serialize};
+use sord_accounting::Versions;
 use sord_protocol::{AttemptId, Digest, JobId, Order, User};
 use sord_runner::{Stream, frame};
 use sord_trust::Signed;
@@ -12,7 +13,6 @@ use tokio::{
 };
 
 use super::framing::Channel;
-use crate::accounts::Versions;
 
 /// Longer than any pause between heartbeats. After it the connection is free to close.
 const IDLE: Duration = Duration::from_secs(15);

@@ -272,7 +272,7 @@ impl Network {
 
     /// Walks towards a random key. Each node met on the way is reported as connected.
     pub(crate) fn explore(&mut self) {
-        self.swarm.behaviour_mut().index.get_closest_peers(crate::state::random::<32>().to_vec());
+        self.swarm.behaviour_mut().index.get_closest_peers(crate::random::random::<32>().to_vec());
     }
 
     pub(crate) fn expel(&mut self, node: NodeId) {

@@ -15,7 +15,7 @@ use super::{
     address::unspecified,
     framing::{self, Channel},
 };
-use crate::{clock::unix_now, state::random};
+use crate::{clock::unix_now, random::random};
 
 /// Long enough for TCP to repeat a first packet that was lost.
 const KNOCKING: Duration = Duration::from_millis(1500);

@@ -14,11 +14,10 @@ use libp2p::core::transport::ListenerId;
 use sord_trust::NodeId;
 use tokio::sync::oneshot;
 
-use super::{Opener, Opening, Route, framing, probe};
+use super::{Opener, Opening, Route, framing, gate::MOST_RELAYS, probe};
 
 /// For each reason, so that one may fail.
-const WANTED: usize = 2;
-pub(super) const MOST_RELAYS: usize = 2 * WANTED;
+const WANTED: usize = MOST_RELAYS / 2;
 /// A peer that could dial this node is not asked again for this long.
 const TRUSTED: Duration = Duration::from_secs(600);
 

@@ -13,7 +13,7 @@ use serde::{Deserialize, Serialize};
 use sord_runner::frame;
 use sord_trust::{Certificate, NodeId, PoolId, Role, SecretKey, Token};
 
-use crate::{Error, clock::unix_now, error::Context};
+use crate::{Error, clock::unix_now, error::Context, random::new_key};
 
 #[derive(Debug, Clone, Serialize, Deserialize)]
 pub(crate) struct Identity {
@@ -96,16 +96,6 @@ impl FromStr for AuthorityKey {
         let seed = bytes.as_deref().and_then(unseal).and_then(|seed| seed.try_into().ok());
         seed.map(SecretKey::from_seed).map(Self).ok_or(Error::NotAnAuthorityKey)
     }
-}
-
-pub(crate) fn random<const N: usize>() -> [u8; N] {
-    let mut bytes = [0; N];
-    getrandom::fill(&mut bytes).expect("Linux has had getrandom since 3.17");
-    bytes
-}
-
-pub(crate) fn new_key() -> SecretKey {
-    SecretKey::from_seed(random())
 }
 
 /// Writes a private file so that a crash leaves either the old one or the new.

@@ -18,10 +18,10 @@ use sord_trust::{NodeId, PoolId, Role, Token, Trust};
 pub use self::identity::AuthorityKey;
 use self::identity::replace;
 pub(crate) use self::{
-    identity::{Identity, Membership, new_key, random},
+    identity::{Identity, Membership},
     layout::PoolFolder,
 };
-use crate::{Error, clock::unix_now, error::Context, store::Store};
+use crate::{Error, clock::unix_now, error::Context, random::new_key, store::Store};
 
 /// The version of the folder's layout and of the files in it.
 const FORMAT: u32 = 1;

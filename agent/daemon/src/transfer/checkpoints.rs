@@ -9,14 +9,16 @@ use sord_runner::{Assembly, Cache, FileError, Index, Snapshot};
 use sord_trust::{NodeId, Signed};
 
 use super::{
+    conveyor::write_bundle,
     conveyor::{Arriving, read_off_loop, write_off_loop},
     fetch::{DIGESTS_PER_REQUEST, Source},
-    serve::{not_yours, paced, write_bundle},
+    holding::not_yours,
+    paced,
     traffic::Urgency,
 };
 use crate::{
     agent::Agent,
-    handle::blocking,
+    blocking::blocking,
     net::{Opening, framing::Channel},
 };
 
@@ -167,7 +169,7 @@ fn with_pieces(store: &Cache, index: Digest) -> Vec<Digest> {
 
 /// Pieces are for the job's keeper, for the node that handed it the job, and for whichever node that keeper
 /// has ordered to resume from this very checkpoint.
-pub(super) async fn serve(
+pub(crate) async fn serve(
     agent: &Arc<Agent>,
     peer: NodeId,
     (attempt, index): (AttemptId, Digest),

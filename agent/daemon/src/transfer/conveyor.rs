@@ -5,12 +5,14 @@
 
 use std::io::{self, BufRead, Cursor, Read, Write};
 
+use sord_protocol::Digest;
+use sord_runner::Cache;
 use tokio::{
     io::{AsyncRead, AsyncReadExt, AsyncWrite, AsyncWriteExt},
     sync::mpsc,
 };
 
-use crate::handle::blocking;
+use crate::blocking::blocking;
 
 const PIECE: usize = 512 << 10;
 const WAITING: usize = 4;
@@ -110,4 +112,13 @@ impl Write for Leaving {
     fn flush(&mut self) -> io::Result<()> {
         Ok(())
     }
+}
+
+/// Streams files out of a cache, in constant memory.
+pub(crate) async fn write_bundle(
+    cache: Cache,
+    digests: Vec<Digest>,
+    sink: impl AsyncWrite + Unpin,
+) -> io::Result<()> {
+    write_off_loop(sink, move |sink| cache.send(&digests, sink)).await
 }

@@ -22,7 +22,7 @@ use super::{
 };
 use crate::{
     agent::Agent,
-    handle::blocking,
+    blocking::blocking,
     net::{Opening, framing},
 };
 

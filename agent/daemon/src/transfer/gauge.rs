@@ -11,8 +11,6 @@ use std::{
 use sord_profiles::Bytes;
 use sord_protocol::JobId;
 
-use crate::schema::Transfer;
-
 #[derive(Debug, Default)]
 pub(crate) struct Gauges(Mutex<HashMap<JobId, (Weak<AtomicU64>, u64)>>);
 
@@ -30,9 +28,10 @@ impl Gauges {
         move |bytes| _ = done.fetch_add(bytes.len() as u64, Relaxed)
     }
 
-    pub(crate) fn read(&self, job: JobId) -> Option<Transfer> {
+    /// The bytes that are done, and the total.
+    pub(crate) fn read(&self, job: JobId) -> Option<(u64, u64)> {
         let (done, total) = self.lock().get(&job).cloned()?;
-        Some(Transfer { done: done.upgrade()?.load(Relaxed).min(total), total })
+        Some((done.upgrade()?.load(Relaxed).min(total), total))
     }
 
     fn lock(&self) -> MutexGuard<'_, HashMap<JobId, (Weak<AtomicU64>, u64)>> {

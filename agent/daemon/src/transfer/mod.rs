@@ -6,16 +6,25 @@ mod claims;
 mod conveyor;
 mod fetch;
 mod gauge;
+mod holding;
 pub(crate) mod partials;
-mod serve;
+pub(crate) mod serve;
 pub(crate) mod supplies;
 mod traffic;
 
+use sord_trust::NodeId;
+
 pub(crate) use self::{
     claims::Claims,
-    conveyor::read_off_loop,
+    conveyor::{read_off_loop, write_bundle},
     fetch::{collect, copy_kept, feed, fetch_inputs, relay_array_log, relay_log},
     gauge::Gauges,
-    serve::{serve, write_bundle},
     traffic::{Traffic, Urgency},
 };
+
+use crate::{agent::Agent, net::framing::Channel};
+
+/// Holds what goes to a peer to this node's bandwidth. What stays on this node is not paced.
+fn paced(agent: &Agent, peer: NodeId, channel: Channel, urgency: Urgency) -> Channel {
+    if peer == agent.id() { channel } else { agent.traffic.outgoing.pace(channel, urgency) }
+}

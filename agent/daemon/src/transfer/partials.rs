@@ -8,9 +8,10 @@ use sord_runner::{Partial, bundle};
 use sord_trust::NodeId;
 use tokio::io::{AsyncReadExt, AsyncWriteExt, BufReader};
 
+use super::{Urgency, holding::holding_for, paced};
 use crate::{
     agent::Agent,
-    handle::blocking,
+    blocking::blocking,
     net::{Opening, framing, framing::Channel},
 };
 
@@ -34,22 +35,25 @@ pub(crate) async fn open(
 }
 
 /// An attempt that has yet to be staged, or has been cleared, has none.
-pub(super) async fn serve_list(
+pub(crate) async fn serve_list(
     agent: &Agent,
-    attempt: AttemptId,
+    (peer, attempt): (NodeId, AttemptId),
     channel: &mut Channel,
 ) -> io::Result<()> {
+    holding_for(agent, peer, attempt).await?;
     let folder = agent.runner.folder(attempt);
     framing::send(channel, &blocking(move || folder.partials()).await.unwrap_or_default()).await
 }
 
 /// It stops at the file's present end, however fast the job writes.
-pub(super) async fn serve_file(
+pub(crate) async fn serve_file(
     agent: &Agent,
-    attempt: AttemptId,
+    (peer, attempt): (NodeId, AttemptId),
     (path, offset): (Text, u64),
-    mut channel: Channel,
+    channel: Channel,
 ) -> io::Result<()> {
+    holding_for(agent, peer, attempt).await?;
+    let mut channel = paced(agent, peer, channel, Urgency::Whenever);
     let folder = agent.runner.folder(attempt);
     let opened = blocking(move || {
         let mut file = folder.open_partial(path.as_path())?;

@@ -15,12 +15,14 @@ use tokio_util::io::InspectWriter;
 
 use super::{
     Urgency,
+    conveyor::write_bundle,
     fetch::{DIGESTS_PER_REQUEST, Source},
-    serve::{not_yours, paced, write_bundle},
+    holding::not_yours,
+    paced,
 };
 use crate::{
     agent::Agent,
-    handle::blocking,
+    blocking::blocking,
     net::{Opening, framing::Channel},
 };
 
@@ -60,7 +62,7 @@ pub(crate) async fn fetch(
 }
 
 /// They are for members, which could as well have them by ordering a job in their user's name.
-pub(super) async fn serve(
+pub(crate) async fn serve(
     agent: &Agent,
     peer: &Standing,
     (workflow, user): (JobId, User),

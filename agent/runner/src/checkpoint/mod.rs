@@ -7,7 +7,6 @@
 
 mod assembly;
 mod capture;
-mod checkpointers;
 mod index;
 mod pieces;
 mod profile;
@@ -16,7 +15,6 @@ mod snapshot;
 pub use self::{
     assembly::Assembly,
     capture::{Capture, Unchanged},
-    checkpointers::Checkpointers,
     index::Index,
     snapshot::Snapshot,
 };

@@ -135,7 +135,7 @@ impl Servant<'_> {
         let missing =
             self.program.outputs.iter().find(|output| output.as_path().symlink_metadata().is_err());
         Ok(match (ending?, missing) {
-            (Ending::Exited(0), Some(output)) => Ending::BadOutput(crate::harvest::missing(output)),
+            (Ending::Exited(0), Some(output)) => Ending::BadOutput(crate::files::missing(output)),
             (ending, _) => ending,
         })
     }

@@ -9,7 +9,7 @@ use sord_profiles::Text;
 use sord_protocol::{Digest, Product, Task};
 
 use super::{Cache, Entry, FileError, Kind, Manifest};
-use crate::harvest::{missing, without_dots};
+use crate::files::{missing, without_dots};
 
 impl Entry {
     /// One of an array's, as its task left it, with that task's number.

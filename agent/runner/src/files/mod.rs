@@ -14,7 +14,7 @@ use sord_protocol::Digest;
 
 pub(crate) use self::{
     cache::make_readable,
-    tree::{LONGEST_PATH, is_too_long, lay_out_copy, walk},
+    tree::{LONGEST_PATH, is_too_long, lay_out_copy, missing, walk, without_dots},
 };
 pub use self::{
     cache::{Cache, Copies, hash_file},

@@ -4,10 +4,11 @@ use std::{
     fs::{self, File, Metadata},
     io,
     os::unix::fs::{MetadataExt, PermissionsExt, symlink},
-    path::{Path, PathBuf},
+    path::{Component, Path, PathBuf},
 };
 
 use rustix::fs::{Timespec, Timestamps};
+use sord_profiles::Text;
 use tempfile::TempPath;
 
 use super::{At, FileError, Kind, Manifest, cache::make_readable};
@@ -81,4 +82,12 @@ pub(crate) fn walk(root: &Path) -> Result<Vec<(PathBuf, Metadata)>, FileError> {
         }
     }
     Ok(found)
+}
+
+pub(crate) fn missing(output: &Text) -> String {
+    format!("did not make its output `{:.200}`", output.to_string())
+}
+
+pub(crate) fn without_dots(path: &Path) -> PathBuf {
+    path.components().filter(|part| *part != Component::CurDir).collect()
 }

@@ -10,7 +10,7 @@ use super::{
     moving::Move,
 };
 use crate::{
-    AttemptId, Ending, Event, JobId, Outcome, Output, Progress, Tally, Ticket, Time,
+    AttemptId, Ending, Event, JobId, Outcome, Output, Progress, Tally, Ticket, Time, Write,
     message::ToContractor, outbox::Context,
 };
 
@@ -341,6 +341,10 @@ impl Keeper {
         placement.progress = progress;
         if let Some((at, entry)) = first_start.zip(self.jobs.get(&id)) {
             self.learner.started(at, &entry.job);
+            // Its node says only that it runs, so after a restart this is all that says since when.
+            if entry.job.is_under_way() && entry.job.spec.task.owner().is_none() {
+                cx.store(Write::Job(id, Some(Box::new(entry.job.clone()))));
+            }
             if entry.job.recovery.parting.is_some() {
                 self.cares.set_alarm(id, cx.now);
             }

@@ -226,6 +226,12 @@ impl Job {
         self.array.as_ref().map_or_else(own, |array| array.started)
     }
 
+    /// Whether it runs, and has not been told to stop.
+    pub(crate) fn is_under_way(&self) -> bool {
+        self.conclusion().is_none()
+            && self.placement().is_some_and(|it| it.progress == Progress::Running && !it.cancelling)
+    }
+
     /// What was stated, if its deadline was promised.
     pub fn promise(&self) -> Option<(Confidence, Option<Finish>)> {
         if let Some(array) = &self.array {

@@ -8,7 +8,8 @@ use sord_trust::NodeId;
 
 use super::{Job, Phase, Placement};
 use crate::{
-    Agreement, Checkpoint, Contact, Finish, JobSpec, Needs, Outcome, Resumption, Risk, Ticket, Time,
+    Agreement, Checkpoint, Contact, Ending, Finish, JobSpec, Needs, Outcome, Resumption, Risk,
+    Ticket, Time, Verdict,
 };
 
 /// The first is kept too.
@@ -137,13 +138,26 @@ impl Job {
     }
 
     /// The outcome of a guest as its gateway passes it on, which bills all that was billed here.
-    pub fn outcome_in_all(&self) -> Option<Outcome> {
+    fn outcome_in_all(&self) -> Option<Outcome> {
         let mut outcome = self.outcome()?.clone();
         let (cpu, active) = self.recovery.departed.unwrap_or_default();
         (outcome.usage.cpu, outcome.usage.active) =
             (outcome.usage.cpu.saturating_add(cpu), outcome.usage.active.saturating_add(active));
         outcome.is_pieced |= self.legs().any(|leg| leg.resumed.is_some());
         Some(outcome)
+    }
+
+    /// The same with the ending that its attempt in the other pool gets. One that was lost before it
+    /// ever began can safely be placed again.
+    pub fn outcome_as_a_guest(&self, now: Time, stop: Option<Ending>) -> Outcome {
+        let outcome = self.outcome_in_all().unwrap_or_else(|| Ending::Cancelled.into());
+        let ending = match self.conclusion().map(|it| &it.verdict) {
+            Some(Verdict::Finished) => return outcome,
+            Some(Verdict::Lost) if self.setbacks.is_empty() => Ending::Vacated,
+            Some(Verdict::Lost) => Ending::Vanished(self.detail(now).unwrap_or_default()),
+            _ => stop.unwrap_or(Ending::Cancelled),
+        };
+        Outcome { ending, ..outcome }
     }
 
     /// The attempt with which its present output began. Those that resume add to it.

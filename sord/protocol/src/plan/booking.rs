@@ -4,8 +4,7 @@ use std::time::Duration;
 
 use sord_profiles::{Bytes, Calibration, Confidence, Cores, Distribution, Facts, Fit, Remaining};
 
-use super::risks::Worry;
-use crate::{Bid, Checkpointing, Needs, Pace, Sample, Time, User};
+use crate::{Bid, Checkpointing, Needs, Pace, Risk, Sample, Time, User};
 
 /// Short of this quantile of its estimate, no job has overrun.
 const OVERRUN: f64 = 0.9;
@@ -294,4 +293,12 @@ impl Booking {
             Some(due) => Urgency::InTurn(due.before(self.lead)),
         }
     }
+}
+
+#[derive(Debug, Clone, Copy, PartialEq)]
+pub(super) enum Worry {
+    None,
+    /// One poor forecast may be only a sample that is late.
+    Once,
+    Told(Risk),
 }

@@ -5,6 +5,7 @@ use sord_profiles::Confidence;
 use super::{
     Booking, Capacity, Plan, Terms,
     admission::{chance, stated},
+    booking::Worry,
     forecast::forecast,
 };
 use crate::{AttemptId, Cause, Risk, Time};
@@ -15,14 +16,6 @@ pub(crate) struct Threats {
     pub(crate) is_draining: bool,
     pub(crate) is_filling_up: bool,
     pub(crate) is_loaded: bool,
-}
-
-#[derive(Debug, Clone, Copy, PartialEq)]
-pub(super) enum Worry {
-    None,
-    /// One poor forecast may be only a sample that is late.
-    Once,
-    Told(Risk),
 }
 
 impl Plan {

@@ -256,8 +256,8 @@ pub struct Partial {
     #[schema(value_type = TextSchema)]
     pub path: Text,
     pub size: u64,
-    /// How long ago it was last changed.
-    pub age: f64,
+    /// By the clock of its node.
+    pub changed_at: f64,
 }
 
 /// What the node stated when it took the job.
@@ -360,7 +360,7 @@ impl Job {
 
 impl From<sord_runner::Partial> for Partial {
     fn from(file: sord_runner::Partial) -> Self {
-        Self { path: file.path, size: file.size.0, age: seconds(file.age) }
+        Self { path: file.path, size: file.size.0, changed_at: seconds(file.changed) }
     }
 }
 

@@ -152,7 +152,7 @@ impl Array {
             let others =
                 (wrong > 1).then(|| format!("; {wrong} of {total} tasks failed or were lost"));
             let unrun =
-                (has_ended && unrun > 0).then(|| format!("; {unrun} of {total} did not run"));
+                (has_ended && unrun > 0).then(|| format!("; {unrun} of {total} did not finish"));
             return Some([Some(culprit.clone()), others, unrun].into_iter().flatten().collect());
         }
         let Returns { failed, first_failure, .. } = &self.returns;

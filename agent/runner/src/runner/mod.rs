@@ -1,5 +1,7 @@
 //! An attempt's start on its node, as the agent drives it: stage, and launch.
 
+mod checkpointers;
+
 use std::{
     collections::BTreeMap,
     ffi::OsString,
@@ -22,8 +24,9 @@ use sord_integrity::{Brief, Subject};
 use sord_profiles::{Bytes, Cores, Enforcement, Facts, PROGRAM_FOLDERS, Text};
 use sord_protocol::{AttemptId, Ending, JobSpec, Pace, Part};
 
+pub use self::checkpointers::Checkpointers;
 use crate::{
-    Assembly, Cache, Checkpointers, Copies, FileError, Folder,
+    Assembly, Cache, Copies, FileError, Folder,
     cgroups::Delegation,
     confine::{self, Confinement, Identity, Namespaces, Program, Saving},
     control::{BatchTerms, Launch, Record, Setup},
