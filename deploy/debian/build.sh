@@ -35,10 +35,10 @@ generate fish usr/share/fish/vendor_completions.d/sord.fish
 generate zsh usr/share/zsh/vendor-completions/_sord
 generate man usr/share/man/man1/sord.1
 put "$project/README.md" usr/share/doc/sord/README.md
-put "$project/CHANGELOG.md" usr/share/doc/sord/changelog
+put "$project/CHANGELOG.md" usr/share/doc/sord/CHANGELOG.md
 put "$project/LICENSE-MIT" usr/share/doc/sord/copyright
 cp --recursive "$project/docs" "$root/usr/share/doc/sord/"
-gzip -9 --no-name "$root/usr/share/man/man1/sord.1" "$root/usr/share/doc/sord/changelog"
+gzip -9 --no-name "$root/usr/share/man/man1/sord.1"
 
 size=$(du --summarize --block-size=1K "$root" | cut -f1)
 mkdir "$work/debian"
@@ -52,7 +52,7 @@ cat >"$root/DEBIAN/control" <<END
 Package: sord
 Version: $version
 Architecture: $architecture
-Maintainer: ${DEBFULLNAME:-The sord project} <${DEBEMAIL:-root@localhost}>
+Maintainer: ${DEBFULLNAME:-The sord project} <${DEBEMAIL:-sord@example.invalid}>
 Installed-Size: $size
 Depends: $libraries
 Suggests: criu (>= 4), prometheus

@@ -4,8 +4,8 @@ use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 use sord_profiles::{
-    AlertKind, AppId, Baseline, Behaviour, Bytes, Extent, Finding, Gauge, Judgement, Key, Marks,
-    Pattern,
+    AlertKind, AppId, Baseline, Behaviour, Bytes, Extent, Finding, Gauge, Judgement, Key, Levels,
+    Marks, Pattern,
 };
 
 use crate::{Observation, meter::Meter, own_past::OwnPast, roster::Roster, tolerance};
@@ -18,6 +18,8 @@ const ACQUAINTANCE: Duration = Duration::from_secs(20);
 const MOST_FED: Bytes = Bytes(64 << 10);
 /// The tree's own past is sampled this often.
 const BEAT: Duration = Duration::from_secs(1);
+/// A longer gap between two looks is not filled in.
+const MOST_MISSED: Duration = Duration::from_secs(3);
 
 /// What a monitor is told before it starts.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
@@ -47,6 +49,7 @@ pub struct Monitor {
     meter: Meter,
     pasts: Vec<OwnPast>,
     next_beat: Duration,
+    last_beat: Levels,
     programs: Roster<String>,
     ports: Roster<u16>,
     extent: Extent,
@@ -77,6 +80,7 @@ impl Monitor {
             meter: Meter::new(brief.marks),
             pasts: brief.own_pasts(),
             next_beat: BEAT,
+            last_beat: Levels::default(),
             programs: Roster::default(),
             ports: Roster::default(),
             extent: Extent { processors: brief.processors, ..Extent::default() },
@@ -170,13 +174,18 @@ impl Monitor {
     }
 
     fn beyond_own_past(&mut self, active: Duration) -> Vec<Finding> {
-        if active < self.next_beat {
-            return Vec::new();
+        self.next_beat = self.next_beat.max(active.saturating_sub(MOST_MISSED));
+        let (levels, mut excesses) = (self.meter.levels, Vec::new());
+        while self.next_beat <= active {
+            self.next_beat += BEAT;
+            // A quiet tree is looked at less often. In the beats between, it was as it was last seen.
+            if self.next_beat > active {
+                self.last_beat = levels;
+            }
+            let judge =
+                |past: &mut OwnPast| Some((past.gauge, past.observe(self.last_beat[past.gauge])?));
+            excesses = self.pasts.iter_mut().filter_map(judge).collect();
         }
-        self.next_beat = (self.next_beat + BEAT).max(active);
-        let levels = self.meter.levels;
-        let judge = |past: &mut OwnPast| Some((past.gauge, past.observe(levels[past.gauge])?));
-        let excesses: Vec<_> = self.pasts.iter_mut().filter_map(judge).collect();
         excesses
             .into_iter()
             .map(|(gauge, usual)| self.excess(gauge, usual, levels[gauge]))

@@ -251,3 +251,13 @@ fn a_confirmed_pattern_is_flagged_on_a_first_run_and_never_becomes_normal() {
         assert_eq!(run.end().judgement == Judgement::Condemned, !raised.is_empty());
     }
 }
+
+#[test]
+fn a_quiet_job_that_is_seldom_looked_at_has_a_past_after_twenty_seconds_too() {
+    let mut run = Run::first();
+    for _ in 0..12 {
+        run.now.active += 4 * LOOK;
+        assert!(run.monitor.observe(&run.now).is_empty());
+    }
+    assert_eq!(run.does(5, |now| now.processes = 120), [ForkStorm]);
+}

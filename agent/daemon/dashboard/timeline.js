@@ -6,7 +6,7 @@ import { count, span as duration } from "./format.js";
 import { jobAddress } from "./widgets.js";
 
 /** @typedef {{ width: number, horizon: number }} Scale in pixels, and in seconds ahead */
-/** @typedef {{ span: Span, start: number, end: number, base: number }} Block */
+/** @typedef {{ span: Span, start: number, end: number, base: number, top: number }} Block */
 
 const HEIGHT = 56;
 const PAST = 300;
@@ -64,8 +64,11 @@ export function timeline(node, plan, scale) {
     kind === "reservation" ? "reserved" : "jobs",
   );
   // A reservation takes its cores from the jobs beneath it, so it is drawn over them.
-  const blocks = [...stack(jobs, scale.horizon), ...stack(reserved, scale.horizon)];
-  const tops = [...blocks.map((block) => block.base + block.span.cores), ...plan.load.map(total)];
+  const blocks = [
+    ...stack(jobs, node.cores, scale.horizon),
+    ...stack(reserved, node.cores, scale.horizon),
+  ];
+  const tops = [...blocks.map((block) => block.top), ...plan.load.map(total)];
   const most = Math.max(node.cores, ...tops);
   /** @param {number} cores */
   const up = (cores) => Math.round(HEIGHT * (1 - cores / most));
@@ -139,9 +142,10 @@ function between(start, end, scale) {
 /**
  * Puts each span on the lowest cores that are free. One of unknown length runs off the edge.
  * @param {Span[]} spans
+ * @param {number} offered
  * @param {number} horizon
  */
-function stack(spans, horizon) {
+function stack(spans, offered, horizon) {
   /** @type {Block[]} */
   const blocks = [];
   for (const span of spans.toSorted((a, b) => (a.start ?? 0) - (b.start ?? 0))) {
@@ -154,10 +158,12 @@ function stack(spans, horizon) {
     );
     let base = 0;
     for (const other of others.sort((a, b) => a.base - b.base)) {
-      if (other.base < base + span.cores - 1e-6)
-        base = Math.max(base, other.base + other.span.cores);
+      if (other.base < base + span.cores - 1e-6) base = Math.max(base, other.top);
     }
-    blocks.push({ span, start, end, base });
+    // One that has to share its cores is drawn on those that are left.
+    const top =
+      offered - base > span.cores / 5 ? Math.min(base + span.cores, offered) : base + span.cores;
+    blocks.push({ span, start, end, base, top });
   }
   return blocks;
 }
@@ -167,8 +173,8 @@ function stack(spans, horizon) {
  * @param {Scale} scale
  * @param {(cores: number) => number} up
  */
-function bar({ span, start, end, base }, scale, up) {
-  const y = up(base + span.cores);
+function bar({ span, start, end, base, top }, scale, up) {
+  const y = up(top);
   const height = Math.max(up(base) - y, 1);
   const solid = between(start, end, scale);
   const name = span.name ?? span.job ?? "";

@@ -6,12 +6,12 @@ use serde_json::json;
 
 use crate::{
     bids::{SETTLING, pool},
-    harness::{Api, Lab, Node},
+    harness::{Api, Lab, Node, eventually},
     measure::{Target, in_turn, row, time},
 };
 
-/// In capitals are the jobs that [`Scene`] names.
-const COMMANDS: [&str; 25] = [
+/// In capitals are the jobs and the node that [`Scene`] names.
+const COMMANDS: [&str; 30] = [
     "status",
     "nodes",
     "profile n2",
@@ -37,14 +37,29 @@ const COMMANDS: [&str; 25] = [
     "invite",
     "token list",
     "undrain",
+    "ui",
+    "agreement FILES",
+    "tasks FLOW",
+    "show FLOW --graph",
+    "logs FLOW --task t77",
 ];
-const ROUTES: [&str; 6] =
-    ["/healthz", "/metrics", "/sd", "/openapi.json", "/v1/records", "/v1/jobs/FILES/files"];
+const ROUTES: [&str; 10] = [
+    "/healthz",
+    "/metrics",
+    "/sd",
+    "/openapi.json",
+    "/v1/records",
+    "/v1/jobs/FILES/files",
+    "/",
+    "/v1/overlay",
+    "/v1/nodes/PLANNED/plan",
+    "/v1/jobs/LIVE/partials",
+];
 
 /// A pool with a past. The first node is the one that is asked.
 struct Scene {
     nodes: Vec<Node>,
-    jobs: [(&'static str, String); 3],
+    jobs: [(&'static str, String); 6],
     lab: Lab,
 }
 
@@ -71,6 +86,17 @@ impl Scene {
             id
         };
         (0..300 * scale).for_each(|_| _ = keeper.sord("run -- true").exits(0));
+        let tasks = (0..100 * scale)
+            .map(|task| json!({ "name": format!("t{task}"), "command": ["echo", "done"] }));
+        let flow = api.post("/v1/jobs", &json!({ "tasks": Vec::from_iter(tasks) }))["id"]
+            .as_str()
+            .unwrap()
+            .to_owned();
+        keeper.sord("wait").arg(&flow).exits(0);
+        let writing =
+            format!("for n in $(seq {}); do echo $n > $n; done; echo all; sleep 600", 1000 * scale);
+        let live = keeper.sord("submit --require node=n4").script(&writing).text();
+        eventually("it has written", || keeper.sord("logs").arg(&live).text() == "all");
         let jobs = [
             (
                 "FILES",
@@ -78,7 +104,13 @@ impl Scene {
             ),
             ("LOG", finished("", &format!("head -c {}M /dev/zero", 10 * scale))),
             ("ARRAY", finished(&format!("--array 1-{}", 1000 * scale), "echo $SORD_TASK")),
+            ("FLOW", flow),
+            ("LIVE", live),
+            ("PLANNED", nodes[2].status("node_id")),
         ];
+        let promise =
+            json!({ "command": ["sleep", "600"], "runtime": 600, "deadline": 1e7, "node": "n3" });
+        (0..20 * scale).for_each(|_| _ = api.post("/v1/jobs", &promise));
         nodes[1].sord("drain").exits(0);
         (0..100 * scale)
             .for_each(|_| _ = api.post("/v1/jobs", &json!({ "command": ["true"], "node": "n2" })));

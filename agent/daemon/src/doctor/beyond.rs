@@ -4,10 +4,10 @@ use std::sync::Arc;
 
 use sord_runner::Coupler;
 
+use super::Diagnosis;
 use crate::{
     beyond::{Beyond, Crossing, Other},
     blocking::blocking,
-    schema::Diagnosis,
 };
 
 pub(super) async fn examine(beyond: Option<&Beyond>) -> Vec<Diagnosis> {

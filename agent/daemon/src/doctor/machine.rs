@@ -7,7 +7,7 @@ use sord_profiles::{Bytes, Cores, Facts};
 use sord_protocol::State;
 use sord_runner::Checkpointers;
 
-use crate::schema::Diagnosis;
+use super::Diagnosis;
 
 pub(super) fn offer(facts: &Facts, state: State) -> Diagnosis {
     let Facts { cores, memory, gpus, benchmark, .. } = facts;

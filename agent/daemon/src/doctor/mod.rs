@@ -1,6 +1,7 @@
 //! `sord doctor`: what is wrong with this node, and what to do about it.
 
 mod beyond;
+mod diagnosis;
 mod machine;
 mod pool;
 
@@ -10,11 +11,11 @@ use futures::future::join_all;
 use sord_host::Disk;
 use sord_protocol::NeighbourView;
 
+pub use self::diagnosis::{Diagnosis, Health};
 use self::pool::Witness;
 use crate::{
     agent::Agent,
     net::{Opening, probe},
-    schema::Diagnosis,
 };
 
 /// Records wait two seconds for company.

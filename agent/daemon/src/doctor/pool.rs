@@ -6,10 +6,8 @@ use sord_profiles::Human;
 use sord_protocol::NeighbourView;
 use sord_trust::{NodeId, Role};
 
-use crate::{
-    net::{GateState, probe::Sight},
-    schema::Diagnosis,
-};
+use super::Diagnosis;
+use crate::net::{GateState, probe::Sight};
 
 /// Seconds. Any machine that keeps time by NTP is well within the first.
 const SKEW_TO_MENTION: f64 = 2.0;

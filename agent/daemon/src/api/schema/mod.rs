@@ -5,7 +5,7 @@ mod agreements;
 mod alerts;
 mod apps;
 mod bids;
-mod doctor;
+
 mod jobs;
 mod overlay;
 mod pool;
@@ -26,7 +26,6 @@ pub use self::{
     alerts::{ActionChange, Alert, Pattern, Watch, WatchRequest},
     apps::{App, Apps, Stated},
     bids::{Assignment, Bid, Bids, Copying, Declined},
-    doctor::{Diagnosis, Health},
     jobs::{
         Checkpoint, Checkpoints, Fed, Job, JobRequest, Migration, Partial, Promise, Ranks,
         Resumption, SharedFile, Transfer,
@@ -38,6 +37,8 @@ pub use self::{
     },
     tasks::{ArrayProgress, Task},
 };
+
+pub use crate::doctor::{Diagnosis, Health};
 
 /// The body of every response that is not a success.
 #[derive(Debug, Clone, Default, Serialize, Deserialize, ToSchema)]
