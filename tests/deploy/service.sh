@@ -11,7 +11,7 @@ root=$here/../../target/machines/${2:-bookworm}
 if [ ! -e "$root/vmlinuz" ]; then
     mkdir -p "$root"
     mmdebstrap --quiet --variant=apt --dpkgopt=force-unsafe-io \
-        --include=apparmor,dbus-user-session,libpam-systemd,linux-image-cloud-amd64,procps,systemd-sysv,udev \
+        --include=apparmor,dbus-user-session,libpam-systemd,linux-image-cloud-amd64,passwd,procps,systemd-sysv,udev \
         "${2:-bookworm}" "$root"
 fi
 cp "$package" "$root/sord.deb"

@@ -57,7 +57,8 @@ fn its_links_lead_somewhere() {
         kept.collect::<String>().to_lowercase().replace(' ', "-")
     };
     for (page, text) in pages() {
-        for (link, _) in text.split("](").skip(1).filter_map(|rest| rest.split_once(')')) {
+        let links = text.split("](").skip(1).filter_map(|rest| rest.split_once(')'));
+        for (link, _) in links.filter(|(link, _)| !link.starts_with("https://")) {
             let (file, section) = link.split_once('#').unwrap_or((link, ""));
             let target =
                 if file.is_empty() { page.clone() } else { page.with_file_name(Path::new(file)) };
