@@ -1,8 +1,8 @@
 //! The programs and libraries that a job would find here.
 
 use std::{
-    collections::BTreeSet,
-    fs,
+    collections::{BTreeMap, BTreeSet},
+    fs::{self, DirEntry, Metadata},
     os::unix::fs::{MetadataExt, PermissionsExt},
     path::{Path, PathBuf},
     time::SystemTime,
@@ -39,21 +39,34 @@ impl Scanner {
         self.stamps = self.stamps();
 
         let mut inventory = Inventory { cpu_features: self.cpu_features(), ..Inventory::default() };
+        // On most systems /bin is /usr/bin, and is read only once.
+        let mut places: BTreeMap<PathBuf, u8> = BTreeMap::new();
         for (index, folder) in PROGRAM_FOLDERS.iter().enumerate() {
-            for (name, path) in
-                entries(&self.root.join(folder)).filter(|(_, path)| self.is_runnable(path))
-            {
-                inventory.editions.extend(edition(&path).map(|it| it.mark()));
-                *inventory.programs.entry(name).or_default() |= 1 << index;
+            if let Ok(real) = self.root.join(folder).canonicalize() {
+                *places.entry(real).or_default() |= 1 << index;
+            }
+        }
+        for (folder, indices) in places {
+            for (name, entry) in entries(&folder) {
+                let Some(file) = entry.metadata().ok().filter(|it| self.is_runnable(&entry, it))
+                else {
+                    continue;
+                };
+                inventory.editions.extend(edition_of(&name, &file).map(|it| it.mark()));
+                *inventory.programs.entry(name).or_default() |= indices;
             }
         }
         let libraries = self.library_folders.iter().flat_map(|folder| entries(folder));
-        for (name, path) in libraries.filter(|(name, _)| name.contains(".so")) {
-            inventory.editions.extend(edition(&path).map(|it| it.mark()));
+        for (name, entry) in libraries.filter(|(name, _)| name.contains(".so")) {
+            let is_link = entry.file_type().is_ok_and(|kind| kind.is_symlink());
+            let file = (!is_link).then(|| entry.metadata().ok()).flatten();
+            inventory
+                .editions
+                .extend(file.and_then(|it| edition_of(&name, &it)).map(|it| it.mark()));
             let versioned = VERSIONED.iter().any(|start| name.starts_with(start));
             let versions = inventory.libraries.entry(name).or_default();
             if versioned && versions.is_empty() {
-                *versions = versions_defined(&path).unwrap_or_default();
+                *versions = versions_defined(&entry.path()).unwrap_or_default();
             }
         }
         inventory.editions.sort_unstable();
@@ -70,7 +83,7 @@ impl Scanner {
     }
 
     fn find_library_folders(&self) -> Vec<PathBuf> {
-        let included = entries(&self.root.join("/etc/ld.so.conf.d")).map(|(_, path)| path);
+        let included = entries(&self.root.join("/etc/ld.so.conf.d")).map(|(_, entry)| entry.path());
         let files = included.chain([self.root.join("/etc/ld.so.conf")]);
         let lists: Vec<String> = files.map(|path| crate::root::read(&path)).collect();
         let named =
@@ -91,12 +104,12 @@ impl Scanner {
     }
 
     /// A link into a home folder leads nowhere for a job.
-    fn is_runnable(&self, path: &Path) -> bool {
-        let executable = path
-            .metadata()
-            .is_ok_and(|meta| meta.is_file() && meta.permissions().mode() & 0o111 != 0);
-        executable
-            && (!path.is_symlink() || path.canonicalize().is_ok_and(|real| self.jobs_see(&real)))
+    fn is_runnable(&self, entry: &DirEntry, file: &Metadata) -> bool {
+        let is_program = |file: &Metadata| file.is_file() && file.permissions().mode() & 0o111 != 0;
+        let leads_to_one =
+            |real: PathBuf| self.jobs_see(&real) && real.metadata().is_ok_and(|it| is_program(&it));
+        is_program(file)
+            || (file.is_symlink() && entry.path().canonicalize().is_ok_and(leads_to_one))
     }
 
     fn jobs_see(&self, path: &Path) -> bool {
@@ -106,17 +119,16 @@ impl Scanner {
 
 /// There is none for a link, or for anything else that is not a file.
 pub fn edition(path: &Path) -> Option<Edition> {
-    let file = path.symlink_metadata().ok().filter(|file| file.is_file())?;
-    Some(Edition {
-        name: path.file_name()?.to_str()?.into(),
-        size: file.len(),
-        modified: file.mtime(),
-    })
+    edition_of(path.file_name()?.to_str()?, &path.symlink_metadata().ok()?)
 }
 
-fn entries(folder: &Path) -> impl Iterator<Item = (String, PathBuf)> + use<> {
+fn edition_of(name: &str, file: &Metadata) -> Option<Edition> {
+    file.is_file().then(|| Edition { name: name.into(), size: file.len(), modified: file.mtime() })
+}
+
+fn entries(folder: &Path) -> impl Iterator<Item = (String, DirEntry)> + use<> {
     let entries = fs::read_dir(folder).into_iter().flatten().flatten();
-    entries.filter_map(|entry| Some((entry.file_name().into_string().ok()?, entry.path())))
+    entries.filter_map(|entry| Some((entry.file_name().into_string().ok()?, entry)))
 }
 
 #[cfg(test)]
