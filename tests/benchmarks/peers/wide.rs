@@ -40,7 +40,7 @@ const COMMANDS: [&str; 30] = [
     "ui",
     "agreement FILES",
     "tasks FLOW",
-    "show FLOW --graph",
+    "show FLOW --graph=dot",
     "logs FLOW --task t77",
 ];
 const ROUTES: [&str; 10] = [
