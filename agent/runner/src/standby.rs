@@ -36,10 +36,13 @@ impl Standby {
     /// The socket is bound here, so that there is no moment at which the supervisor runs unfound.
     pub(crate) fn spawn(program: &Path, folder: &Folder, setup: Setup) -> io::Result<Self> {
         let (mounts, sources) = (File::open("/proc/self/mounts")?, sources(&setup));
-        // One that was dismissed from this folder has left its own.
-        let _ = fs::remove_file(folder.socket());
-        let listener = short_path(&folder.socket(), |path| UnixListener::bind(path))?;
-        let connection = folder.connect()?;
+        // The first to connect is taken for the agent, and a job's input may be waiting to. So the
+        // socket gets its name only after this connection.
+        let unnamed = folder.socket().with_extension("new");
+        let _ = fs::remove_file(&unnamed);
+        let listener = short_path(&unnamed, |path| UnixListener::bind(path))?;
+        let connection = short_path(&unnamed, |path| UnixStream::connect(path))?;
+        fs::rename(unnamed, folder.socket())?;
         frame::write(&connection, &setup)?;
         let mut command = Command::new(program);
         command.arg0("sord").arg(SUBCOMMAND).env_clear().current_dir(&folder.0);
