@@ -118,3 +118,16 @@ fn a_users_own_agent_is_closed_to_others_and_a_watchdog_holds_its_limits() {
         .says(137, "exceeded its memory limit of 100 MiB");
     node.sord("run --memory 20MiB").script("head -c 300M /dev/zero >/tmp/f; cksum /tmp/f").exits(0);
 }
+
+#[test]
+#[ignore = "needs root"]
+fn a_node_that_cannot_confine_runs_only_what_its_owner_submits_there() {
+    let lab = Lab::new();
+    let a = lab.found("a", "--cores 0");
+    let b = lab.node("b").through(&["setpriv", "--bounding-set", "-sys_admin"]).wary();
+    let b = b.joined(&a.sord("invite").text()).started("");
+    a.await_neighbours(1);
+    assert!(b.sord("status --json").json()["unconfined"].is_string());
+    a.sord("run --deadline 1m -- true").says(125, "runs only its owner's jobs");
+    b.sord("run -- true").says(0, "");
+}

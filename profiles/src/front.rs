@@ -17,6 +17,9 @@ pub struct Front {
     pub is_capped: bool,
     /// A domain's nodes, or its virtual resources.
     pub parts: Vec<(NodeName, Amount)>,
+    /// Why one of a cluster's machines could not confine a job of late.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub unconfined: Option<String>,
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
@@ -45,6 +48,7 @@ impl Front {
             largest: Amount::default(),
             is_capped: false,
             parts: Vec::new(),
+            unconfined: None,
         }
     }
 
@@ -65,6 +69,7 @@ impl Front {
         facts.memory = Limited::new(one.memory, &by);
         facts.gpus = (0..one.gpus.min(64)).map(unknown).collect();
         facts.checkpointers.clear();
+        facts.enforcement.unconfined = facts.enforcement.unconfined.or(self.unconfined.clone());
         facts.front = Some(Box::new(self.clone()));
         if is_domain {
             (facts.os, facts.kernel, facts.cpu_model) = ("linux".into(), String::new(), by);

@@ -112,6 +112,32 @@ fn no_job_is_submitted_twice_or_awaited_for_ever() {
 }
 
 #[test]
+#[ignore = "needs root and Slurm"]
+fn a_cluster_whose_machines_cannot_confine_hands_a_strangers_job_back_and_takes_no_more() {
+    let lab = Lab::new();
+    let campus = Campus::new(&lab);
+    let slurm = campus.slurm(&lab, PROMPT);
+    // The login node can confine jobs, and what Slurm starts may make no namespace.
+    let (keeper, coupler) = coupled(&lab, &campus, &slurm, &[]);
+    let coupler = coupler.wary().started("--cluster slurm");
+    let script = coupler.state.join("cluster/job.sh");
+    let hobbled = "exec setpriv --bounding-set -sys_admin";
+    fs::write(&script, fs::read_to_string(&script).unwrap().replace("exec", hobbled)).unwrap();
+    keeper.await_neighbours(1);
+
+    let job = keeper.sord("submit -- printenv SORD_NODE").text();
+    eventually("the coupler declines", || {
+        let bids = keeper.sord("bid").output().stdout;
+        String::from_utf8_lossy(&bids).contains("a machine of its cluster could not confine")
+    });
+    coupler.sord("run -- true").says(0, "");
+    assert_eq!(keeper.job(&job)["state"], "queued");
+    let _worker = campus.node(&lab, "worker").joined(&keeper.sord("invite").text()).started("");
+    keeper.sord(&format!("wait {job}")).says(0, "");
+    assert_eq!(keeper.sord(&format!("logs {job}")).text(), "worker");
+}
+
+#[test]
 #[ignore = "needs root and HTCondor"]
 fn htcondor_runs_only_jobs_that_ask_for_no_promise() {
     let lab = Lab::new().open_to_other_users();

@@ -120,6 +120,13 @@ fn a_job_leaves_its_domain_only_if_it_must_and_both_it_and_the_policy_allow() {
     eventually("the parent bills the domain", || {
         billed(&top, &format!("{user}@site")) > 0.0 && billed(&gate, &user) > 0.0
     });
+    let jobs_above = || {
+        let rows = top.sord(&format!("usage --json --user {user}@site")).json();
+        rows[0]["jobs"].as_u64()
+    };
+    eventually("both jobs are counted", || jobs_above() == Some(2));
+    node_of("--may-leave --array 1-1").says(0, "");
+    eventually("an array is counted too", || jobs_above() == Some(3));
     worker.sord("undrain").says(0, "");
     gate.sord("drain").says(0, "");
     assert_eq!(refusal(&top, ""), "is draining");
@@ -241,5 +248,28 @@ fn the_accounts_agree_on_a_job_that_has_moved_inside_its_domain() {
     eventually("the accounts agree", || {
         let (above, below) = (billed(&top, &user), billed(&gate, &format!("{user}@parent")));
         above > 0.02 && (above - below).abs() < 0.002
+    });
+}
+
+#[test]
+fn the_accounts_agree_though_a_machine_that_was_given_up_comes_back() {
+    let lab = Lab::new();
+    let (top, mut gate, mut worker) = nested(&lab, OPEN, "");
+    let job = top
+        .sord("submit --retries 1 --lost-after 1s")
+        .script("seq 3000000 | cksum; [ $SORD_ATTEMPT = 2 ] || sleep 600")
+        .text();
+    eventually("it has worked", || !top.sord(&format!("logs {job}")).text().is_empty());
+    let _other = lab.join(&gate, "other", "");
+    worker.stop(Signal::KILL);
+    top.sord(&format!("wait {job}")).says(0, "");
+    gate.stop(Signal::TERM);
+    gate.start(&format!("--cores 0 {}", lab.gateway_flags("site")));
+    worker.start("");
+
+    let user = me(&top);
+    eventually("the domain bears the loss", || billed(&gate, "(given up)") > 0.0);
+    eventually("the accounts agree", || {
+        billed(&top, &user) > 0.0 && billed(&top, &user) == billed(&gate, &format!("{user}@parent"))
     });
 }

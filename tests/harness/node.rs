@@ -24,6 +24,7 @@ pub(crate) struct Node {
     host: Option<u32>,
     /// A command that starts the agent in its own place.
     wrapper: Vec<String>,
+    is_wary: bool,
     agent: Option<Child>,
 }
 
@@ -42,6 +43,7 @@ impl Node {
             owner: None,
             host: None,
             wrapper: Vec::new(),
+            is_wary: false,
             agent: None,
         }
     }
@@ -64,6 +66,12 @@ impl Node {
 
     pub(crate) fn through(mut self, wrapper: &[impl ToString]) -> Self {
         self.wrapper = wrapper.iter().map(ToString::to_string).collect();
+        self
+    }
+
+    /// Its agent is not started `--unconfined`.
+    pub(crate) fn wary(mut self) -> Self {
+        self.is_wary = true;
         self
     }
 
@@ -95,7 +103,8 @@ impl Node {
     /// `--unconfined` changes nothing where jobs can be confined, and lets the tests run elsewhere.
     pub(crate) fn agent_command(&self, flags: &str) -> Call {
         let addresses = if self.host.is_some() { "" } else { "--listen 127.0.0.1:0 --http off" };
-        let line = format!("agent --name {} --unconfined {addresses} {flags}", self.name);
+        let trust = if self.is_wary { "" } else { "--unconfined" };
+        let line = format!("agent --name {} {trust} {addresses} {flags}", self.name);
         let wrapper = self.wrapper.iter().map(OsStr::new);
         self.call(wrapper.chain([self.program.as_os_str()]), &line).env("AGENTS_SECRET", "hunter2")
     }

@@ -5,6 +5,7 @@ use std::{
     time::Duration,
 };
 
+use sord_profiles::Front;
 use sord_protocol::{Advice, Ask, Gateway, Input, Remit, Reply, Request};
 use sord_runner::Coupler;
 use tokio::sync::watch;
@@ -48,10 +49,8 @@ impl Beyond {
     pub(crate) async fn remit(&self) -> Remit {
         match self.clone() {
             Self::Cluster(coupler) => Remit::Cluster(
-                blocking(move || {
-                    coupler.survey().unwrap_or_else(|_| sord_profiles::Front::empty(coupler.kind()))
-                })
-                .await,
+                blocking(move || coupler.survey().unwrap_or_else(|_| Front::empty(coupler.kind())))
+                    .await,
             ),
             Self::Pool(crossing) if crossing.is_downward => {
                 Remit::Domain(crossing.gateway.borrow().clone())
@@ -120,18 +119,21 @@ pub(crate) async fn keep_surveying(agent: Arc<Agent>, coupler: Arc<Coupler>) {
     if let Err(why) = blocking(move || examined.examine()).await {
         tracing::warn!(%why, "the cluster cannot be used at present");
     }
-    let mut known =
-        agent.node.inspect(|node| node.profile().facts.front.clone()).await.map(|it| *it);
     loop {
-        let is_known = known.as_ref().is_some_and(|front| front.total.cores.get() > 0.0);
+        let is_known =
+            present_front(&agent).await.is_some_and(|front| front.total.cores.get() > 0.0);
         tokio::time::sleep(SURVEY[usize::from(!is_known)]).await;
         let coupler = coupler.clone();
         match blocking(move || coupler.survey()).await {
-            Ok(front) if known.as_ref() != Some(&front) => {
-                agent.node.input(Input::Front(known.insert(front).clone())).await
+            Ok(front) if present_front(&agent).await.as_ref() != Some(&front) => {
+                agent.node.input(Input::Front(front)).await
             }
             Ok(_) => {}
             Err(why) => tracing::warn!(%why, "the cluster is not answering"),
         }
     }
+}
+
+pub(crate) async fn present_front(agent: &Agent) -> Option<Front> {
+    agent.node.inspect(|node| node.profile().facts.front.as_deref().cloned()).await
 }

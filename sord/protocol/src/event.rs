@@ -9,7 +9,7 @@ use serde::{Deserialize, Serialize};
 use sord_profiles::{Bytes, Confidence, Cores, Hint, NodeName, Usage};
 use sord_trust::NodeId;
 
-use crate::{AttemptId, Job, JobSpec, JobState, Repeat, Stakes, Time, User};
+use crate::{AttemptId, Job, JobSpec, JobState, Outcome, Repeat, Stakes, Time, User};
 
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 pub enum Event {
@@ -63,13 +63,23 @@ impl Subject {
         let app = app.or((spec.task.repeat == Repeat::Graph).then(|| "(workflow)".into()));
         Self { attempt, user: user.clone(), app: app.unwrap_or_default(), cores: spec.needs.cores }
     }
+
+    /// The same at its pool's own expense. No login name has brackets.
+    pub(crate) fn written_off(self) -> Self {
+        Self { user: User("(given up)".into()), ..self }
+    }
 }
 
 impl Event {
+    pub(crate) fn completed(subject: Subject, outcome: &Outcome) -> Self {
+        Self::Completed { subject, exit_code: outcome.ending.exit_code(), usage: outcome.usage }
+    }
+
+    /// A piece of a job counts only where it is a guest, since nothing else there stands for the whole.
     pub(crate) fn concluded(now: Time, job: &Job) -> Option<Self> {
         let spec = &job.spec;
         let (node, name) = match &job.array {
-            _ if job.parent().or(spec.task.owner()).is_some() => None,
+            _ if job.parent().or(spec.task.owner()).is_some() && !spec.needs.is_guest() => None,
             Some(array) => array.last.clone().map(|(node, name, _)| (node, name)),
             None => job.legs().last().map(|last| (last.node, last.name)),
         }?;

@@ -49,7 +49,7 @@ pub use job::{
 };
 pub use keeper::{
     AgreementState, Array, Away, Blame, Chronicle, Conclusion, Custody, Departure, Gang, Hand, Job,
-    JobState, Leg, Phase, Placement, Recovery, Ruling, Saved, Setback, Term, Verdict,
+    JobState, Leg, Phase, Placement, Recovery, Ruling, Saved, Setback, Term, Verdict, WriteOffs,
 };
 pub use limits::Limits;
 pub use machine::Policy;

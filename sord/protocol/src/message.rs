@@ -132,6 +132,8 @@ pub enum ToContractor {
     Retire(JobId),
     /// Ends an attempt, and forgets it.
     Release(Ticket),
+    /// The same for a try at a guest that was given up, and is not billed to its user.
+    WriteOff(Ticket),
     /// Lets a job that was paused for an alert go on.
     Resume(JobId),
     /// The keeper has jobs like this one waiting.
@@ -325,6 +327,7 @@ impl Message {
             Self::Contractor(ToContractor::Pass { .. }) => "Pass",
             Self::Contractor(ToContractor::Retire { .. }) => "Retire",
             Self::Contractor(ToContractor::Release { .. }) => "Release",
+            Self::Contractor(ToContractor::WriteOff { .. }) => "WriteOff",
             Self::Contractor(ToContractor::Resume { .. }) => "Resume",
             Self::Contractor(ToContractor::Enlist { .. }) => "Enlist",
             Self::Contractor(ToContractor::Delist { .. }) => "Delist",

@@ -9,7 +9,7 @@ use sord_trust::{NodeId, SecretKey};
 use crate::{
     Alert, Ask, AttemptId, Checkpoint, Chronicle, ConsultationId, Contract, Digest, Event, Job,
     JobId, LookupId, Message, Outcome, Process, Product, Punctuality, Remembered, Sighting,
-    SpecError, State, Tally, Time, Uptime, User,
+    SpecError, State, Tally, Time, Uptime, User, WriteOffs,
 };
 
 /// Holds a node's outputs until the driver takes them, in order.
@@ -116,6 +116,7 @@ pub enum Write {
     Alert(Box<Alert>),
     Uptime(Uptime),
     Punctuality(Punctuality),
+    WriteOffs(WriteOffs),
     /// Appended to the ledger.
     Event(Box<Event>),
     Memo(MemoKey, Option<Box<Memo>>),
@@ -176,6 +177,7 @@ impl Write {
             | Self::Memo(..)
             | Self::Uptime(_)
             | Self::Punctuality(_)
+            | Self::WriteOffs(_)
             | Self::Peer(..) => true,
             Self::Job(_, job) => job.as_ref().is_some_and(|job| job.is_under_way()),
             Self::Draining(_) | Self::Alert(_) => false,

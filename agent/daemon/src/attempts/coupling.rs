@@ -2,10 +2,12 @@
 
 use std::sync::Arc;
 
+use sord_profiles::Front;
 use sord_protocol::{Ending, Input, JobSpec, Process, Report};
 use sord_runner::{Coupler, Errand, Event, Instruction, News, Standing};
 
 use super::{Attempt, ended, heard};
+use crate::beyond::present_front;
 use crate::blocking::blocking;
 
 impl Attempt {
@@ -22,7 +24,12 @@ impl Attempt {
             false => Ok(Errand::adopt(coupler, &agent.runner, (id, &job))),
         };
         match blocking(begin).await {
-            Ok(Some(errand)) => self.follow_errand(errand).await,
+            Ok(Some(errand)) => {
+                let errand = self.follow_errand(errand).await;
+                if let Some(why) = blocking(move || errand.why_turned_down()).await {
+                    return self.hand_back(why).await;
+                }
+            }
             Ok(None) => return Report::NeverStarted,
             Err(error) => {
                 return ended(Ending::Vanished(format!(
@@ -33,7 +40,17 @@ impl Attempt {
         self.conclude(spec).await
     }
 
-    async fn follow_errand(&mut self, mut errand: Errand) {
+    /// The node stops taking such jobs first, or this one might come straight back.
+    async fn hand_back(&self, why: String) -> Report {
+        tracing::warn!(%why, "the cluster is given only its own user's jobs for now");
+        if let Some(front) = present_front(&self.agent).await {
+            self.agent.node.input(Input::Front(Front { unconfined: Some(why), ..front })).await;
+        }
+        ended(Ending::Vacated)
+    }
+
+    /// Gives it back once it is over.
+    async fn follow_errand(&mut self, mut errand: Errand) -> Errand {
         let (agent, id) = (self.agent.clone(), self.id);
         let (mut rules, mut known) = (agent.rules.subscribe(), Standing::Unsent);
         let patterns =
@@ -49,7 +66,7 @@ impl Attempt {
             })
             .await;
             if standing == Standing::Over {
-                return;
+                return errand;
             }
             for (step, report) in
                 [(Standing::Queued, Report::Forwarded), (Standing::Begun, Report::Begun)]

@@ -231,6 +231,7 @@ impl Store {
             memos: store.all(Shelf::Memos)?,
             limits: Default::default(),
             punctuality: store.get(Shelf::Settings, "punctuality")?.unwrap_or_default(),
+            write_offs: store.get(Shelf::Settings, "write-offs")?.unwrap_or_default(),
             uptime: store.get(Shelf::Settings, "uptime")?.unwrap_or_default(),
             draining: store.get(Shelf::Settings, "draining")?.unwrap_or(false),
         };
@@ -329,6 +330,7 @@ fn apply(transaction: &Connection, write: &Write) -> rusqlite::Result<()> {
         Write::Punctuality(record) => {
             put(transaction, Shelf::Settings, "punctuality", Some(record))
         }
+        Write::WriteOffs(tickets) => put(transaction, Shelf::Settings, "write-offs", Some(tickets)),
         Write::Job(id, job) => put_job(transaction, *id, job.as_deref()),
         Write::Contract(id, contract) => {
             put(transaction, Shelf::Contracts, &id.to_string(), contract.as_ref())

@@ -51,9 +51,9 @@ fn launch(folder: &Folder, post: &Post) -> io::Result<Launched> {
     }
     let runner = Runner::on_a_cluster(site, folder)?;
     if let Some(why) = runner.enforcement().unconfined.as_ref().filter(|_| !may_expose) {
-        return Err(io::Error::other(format!(
-            "its machine in the cluster runs only the coupler's own user's jobs, since {why}"
-        )));
+        let why = format!("a machine of its cluster could not confine one: {why}");
+        post.turn_down(&why)?;
+        return Err(io::Error::other(why));
     }
     let launched =
         runner.launch(attempt, runner.staged(attempt, &spec), &spec, (&gpus, Pace::default()))?;

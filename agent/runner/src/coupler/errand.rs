@@ -152,6 +152,13 @@ impl Errand {
         }
     }
 
+    /// For one that is over: why its machine could not confine it, if that is why it never ran.
+    pub fn why_turned_down(&self) -> Option<String> {
+        let why = self.post.why_turned_down()?;
+        *lock(&self.coupler.unconfined) = Some((Instant::now(), why.clone()));
+        Some(why)
+    }
+
     fn advance(&mut self) -> Standing {
         if self.post.marked(Mark::Over).is_some() {
             return Standing::Over;

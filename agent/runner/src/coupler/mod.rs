@@ -35,6 +35,8 @@ const POLL: Duration = Duration::from_secs(5);
 const FRESH: Duration = Duration::from_secs(5);
 /// For a job with no deadline, which needs to know only that it could start some day.
 const FRESH_ENOUGH: Duration = Duration::from_secs(60);
+/// For so long after a machine could not confine a job, only the coupler's own user's are taken.
+const WARY: Duration = Duration::from_hours(1);
 /// For the deputy and the supervisor, beside a job's own limits.
 const OVERHEAD: (Bytes, Duration) = (Bytes::mib(32), Duration::from_secs(60));
 
@@ -66,6 +68,8 @@ pub struct Coupler {
     submitting: Mutex<()>,
     /// The longest that a job may run, by the last survey.
     minutes: Mutex<Option<u64>>,
+    /// When a machine last could not confine a job, and why.
+    unconfined: Mutex<Option<(Instant, String)>>,
 }
 
 trait Scheduler: fmt::Debug + Send + Sync {
@@ -131,7 +135,7 @@ impl Coupler {
             FrontKind::Htcondor => Box::new(Htcondor::new(&cluster.options)?),
             _ => Box::new(Slurm::new(&cluster.options, home)?),
         };
-        let (knowledge, listing, submitting, minutes) = Default::default();
+        let (knowledge, listing, submitting, minutes, unconfined) = Default::default();
         Ok(Self {
             cluster,
             scheduler,
@@ -142,6 +146,7 @@ impl Coupler {
             listing,
             submitting,
             minutes,
+            unconfined,
         })
     }
 
@@ -162,10 +167,12 @@ impl Coupler {
         largest.memory =
             self.cluster.memory.map_or(largest.memory, |most| most.min(largest.memory));
         let total: Amount = each().sum();
+        let unconfined = lock(&self.unconfined).clone().filter(|(at, _)| at.elapsed() < WARY);
         Ok(Front {
             total: capped(total),
             is_capped: capped(total) != total,
             largest,
+            unconfined: unconfined.map(|(_, why)| why),
             ..Front::empty(self.kind())
         })
     }

@@ -71,6 +71,15 @@ impl Post {
         frame::from_cbor(&fs::read(self.0.join("posting"))?)
     }
 
+    /// Leaves word that the job was not run, since its machine could not confine it.
+    pub(super) fn turn_down(&self, why: &str) -> io::Result<()> {
+        self.write(self.0.join("turned-down"), &why)
+    }
+
+    pub(super) fn why_turned_down(&self) -> Option<String> {
+        frame::from_cbor(&fs::read(self.0.join("turned-down")).ok()?).ok()
+    }
+
     /// Says whether it is this call that made it.
     pub(super) fn mark(&self, mark: Mark) -> io::Result<bool> {
         match File::create_new(self.path(mark)) {

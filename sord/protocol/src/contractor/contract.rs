@@ -55,6 +55,10 @@ impl Contract {
         self.agreement.order.spec.needs.is_reservation()
     }
 
+    pub(super) fn is_guest(&self) -> bool {
+        self.agreement.order.spec.needs.is_guest()
+    }
+
     /// The earliest time at which it may run.
     pub(super) fn start(&self) -> Time {
         self.booked + self.agreement.order.spec.needs.start.unwrap_or_default()

@@ -71,6 +71,7 @@ struct Entry {
     in_touch: Time,
     /// Nobody wants it any more, and it is being stopped.
     released: bool,
+    is_written_off: bool,
     saver: Saver,
     risk: Option<Risk>,
     /// The write that has to be durable before its keeper hears that new terms are taken.
@@ -183,6 +184,10 @@ impl Contractor {
                     self.release(cx, provider, ticket.attempt);
                 }
             }
+            ToContractor::WriteOff(ticket) if self.holds(keeper, ticket) => {
+                self.entries.entry(ticket.attempt).and_modify(|entry| entry.is_written_off = true);
+                self.release(cx, provider, ticket.attempt);
+            }
             ToContractor::Checkpoint { ticket, request, last } if self.holds(keeper, ticket) => {
                 self.want_checkpoint(cx, provider, ticket.attempt, Want { request, last })
             }
@@ -198,7 +203,8 @@ impl Contractor {
             ToContractor::Retire(workflow) => {
                 cx.emit(Output::Retire { workflow, user: from.user.clone().map(User) })
             }
-            ToContractor::Pass { .. }
+            ToContractor::WriteOff(_)
+            | ToContractor::Pass { .. }
             | ToContractor::Checkpoint { .. }
             | ToContractor::Secured { .. }
             | ToContractor::Amend { .. } => {}
@@ -346,10 +352,18 @@ impl Contractor {
 
     fn forget(&mut self, cx: &mut Context<'_>, provider: &mut impl Provider, attempt: AttemptId) {
         provider.stop(attempt);
-        if self.entries.remove(&attempt).is_some_and(|entry| entry.contract.stage != Stage::Booked)
-        {
-            self.forgetting.insert(attempt, cx.store(Write::Contract(attempt, None)));
+        let Some(Entry { contract, is_written_off, .. }) = self.entries.remove(&attempt) else {
+            return;
+        };
+        if contract.stage == Stage::Booked {
+            return;
         }
+        if let Some(outcome) = contract.outcome().filter(|_| contract.is_guest()) {
+            let subject =
+                if is_written_off { contract.subject().written_off() } else { contract.subject() };
+            cx.record(Event::completed(subject, outcome));
+        }
+        self.forgetting.insert(attempt, cx.store(Write::Contract(attempt, None)));
     }
 
     fn holds(&self, keeper: NodeId, ticket: Ticket) -> bool {
@@ -420,6 +434,7 @@ impl Entry {
             restage: None,
             in_touch: now,
             released: false,
+            is_written_off: false,
             saver: Saver::default(),
             risk: None,
             amending: None,

@@ -193,9 +193,9 @@ impl Contractor {
             true => provider.rest(attempt, outcome.usage.peak_memory),
             false => provider.stop(attempt),
         }
-        if entry.contract.stage != Stage::Booked {
-            let (exit_code, usage) = (outcome.ending.exit_code(), outcome.usage);
-            cx.record(Event::Completed { subject: entry.contract.subject(), exit_code, usage });
+        // Who pays for a guest is known only when it is released.
+        if entry.contract.stage != Stage::Booked && !entry.contract.is_guest() {
+            cx.record(Event::completed(entry.contract.subject(), &outcome));
         }
         let is_batch = entry.contract.agreement.order.spec.task.batch().is_some();
         let gives_work_back = matches!(outcome.ending, Ending::Vacated | Ending::Unsupplied { .. })

@@ -6,8 +6,8 @@ use sord_profiles::Human;
 use sord_trust::NodeId;
 
 use super::{
-    Conclusion, Departure, Entry, Keeper, Phase, Placement, Search, Setback, Verdict, care::Errand,
-    moving::Move,
+    Conclusion, Departure, Entry, Job, Keeper, Phase, Placement, Search, Setback, Verdict,
+    care::Errand, moving::Move,
 };
 use crate::{
     AttemptId, Ending, Event, JobId, Outcome, Output, Progress, Tally, Ticket, Time, Write,
@@ -15,6 +15,9 @@ use crate::{
 };
 
 const POLL: Duration = Duration::from_secs(1);
+/// So many of a node's jobs are named in every poll. The others take turns, if they are only running.
+const ALWAYS_POLLED: usize = 8;
+const TURNS: usize = 8;
 /// It is checked at each poll, so a node is missed when three in a row have gone unanswered.
 pub(super) const UNREACHABLE_AFTER: Duration = Duration::from_millis(3500);
 
@@ -26,12 +29,13 @@ pub(super) struct Watch {
     /// Since when its silence counts towards losing a job: not while this keeper is cut off.
     accused: Time,
     pub(super) next_poll: Time,
+    polls: usize,
 }
 
 impl Keeper {
     pub(super) fn watch(&mut self, now: Time, node: NodeId, id: JobId) {
         let next_poll = now + self.tuning.stretched(POLL);
-        let new = || Watch { jobs: BTreeSet::new(), heard: now, accused: now, next_poll };
+        let new = || Watch { jobs: BTreeSet::new(), heard: now, accused: now, next_poll, polls: 0 };
         self.watches.entry(node).or_insert_with(new).jobs.insert(id);
     }
 
@@ -151,12 +155,34 @@ impl Keeper {
             if alone {
                 watch.accused = cx.now;
             }
-            let (heard, accused, jobs) = (watch.heard, watch.accused, watch.jobs.clone());
-            self.instruct(cx, node, jobs.iter().copied());
+            watch.polls += 1;
+            let (heard, accused, turn, jobs) =
+                (watch.heard, watch.accused, watch.polls % TURNS, watch.jobs.clone());
+            let named = jobs.iter().enumerate().filter(|(place, id)| {
+                *place < ALWAYS_POLLED || place % TURNS == turn || !self.is_only_running(**id)
+            });
+            self.instruct(cx, node, named.map(|(_, id)| *id));
             if cx.now >= heard + self.tuning.stretched(UNREACHABLE_AFTER) {
                 jobs.into_iter().for_each(|id| self.silence(cx, id, heard, accused));
             }
         }
+    }
+
+    /// Whether nothing waits on its node's answer. The node speaks of any change unasked.
+    fn is_only_running(&self, id: JobId) -> bool {
+        let is_calm = |job: &Job| {
+            job.recovery.risk.is_none()
+                && job.spec.needs.checkpointing.is_none()
+                && job.spec.needs.ranks == 0
+                && job.parent().is_none()
+                && job.placement().is_some_and(|it| {
+                    it.progress == Progress::Running
+                        && it.silent.is_none()
+                        && it.amendment.is_none()
+                        && !it.cancelling
+                })
+        };
+        self.job(id).is_some_and(is_calm)
     }
 
     /// Tells a node to go on with these jobs, or to stop them. Only what is on disk is confirmed.
@@ -233,6 +259,7 @@ impl Keeper {
             self.conclude(cx, id, Verdict::Cancelled, last);
         } else if may_retry {
             self.cares.finish(cx, id, Err(why));
+            self.write_off(cx, id);
             self.requeue(cx, id, Some(Departure::Lost), None);
         } else {
             self.conclude(cx, id, Verdict::Lost, last);
@@ -248,6 +275,9 @@ impl Keeper {
     ) {
         if self.awaits_crews(id, &verdict, last.as_ref()) {
             return;
+        }
+        if last.is_none() {
+            self.write_off(cx, id);
         }
         self.disband(cx, id);
         let placement = self.unplace(id);

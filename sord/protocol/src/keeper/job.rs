@@ -340,6 +340,7 @@ impl Job {
         self.conclusion().is_some_and(|conclusion| {
             conclusion.verdict != Verdict::Lost
                 || self.parent().is_some()
+                || self.spec.needs.is_guest()
                 || conclusion.outcome.is_some()
                 || conclusion.placement.as_ref().is_none_or(|last| last.silent.is_none())
         })

@@ -31,6 +31,7 @@ mod securing;
 mod stopping;
 mod wards;
 mod workflow;
+mod write_offs;
 
 use std::{
     collections::{BTreeMap, BTreeSet, VecDeque},
@@ -65,6 +66,7 @@ pub use self::{
     recovery::{Departure, Leg, Recovery, Saved},
     ruling::{AgreementState, Blame, Ruling, Term},
     workflow::Chronicle,
+    write_offs::WriteOffs,
 };
 use crate::{
     Ask, AttemptId, Card, Contact, Graph, JobId, JobSpec, Limits, Outcome, Refusal, Reply,
@@ -100,6 +102,7 @@ pub(crate) struct Keeper {
     handover: Handover,
     wards: Wards,
     cares: Cares,
+    write_offs: WriteOffs,
     /// The last write that is on the disk.
     durable: Seq,
     /// Writes that are on their way there, oldest first.
@@ -154,8 +157,9 @@ enum Submitter {
 }
 
 impl Keeper {
-    pub(crate) fn new(tuning: Tuning, epoch: u64, memos: Vec<Memo>) -> Self {
-        let mut keeper = Self { tuning, learner: Learner::restore(memos), ..Self::default() };
+    pub(crate) fn new(tuning: Tuning, epoch: u64, memos: Vec<Memo>, write_offs: WriteOffs) -> Self {
+        let learner = Learner::restore(memos);
+        let mut keeper = Self { tuning, learner, write_offs, ..Self::default() };
         keeper.wards.epoch = epoch;
         keeper
     }

@@ -138,19 +138,19 @@ impl Job {
     }
 
     /// The outcome of a guest as its gateway passes it on, which bills all that was billed here.
-    fn outcome_in_all(&self) -> Option<Outcome> {
-        let mut outcome = self.outcome()?.clone();
+    fn outcome_in_all(&self) -> Outcome {
+        let mut outcome = self.outcome().cloned().unwrap_or_else(|| Ending::Cancelled.into());
         let (cpu, active) = self.recovery.departed.unwrap_or_default();
         (outcome.usage.cpu, outcome.usage.active) =
             (outcome.usage.cpu.saturating_add(cpu), outcome.usage.active.saturating_add(active));
         outcome.is_pieced |= self.legs().any(|leg| leg.resumed.is_some());
-        Some(outcome)
+        outcome
     }
 
     /// The same with the ending that its attempt in the other pool gets. One that was lost before it
     /// ever began can safely be placed again.
     pub fn outcome_as_a_guest(&self, now: Time, stop: Option<Ending>) -> Outcome {
-        let outcome = self.outcome_in_all().unwrap_or_else(|| Ending::Cancelled.into());
+        let outcome = self.outcome_in_all();
         let ending = match self.conclusion().map(|it| &it.verdict) {
             Some(Verdict::Finished) => return outcome,
             Some(Verdict::Lost) if self.setbacks.is_empty() => Ending::Vacated,

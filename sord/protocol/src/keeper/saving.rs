@@ -3,10 +3,7 @@
 use sord_trust::NodeId;
 
 use super::{Custody, Job, Keeper, Phase, Submitter};
-use crate::{
-    JobId, Output, Refusal, Reply, RequestId, Seq, Ticket, Write, message::ToContractor,
-    outbox::Context,
-};
+use crate::{JobId, Output, Refusal, Reply, RequestId, Seq, Ticket, Write, outbox::Context};
 
 /// What has to wait until a write is durable.
 #[derive(Debug)]
@@ -24,7 +21,7 @@ impl Keeper {
         }
         for (_, step) in self.afterwards.extract_if(.., |(seq, _)| *seq <= durable) {
             match step {
-                Afterwards::Release(node, ticket) => cx.send(node, ToContractor::Release(ticket)),
+                Afterwards::Release(node, ticket) => self.write_offs.release(cx, node, ticket),
                 Afterwards::ClearResults(piece) => cx.emit(Output::Merged(piece)),
             }
         }
@@ -103,7 +100,7 @@ impl Keeper {
     /// a crash, the job would point at it again, and take its being gone for never having started.
     pub(super) fn disown(&self, cx: &mut Context<'_>, node: NodeId, ticket: Ticket) {
         if self.jobs.get(&ticket.attempt.job).is_none_or(|entry| entry.written <= self.durable) {
-            cx.send(node, ToContractor::Release(ticket));
+            self.write_offs.release(cx, node, ticket);
         }
     }
 
@@ -123,7 +120,7 @@ impl Keeper {
                 self.inquire_of(cx, steward, [id].into_iter());
             }
             (None, Some((node, ticket))) if job.is_settled() => {
-                cx.send(node, ToContractor::Release(ticket))
+                self.write_offs.release(cx, node, ticket)
             }
             (None, Some((node, ticket)))
                 if matches!(job.phase, Phase::Placed(_)) && entry.confirmed != Some(ticket) =>

@@ -14,7 +14,7 @@ use sord_trust::{Certificate, NodeId, Role, SecretKey, Standing};
 use crate::{
     Alert, Ask, AttemptId, Card, Contact, Contract, Counts, Input, Job, Limits, Message, Onward,
     Outbox, Policy, Provider, Punctuality, Remembered, Remit, Reply, Report, Request, RequestId,
-    State, Time, Tuning, Uptime, User, Write,
+    State, Time, Tuning, Uptime, User, Write, WriteOffs,
     broker::{Broker, Held},
     contractor::Contractor,
     keeper::{Candidate, Keeper},
@@ -56,6 +56,7 @@ pub struct Stored {
     pub draining: bool,
     pub uptime: Uptime,
     pub punctuality: Punctuality,
+    pub write_offs: WriteOffs,
     pub limits: Arc<Limits>,
     /// In the order in which they were first written.
     pub memos: Vec<Memo>,
@@ -117,7 +118,7 @@ impl Node {
             counts: Counts::default(),
             overlay: Overlay::new(now, card, stored.peers, tuning),
             queries: Queries::new(tuning),
-            keeper: Keeper::new(tuning, stored.epoch, stored.memos),
+            keeper: Keeper::new(tuning, stored.epoch, stored.memos, stored.write_offs),
             contractor: Contractor::new(stored.epoch, tuning),
             providers,
             me,

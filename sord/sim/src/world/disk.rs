@@ -77,6 +77,7 @@ impl Disk {
             draining: self.draining,
             uptime: self.uptime,
             punctuality: Default::default(),
+            write_offs: Default::default(),
             limits: self.limits.clone(),
         }
     }
@@ -105,7 +106,7 @@ impl Disk {
             Write::Event(event) => self.ledger.push(*event),
             Write::Uptime(uptime) => self.uptime = uptime,
             Write::Draining(draining) => self.draining = draining,
-            Write::Alert(_) | Write::Punctuality(_) => {}
+            Write::Alert(_) | Write::Punctuality(_) | Write::WriteOffs(_) => {}
             Write::Memo(key, memo) => {
                 self.memos_written += 1;
                 put(&mut self.memos, key, memo.map(|memo| (self.memos_written, *memo)));

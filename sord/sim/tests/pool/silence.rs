@@ -141,3 +141,20 @@ fn a_lost_job_that_had_yet_to_start_never_does_and_is_closed_when_its_node_retur
     pool.run_for(secs(200));
     assert!(pool.ran_on(id).is_empty() && pool.node(0).jobs().count() == 0);
 }
+
+#[test]
+fn a_nodes_many_jobs_are_polled_in_turns_and_none_is_overlooked() {
+    let mut pool = Pool::of([Setup::keeper(), Setup::cores(64)]);
+    let ids: Vec<JobId> = (0..64).map(|_| pool.submit_and_start(0, job(100))).collect();
+    let before = pool.network.traffic;
+    pool.run_for(secs(8));
+    let bytes = (pool.network.traffic - before).bytes;
+    assert!(bytes < 8 * 64 * 60, "{bytes}");
+
+    let are_all = |pool: &Pool, state| ids.iter().all(|id| pool.state(*id) == state);
+    pool.network.island.insert(1);
+    pool.run_until(secs(5), |pool| are_all(pool, JobState::Unreachable));
+    pool.network.island.clear();
+    pool.run_until(secs(6), |pool| are_all(pool, JobState::Running));
+    pool.run_until(secs(100), |pool| are_all(pool, JobState::Succeeded));
+}
