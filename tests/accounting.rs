@@ -292,7 +292,7 @@ fn a_hundred_kills_lose_no_record_and_count_none_twice() {
     eventually("every job has ended", || {
         jobs = nodes
             .iter()
-            .flat_map(|node| node.sord("jobs --json").json().as_array().unwrap().clone())
+            .flat_map(|node| node.sord("jobs --all --json").json().as_array().unwrap().clone())
             .collect();
         jobs.iter().all(|job| job["ended_at"].is_number())
     });

@@ -120,6 +120,18 @@ impl Monitor {
         &self.findings
     }
 
+    /// Whether the tree is standing still, and would be flagged for that if it went on for so long.
+    pub fn may_stall_within(&self, time: Duration) -> bool {
+        let is_near = |gauge: Gauge| {
+            let level = self.meter.levels[gauge];
+            level > 0.0
+                && self
+                    .limit(gauge)
+                    .is_some_and(|limit| level <= limit && limit < level + time.as_secs_f32())
+        };
+        is_near(Gauge::Idle) || is_near(Gauge::Asleep)
+    }
+
     /// Sums the run up. The kernel's figure for its peak covers what fell between the looks.
     pub fn conclude(mut self, peak_memory: Bytes) -> Behaviour {
         let peaks = &mut self.extent.peaks;
@@ -165,11 +177,13 @@ impl Monitor {
         Some(Finding { kind: pattern.kind(), seen, expected, pattern: Some(pattern.clone()) })
     }
 
+    fn limit(&self, gauge: Gauge) -> Option<f32> {
+        let Brief { processors, marks, .. } = self.brief;
+        Some(tolerance::beyond_baseline(gauge, self.baseline()?, processors, marks))
+    }
+
     fn beyond_baseline(&self, gauge: Gauge) -> Option<Finding> {
-        let baseline = self.baseline()?;
-        let limit =
-            tolerance::beyond_baseline(gauge, baseline, self.brief.processors, self.brief.marks);
-        let usual = baseline.extent.peaks[gauge];
+        let (limit, usual) = (self.limit(gauge)?, self.baseline()?.extent.peaks[gauge]);
         (self.meter.levels[gauge] > limit).then(|| self.excess(gauge, usual, limit))
     }
 

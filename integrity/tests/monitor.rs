@@ -160,6 +160,14 @@ fn polling_is_a_stall_unless_the_job_used_to_poll_and_then_not_waking_is() {
 }
 
 #[test]
+fn a_stall_is_seen_coming() {
+    let (mut run, soon) = (Run::used_to(work), Duration::from_secs(2));
+    assert!(run.does(5, work).is_empty() && !run.monitor.may_stall_within(soon));
+    assert!(run.does(1, |_| {}).is_empty() && run.monitor.may_stall_within(soon));
+    assert!(run.does(2, |_| {}) == [Stall] && !run.monitor.may_stall_within(soon));
+}
+
+#[test]
 fn a_job_that_is_crowded_out_or_kept_waiting_is_not_at_fault() {
     assert_eq!(Run::used_to(work).does(60, |now| now.runnable = 1), []);
     assert_eq!(Run::used_to(work).does(60, |now| now.kept_waiting = true), []);

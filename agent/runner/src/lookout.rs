@@ -65,6 +65,10 @@ impl Lookout {
         &self.findings
     }
 
+    pub(crate) fn may_stall_within(&self, time: Duration) -> bool {
+        self.monitor.may_stall_within(time)
+    }
+
     /// The programs and ports at the last look.
     pub(crate) fn company(&self) -> (Vec<String>, Vec<u16>) {
         (self.last.programs.clone(), self.last.ports.clone())

@@ -43,7 +43,7 @@ pub(crate) fn run() {
         }
     });
 
-    let jobs = keeper.sord("jobs --json").json();
+    let jobs = keeper.sord("jobs --all --json").json();
     let jobs = jobs.as_array().unwrap();
     let mut times: Vec<f64> = jobs.iter().map(|job| number(job, "active_seconds")).collect();
     times.sort_by(f64::total_cmp);

@@ -75,7 +75,7 @@ pub(crate) fn large_graph() {
         let mut submit_and_cancel = || {
             let seconds = time(&mut submit);
             for job in a
-                .sord("jobs --json")
+                .sord("jobs --all --json")
                 .json()
                 .as_array()
                 .unwrap()

@@ -14,11 +14,14 @@ use crate::{
 
 pub(crate) fn list(client: &Client, all: bool, console: Console) -> Result<Exit> {
     const WIDEST: usize = 60;
-    let jobs: Vec<Job> = client.get(match (all, console.json) {
-        (true, _) => "jobs?finished=100000",
-        (false, true) => "jobs",
-        (false, false) => "jobs?finished=100",
-    })?;
+    const LATEST: usize = 100;
+    let finished = if all { 100_000 } else { LATEST };
+    let jobs: Vec<Job> = client.get(&format!("jobs?finished={finished}"))?;
+    if !all && jobs.iter().filter(|job| job.has_ended()).count() >= LATEST {
+        console.warn(format_args!(
+            "only the latest {LATEST} finished jobs are listed; --all lists more"
+        ));
+    }
     let header = ["JOB", "USER", "STATE", "EXIT", "NODE", "SUBMITTED", "TIME", "DEADLINE", "NAME"];
     let rows = jobs.iter().map(|job| {
         let title = job.name.clone().unwrap_or_else(|| match job.until {

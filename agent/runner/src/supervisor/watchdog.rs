@@ -24,7 +24,7 @@ const CLOSE_WATCH: Duration = Duration::from_millis(100);
 const AT_EASE: Duration = Duration::from_secs(1);
 /// For one that has hardly run, and started nothing, for [`SETTLED`]. A fault is still flagged within
 /// five seconds.
-const QUIET: Duration = Duration::from_secs(2);
+const QUIET: Duration = Duration::from_millis(2200);
 const SETTLED: Duration = Duration::from_secs(3);
 const MANY_PROCESSES: u32 = 8;
 /// Between TERM and KILL.
@@ -277,10 +277,15 @@ impl<'a> Watchdog<'a> {
     pub(super) fn tick(&mut self, fed: Option<Bytes>) {
         self.count_time();
         let elapsed = self.counted - mem::replace(&mut self.ticked, self.counted);
+        let processes = self.tree.processes();
         self.tree.refresh();
         let cpu = self.tree.cpu().saturating_sub(self.usage.cpu);
         self.usage.cpu += cpu;
-        if cpu > elapsed / 200 || self.paused || self.tree.runnable() > 0 {
+        if cpu > elapsed / 200
+            || self.paused
+            || self.tree.runnable() > 0
+            || self.tree.processes() != processes
+        {
             self.stirred = self.ticked;
         }
         self.usage.peak_threads = self.usage.peak_threads.max(self.tree.threads());
@@ -318,7 +323,9 @@ impl<'a> Watchdog<'a> {
             || self.command.stopping.is_some();
         if close {
             CLOSE_WATCH
-        } else if self.stirred == self.ticked && self.tree.processes() < MANY_PROCESSES {
+        } else if (self.stirred == self.ticked && self.tree.processes() < MANY_PROCESSES)
+            || self.lookout.may_stall_within(QUIET)
+        {
             SAMPLE
         } else if self.ticked - self.stirred < SETTLED || self.launch.time_limit.is_some() {
             AT_EASE
@@ -383,7 +390,9 @@ impl<'a> Watchdog<'a> {
             .time_limit
             .filter(|(limit, used)| self.age() + *used >= *limit)
             .map(|(limit, _)| Ending::TimeLimit(limit));
-        memory.or(time).or_else(|| self.kernel_kill()).or_else(|| self.full_disk())
+        // The kernel kills only a job that is taking memory, and the kill itself would stir it.
+        let killed = || (self.stirred == self.ticked).then(|| self.kernel_kill())?;
+        memory.or(time).or_else(killed).or_else(|| self.full_disk())
     }
 
     fn kernel_kill(&self) -> Option<Ending> {

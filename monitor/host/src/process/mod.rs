@@ -19,7 +19,10 @@ use rustix::process::Pid;
 use sord_profiles::Bytes;
 
 pub use self::member::OwnIo;
-use self::{member::Member, sockets::Listeners};
+use self::{
+    member::Member,
+    sockets::{Doings, Listeners},
+};
 
 /// Listing a process's descriptors is the dearest step, so a survey does it for a third of a tree,
 /// within these bounds.
@@ -216,11 +219,12 @@ impl Tree {
     fn list_sockets(&mut self) {
         self.surveys += 1;
         let most = self.members.len().div_ceil(3).clamp(FEWEST_LISTED, MOST_LISTED);
-        let mut due: Vec<_> = self.members.iter_mut().filter(|it| it.sockets.is_stale).collect();
+        let mut due: Vec<_> =
+            self.members.iter_mut().filter(|it| it.sockets.doings > Doings::None).collect();
         due.sort_by_key(|member| member.sockets.listed);
         let mut listeners = Listeners::default();
         for member in due.into_iter().take(most) {
-            member.sockets.list(member.pid, self.surveys, &mut listeners);
+            member.sockets.list(self.surveys, &mut listeners);
         }
     }
 }

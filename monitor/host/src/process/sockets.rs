@@ -5,7 +5,7 @@ use std::{
     ffi::CStr,
     fs::File,
     io::{BufRead, BufReader},
-    mem::MaybeUninit,
+    mem::{self, MaybeUninit},
     os::fd::AsFd,
 };
 
@@ -14,13 +14,22 @@ use rustix::{
     process::Pid,
 };
 
+use super::file::ProcFile;
+
 /// A server may have a great many connections, and opens its listeners before them.
 const MOST_DESCRIPTORS: usize = 256;
 
-#[derive(Debug, Default)]
+/// The surveys for which a list is trusted, of a process that shows no sign of having opened anything.
+const TRUSTED_FOR: u64 = 8;
+
+#[derive(Debug)]
 pub(super) struct Sockets {
-    /// Whether the process has run since they were listed.
-    pub(super) is_stale: bool,
+    pid: Pid,
+    /// From Linux 6.2 its length is the number of descriptors, and before that it is zero.
+    folder: ProcFile,
+    descriptors: u64,
+    /// What the process has done since they were listed.
+    pub(super) doings: Doings,
     /// The number of the survey that last did so.
     pub(super) listed: u64,
     inodes: Vec<u64>,
@@ -29,22 +38,47 @@ pub(super) struct Sockets {
     ports: Vec<u16>,
 }
 
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub(super) enum Doings {
+    None,
+    /// It has run, and touched no new memory.
+    Routine,
+    Anything,
+}
+
 /// A network's listening sockets by their inodes. They are dear, so they are read only if need be.
 #[derive(Debug, Default)]
 pub(super) struct Listeners(Option<HashMap<u64, u16>>);
 
 impl Sockets {
+    pub(super) fn of(pid: Pid) -> Self {
+        let (folder, doings) = (ProcFile::new(pid, "fd"), Doings::Anything);
+        let (descriptors, listed, inodes, are_new, ports) = Default::default();
+        Self { pid, folder, descriptors, doings, listed, inodes, are_new, ports }
+    }
+
     pub(super) fn ports(&self) -> &[u16] {
         &self.ports
     }
 
-    pub(super) fn list(&mut self, pid: Pid, survey: u64, listeners: &mut Listeners) {
+    pub(super) fn list(&mut self, survey: u64, listeners: &mut Listeners) {
+        let (pid, descriptors) = (self.pid, self.folder.length());
+        let is_as_before =
+            mem::replace(&mut self.descriptors, descriptors) == descriptors && descriptors > 0;
+        if is_as_before
+            && self.doings == Doings::Routine
+            && !self.are_new
+            && survey < self.listed + TRUSTED_FOR
+        {
+            return;
+        }
         let inodes = socket_inodes(pid);
         let are_new = inodes != self.inodes;
         if are_new || self.are_new {
             self.ports = inodes.iter().filter_map(|inode| listeners.port(pid, *inode)).collect();
         }
-        (self.inodes, self.are_new, self.is_stale, self.listed) = (inodes, are_new, false, survey);
+        (self.inodes, self.are_new, self.doings, self.listed) =
+            (inodes, are_new, Doings::None, survey);
     }
 }
 
