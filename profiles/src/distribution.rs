@@ -36,6 +36,12 @@ impl Distribution {
         self.time_at_survival(1.0 - probability)
     }
 
+    /// The same for the probability that has these log-odds.
+    pub fn at_log_odds(&self, log_odds: f64) -> f64 {
+        let log_odds = log_odds.clamp(-30.0, 700.0);
+        interpolate(&LEVELS, &self.log_seconds.map(f64::from), log_odds).min(60.0).exp()
+    }
+
     /// What is left of a job that has had `done` seconds and has not ended.
     pub fn after(&self, done: f64) -> Remaining {
         let survival = self.survival(done);
@@ -54,8 +60,7 @@ impl Distribution {
     }
 
     fn time_at_survival(&self, survival: f64) -> f64 {
-        let log_odds = (-logit(survival)).clamp(-30.0, 700.0);
-        interpolate(&LEVELS, &self.log_seconds.map(f64::from), log_odds).min(60.0).exp()
+        self.at_log_odds(-logit(survival))
     }
 }
 

@@ -250,7 +250,7 @@ impl Cli {
                 job.command = file.command.into_iter().map(OsString::from).collect();
             }
             job.sbatch = sbatch;
-            job.workflow = (!file.tasks.is_empty()).then(|| (path, file.tasks.into()));
+            job.workflow = (!file.tasks.is_empty()).then_some((path, file.tasks));
         }
         cli
     }

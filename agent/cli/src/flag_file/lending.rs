@@ -28,7 +28,7 @@ pub(crate) fn read(path: &Path) -> Result<Lending, String> {
 pub(crate) fn parse(text: &str) -> Result<Lending> {
     let text = with_plain_spaces(text);
     let (table, lines) =
-        (DeTable::parse(&text).map_err(|error| explain(error, &text))?, Lines::of(&text));
+        (DeTable::parse(&text).map_err(|error| explain(error, &text))?, Lines::of(&text, 0));
     let (mut lending, mut publish) = (Lending::default(), None);
     let (mut resources, mut grants) = (None, None);
     each_key(

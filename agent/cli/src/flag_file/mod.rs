@@ -3,15 +3,17 @@
 pub(crate) mod lending;
 mod tasks;
 
-use std::{error::Error, fs::File, io::Read, path::Path};
+use std::{borrow::Cow, error::Error, fs::File, io::Read, path::Path};
 
 use anyhow::{Context, Result, anyhow, bail, ensure};
 use clap::{Arg, ArgAction, Command};
+use sord_host::in_parallel;
 use sord_profiles::Bytes;
 use toml::de::{DeTable, DeValue};
 use toml_parser::{Source, lexer::Token};
 
 pub(crate) use self::tasks::FileTask;
+use self::tasks::Written;
 
 /// Room for a job's megabyte of arguments, with their quotes.
 const LARGEST: Bytes = Bytes::mib(2);
@@ -26,8 +28,11 @@ pub(crate) struct FlagFile {
     pub(crate) tasks: Vec<FileTask>,
 }
 
-/// Where a text's lines end.
-struct Lines(Vec<usize>);
+/// Where the lines of a part of a text end.
+struct Lines {
+    before: usize,
+    ends: Vec<usize>,
+}
 
 /// One subcommand of the whole command line.
 struct Grammar<'a> {
@@ -54,19 +59,47 @@ impl FlagFile {
     pub(crate) fn parse(text: &str, cli: &Command, name: &str) -> Result<Self> {
         let mut grammar = Grammar { cli: cli.clone(), name };
         grammar.cli.build();
-        let (mut file, text) = (Self::default(), with_plain_spaces(text));
-        let table = DeTable::parse(&text).map_err(|error| explain(error, &text))?;
-        let (lines, is_a_job) = (Lines::of(&text), name != "agent");
+        let text = with_plain_spaces(text);
+        let parts = tasks::cut(&text);
+        // A cut may have fallen inside a task or a string, so only the whole can say what is wrong.
+        let in_parts = (parts.len() > 1).then(|| Self::of_parts(&parts, &grammar).ok());
+        in_parts.flatten().map_or_else(|| Self::of_parts(&[&text], &grammar), Ok)
+    }
+
+    fn of_parts(parts: &[&str], grammar: &Grammar<'_>) -> Result<Self> {
+        let mut lines = 0;
+        let placed = parts.iter().map(|part| {
+            let before = lines;
+            lines += part.bytes().filter(|byte| *byte == b'\n').count();
+            (*part, before)
+        });
+        let (mut whole, mut written) = (Self::default(), Vec::new());
+        for part in in_parallel(placed, |part| Self::of_part(part, grammar)) {
+            let (Self { flags, command, .. }, tasks) = part?;
+            whole.flags.extend(flags);
+            whole.command.extend(command);
+            written.push(tasks);
+        }
+        Ok(Self { tasks: tasks::link(written)?, ..whole })
+    }
+
+    /// It has so many lines before it.
+    fn of_part(
+        (text, before): (&str, usize),
+        grammar: &Grammar<'_>,
+    ) -> Result<(Self, Vec<Written>)> {
+        let table = DeTable::parse(text).map_err(|error| explain(error, text))?;
+        let (mut file, mut written, lines) = (Self::default(), Vec::new(), Lines::of(text, before));
         for (key, value) in table.get_ref() {
             let (line, name, value) = (lines.at(key.span().start), key.get_ref(), value.get_ref());
-            match name == "tasks" && is_a_job {
-                true => file.tasks = tasks::read(value, &grammar, (&lines, line))?,
+            match name == "tasks" && grammar.name != "agent" {
+                true => written = tasks::read(value, grammar, (&lines, line))?,
                 false => file
-                    .add(&grammar, name, value)
+                    .add(grammar, name, value)
                     .with_context(|| format!("line {line}: `{}`", name.escape_debug()))?,
             }
         }
-        Ok(file)
+        Ok((file, written))
     }
 
     fn add(&mut self, grammar: &Grammar<'_>, key: &str, value: &DeValue<'_>) -> Result<()> {
@@ -83,13 +116,13 @@ impl FlagFile {
 }
 
 impl Lines {
-    fn of(text: &str) -> Self {
-        Self(text.match_indices('\n').map(|(at, _)| at).collect())
+    fn of(text: &str, before: usize) -> Self {
+        Self { before, ends: text.match_indices('\n').map(|(at, _)| at).collect() }
     }
 
     /// The number of the line that has this byte.
     fn at(&self, offset: usize) -> usize {
-        self.0.partition_point(|end| *end < offset) + 1
+        self.before + self.ends.partition_point(|end| *end < offset) + 1
     }
 }
 
@@ -169,9 +202,9 @@ fn flags(arg: &Arg, value: &DeValue<'_>) -> Result<Vec<String>> {
 }
 
 /// Text that was pasted from a web page has no-break spaces, which TOML allows only in strings.
-fn with_plain_spaces(text: &str) -> String {
+fn with_plain_spaces(text: &str) -> Cow<'_, str> {
     let is_odd = |letter: char| letter.is_whitespace() && !letter.is_ascii();
-    if !text.contains(is_odd) {
+    if text.is_ascii() || !text.contains(is_odd) {
         return text.into();
     }
     let mut plain = text.to_owned();
@@ -182,7 +215,7 @@ fn with_plain_spaces(text: &str) -> String {
         let is_string = token.kind().encoding().is_some();
         &(if is_string { text } else { &plain })[token.span().start()..token.span().end()]
     };
-    Source::new(&plain).lex().map(piece).collect()
+    Source::new(&plain).lex().map(piece).collect::<String>().into()
 }
 
 /// Names what an editor has done to a file, where that is why it cannot be read.
@@ -273,6 +306,32 @@ mod tests {
             let error = job(text).unwrap_err();
             assert!(error.contains(message), "{error}");
         }
+    }
+
+    #[test]
+    fn a_long_workflow_is_read_in_parts_as_if_it_were_read_whole() {
+        let task = |n: u32, more: &str| {
+            format!(
+                "[tasks.t{n}]\ncommand = ['true']\nafter = ['t{}']\n{more}\n",
+                n.saturating_sub(1)
+            )
+            .replace("after = ['t0']", "")
+        };
+        let workflow =
+            |more: fn(u32) -> String| -> String { (0..5000).map(|n| task(n, &more(n))).collect() };
+        let mut cli = Cli::command();
+        cli.build();
+        let grammar = Grammar { cli, name: "submit" };
+        for text in [
+            workflow(|_| String::new()) + "[env]\nA = 1",
+            workflow(|n| format!("[tasks.t{n}.env]\nA = {n}")),
+            workflow(|n| format!("env.A = '''\n[tasks.u{n}]\ncommand = ['no']\n'''")),
+        ] {
+            assert!(tasks::cut(&text).len() > 2);
+            assert_eq!(job(&text).unwrap(), FlagFile::of_parts(&[&text], &grammar).unwrap());
+        }
+        let twice = workflow(|_| String::new()) + &task(7, "");
+        assert!(job(&twice).unwrap_err().contains("line 20001"));
     }
 
     proptest! {

@@ -44,7 +44,7 @@ struct Own {
 }
 
 /// Where jobs are started from, with what has been found out about that.
-#[derive(Debug)]
+#[derive(Debug, Clone)]
 pub(super) struct Site {
     here: PathBuf,
     is_here_shared: bool,
@@ -73,7 +73,7 @@ impl Site {
 
     /// A file that `is_made` will be there by the time that the job starts, and is not sent.
     pub(super) fn draft(
-        &mut self,
+        &self,
         mut flags: JobFlags,
         is_made: &dyn Fn(&Path) -> bool,
     ) -> Result<Draft> {
@@ -165,17 +165,12 @@ impl Site {
             is_laptop: self.is_laptop,
             own,
             tasks: Vec::new(),
-            hashes: Hashes::default(),
+            hashes: self.hashes.clone(),
         })
     }
 }
 
 impl Draft {
-    /// Takes over what has been found out about its files.
-    pub(super) fn leaving(self, site: Site) -> Self {
-        Self { hashes: site.hashes, ..self }
-    }
-
     /// One that has no tasks yet.
     pub(super) fn of_workflow(site: &Site, request: JobRequest, deadline: Option<Instant>) -> Self {
         let own = Own { deadline, ..Own::default() };
@@ -184,13 +179,19 @@ impl Draft {
             is_laptop: site.is_laptop,
             own,
             tasks: Vec::new(),
-            hashes: Hashes::default(),
+            hashes: site.hashes.clone(),
         }
     }
 
     pub(super) fn add(&mut self, task: Self) {
-        self.request.tasks.push(task.request);
+        self.request.tasks.push(task.request.into());
         self.tasks.push(task.own);
+    }
+
+    /// Takes over the tasks of another workflow.
+    pub(super) fn append(&mut self, mut other: Self) {
+        self.request.tasks.append(&mut other.request.tasks);
+        self.tasks.append(&mut other.tasks);
     }
 
     /// Of all the files to send, each counted once.
@@ -202,7 +203,7 @@ impl Draft {
     pub(super) fn upload(&mut self, client: &Client) -> Result<()> {
         let all: Vec<&Inputs> =
             self.tasks.iter().chain([&self.own]).map(|own| &own.inputs).collect();
-        let mut manifests = inputs::upload(client, &all, &mut self.hashes)?;
+        let mut manifests = inputs::upload(client, &all, &self.hashes)?;
         self.request.inputs = manifests.pop().unwrap_or_default();
         self.request
             .tasks

@@ -104,7 +104,7 @@ pub(crate) struct JobFlags {
     #[arg(skip)]
     pub(crate) sbatch: Option<sord_protocol::Sbatch>,
     #[arg(skip)]
-    pub(crate) workflow: Option<(PathBuf, std::sync::Arc<[crate::flag_file::FileTask]>)>,
+    pub(crate) workflow: Option<(PathBuf, Vec<crate::flag_file::FileTask>)>,
 }
 
 /// It counts from now, so the time that an upload takes is not added to it.

@@ -7,6 +7,7 @@ use std::{
     io::{self, Read},
     os::unix::ffi::OsStrExt,
     path::{Component, Path, PathBuf},
+    sync::{Arc, Mutex, PoisonError},
 };
 
 use anyhow::{Context, Result, anyhow, bail, ensure};
@@ -34,15 +35,17 @@ struct Source {
 }
 
 /// The digests of the files that have been read so far, many of which several tasks may need.
-#[derive(Debug, Default)]
-pub(super) struct Hashes(HashMap<PathBuf, Digest>);
+/// Its clones share them.
+#[derive(Debug, Clone, Default)]
+pub(super) struct Hashes(Arc<Mutex<HashMap<PathBuf, Digest>>>);
 
 impl Hashes {
-    fn of(&mut self, path: &Path) -> Result<Digest, FileError> {
-        if let Some(digest) = self.0.get(path) {
+    fn of(&self, path: &Path) -> Result<Digest, FileError> {
+        let mut known = self.0.lock().unwrap_or_else(PoisonError::into_inner);
+        if let Some(digest) = known.get(path) {
             return Ok(*digest);
         }
-        hash_file(path).inspect(|digest| _ = self.0.insert(path.into(), *digest))
+        hash_file(path).inspect(|digest| _ = known.insert(path.into(), *digest))
     }
 }
 
@@ -91,7 +94,7 @@ impl Inputs {
     }
 
     /// The manifest with only the application's own files hashed, which is enough to ask for bids.
-    pub(super) fn outline(&self, command: &[Text], hashes: &mut Hashes) -> Result<Manifest> {
+    pub(super) fn outline(&self, command: &[Text], hashes: &Hashes) -> Result<Manifest> {
         let own = application(command).filter_map(|word| self.0.get(&inside(word.as_path())?));
         let own: Vec<&PathBuf> = own.map(|source| &source.path).collect();
         self.manifest(|source| match own.contains(&&source.path) {
@@ -106,7 +109,7 @@ impl Inputs {
         &self,
         shared: Option<&Path>,
         command: &[Text],
-        (hashes, is_made): (&mut Hashes, &dyn Fn(&Path) -> bool),
+        (hashes, is_made): (&Hashes, &dyn Fn(&Path) -> bool),
     ) -> Vec<SharedFile> {
         let is_sent = |path: &Path| inside(path).is_some_and(|name| self.0.contains_key(&name));
         let is_systems = |path: &Path| PROGRAM_FOLDERS.iter().any(|known| path.starts_with(known));
@@ -213,11 +216,7 @@ pub(super) fn size<'a>(all: impl Iterator<Item = &'a Inputs>) -> Bytes {
 }
 
 /// Sends the agent the files that it lacks, and gives the manifest of each set.
-pub(super) fn upload(
-    client: &Client,
-    all: &[&Inputs],
-    hashes: &mut Hashes,
-) -> Result<Vec<Manifest>> {
+pub(super) fn upload(client: &Client, all: &[&Inputs], hashes: &Hashes) -> Result<Vec<Manifest>> {
     let reading = progress("reading", size(all.iter().copied()).0);
     let (mut by_digest, mut manifests) = (BTreeMap::new(), Vec::new());
     for inputs in all {
@@ -340,7 +339,7 @@ mod tests {
             &|_| false,
         )?;
         Ok(inputs
-            .outline(&[], &mut Hashes::default())?
+            .outline(&[], &Hashes::default())?
             .entries()
             .iter()
             .map(|entry| entry.path.to_string())

@@ -27,7 +27,7 @@ pub(super) struct Surroundings<'a> {
 }
 
 /// The environment that each bare program has been found in, if any.
-#[derive(Debug, Default)]
+#[derive(Debug, Clone, Default)]
 pub(super) struct Lookups(RefCell<HashMap<PathBuf, Option<PathBuf>>>);
 
 impl Lookups {

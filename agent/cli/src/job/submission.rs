@@ -74,6 +74,10 @@ pub(super) fn hand_over(client: &Client, mut draft: Draft, console: Console) -> 
     if let Some(folder) = &draft.request.chdir {
         console.note(format_args!("it runs in the shared folder {folder}"));
     }
+    if !draft.request.tasks.is_empty() {
+        // Freeing a large workflow takes long enough to notice.
+        std::thread::spawn(|| drop(draft));
+    }
     Ok(job)
 }
 

@@ -13,6 +13,7 @@ use std::{
 use anyhow::{Context, Result, anyhow, bail};
 use clap::{Args, Command, FromArgMatches};
 use sord_daemon::schema::JobRequest;
+use sord_host::in_parallel;
 use sord_profiles::parse_duration;
 
 use super::{
@@ -26,6 +27,12 @@ use crate::{
     flag_file::{FileTask, cause},
 };
 
+/// Drafting so many tasks takes far longer than starting a thread.
+const AT_ONE_GO: usize = 4096;
+
+/// The tasks that name each output.
+type Makers = HashMap<PathBuf, Vec<u32>>;
+
 struct Drafter<'a> {
     tasks: &'a [FileTask],
     /// What holds for all of them.
@@ -33,23 +40,21 @@ struct Drafter<'a> {
     grammar: Command,
     /// The same with each set of flags that has been met so far.
     known: HashMap<Vec<&'a str>, JobFlags>,
-    /// The tasks that name each output.
-    makers: HashMap<PathBuf, Vec<u32>>,
+    makers: &'a Makers,
 }
 
 /// The draft of a job, or of the workflow that its flags name.
 pub(super) fn draft(client: &Client, mut flags: JobFlags) -> Result<Draft> {
     let has_files = !flags.command.is_empty() || flags.workflow.is_some();
-    let mut site = Site::new(has_files.then(|| client.get("status")).transpose()?)?;
-    let draft = match flags.workflow.take() {
-        Some((file, tasks)) => draft_tasks(&mut site, flags, (&file, &tasks))?,
-        None => site.draft(flags, &|_| false)?,
-    };
-    Ok(draft.leaving(site))
+    let site = Site::new(has_files.then(|| client.get("status")).transpose()?)?;
+    match flags.workflow.take() {
+        Some((file, tasks)) => draft_tasks(&site, flags, (&file, &tasks)),
+        None => site.draft(flags, &|_| false),
+    }
 }
 
 fn draft_tasks(
-    site: &mut Site,
+    site: &Site,
     mut common: JobFlags,
     (file, tasks): (&Path, &[FileTask]),
 ) -> Result<Draft> {
@@ -71,32 +76,43 @@ fn draft_tasks(
         ..JobRequest::default()
     };
     let mut whole = Draft::of_workflow(site, request, common.deadline.take());
-    let mut drafter = Drafter::new(common, tasks);
-    for task in tasks {
-        let in_file = |error: anyhow::Error| match format!("{}: {error:#}", file.display()) {
-            why if error.is::<Refusal>() => anyhow!(Refusal(why)),
-            why => anyhow!(Misuse(why)),
-        };
-        whole.add(drafter.draft(site, task).map_err(in_file)?);
+    let in_file = |error: anyhow::Error| match format!("{}: {error:#}", file.display()) {
+        why if error.is::<Refusal>() => anyhow!(Refusal(why)),
+        why => anyhow!(Misuse(why)),
+    };
+    let makers = makers(tasks);
+    let parts = tasks.chunks(AT_ONE_GO).map(|part| (part, site.clone()));
+    let draft_part = |(part, site): (&[FileTask], Site)| {
+        let mut drafter = Drafter::new(common.clone(), tasks, &makers);
+        let mut drafts = Draft::of_workflow(&site, JobRequest::default(), None);
+        part.iter().try_for_each(|task| drafter.draft(&site, task).map(|it| drafts.add(it)))?;
+        Ok(drafts)
+    };
+    for drafts in in_parallel(parts, draft_part) {
+        whole.append(drafts.map_err(in_file)?);
     }
     Ok(whole)
 }
 
-impl<'a> Drafter<'a> {
-    fn new(common: JobFlags, tasks: &'a [FileTask]) -> Self {
-        let mut makers: HashMap<_, Vec<u32>> = HashMap::new();
-        for (task, place) in tasks.iter().zip(0..) {
-            for output in task.outputs.iter().filter_map(|output| inside(output.as_ref())) {
-                makers.entry(output).or_default().push(place);
-            }
+fn makers(tasks: &[FileTask]) -> Makers {
+    let mut makers = Makers::new();
+    for (task, place) in tasks.iter().zip(0..) {
+        for output in task.outputs.iter().filter_map(|output| inside(output.as_ref())) {
+            makers.entry(output).or_default().push(place);
         }
+    }
+    makers
+}
+
+impl<'a> Drafter<'a> {
+    fn new(common: JobFlags, tasks: &'a [FileTask], makers: &'a Makers) -> Self {
         let grammar = JobFlags::augment_args(
             Command::new("task").no_binary_name(true).args_override_self(true),
         );
         Self { tasks, common, grammar, known: HashMap::new(), makers }
     }
 
-    fn draft(&mut self, site: &mut Site, task: &'a FileTask) -> Result<Draft> {
+    fn draft(&mut self, site: &Site, task: &'a FileTask) -> Result<Draft> {
         let mut flags = self.flags(task)?;
         flags.command = task.command.iter().map(OsString::from).collect();
         flags.output = task.outputs.iter().map(PathBuf::from).collect();
@@ -134,7 +150,9 @@ impl<'a> Drafter<'a> {
             .filter(|it| !it.is_empty())
             .collect();
         let is_output = |path: &Path| {
-            inside(path).is_some_and(|path| own.iter().any(|output| path.starts_with(output)))
+            !own.is_empty()
+                && inside(path)
+                    .is_some_and(|path| own.iter().any(|output| path.starts_with(output)))
         };
         let mut draft = site
             .draft(flags, &|path| is_made(path) || is_output(path))
@@ -166,9 +184,10 @@ impl<'a> Drafter<'a> {
                 if makers.len() < after.len() { (makers, after) } else { (after, makers) };
             few.iter().any(|task| many.binary_search(task).is_ok())
         };
-        inside(path).is_some_and(|path| {
-            is_named(&path) || (path.ancestors().any(is_named) && !path.exists())
-        })
+        !self.makers.is_empty()
+            && inside(path).is_some_and(|path| {
+                is_named(&path) || (path.ancestors().any(is_named) && !path.exists())
+            })
     }
 
     /// A task that has this very output, and that comes before this one in any way.

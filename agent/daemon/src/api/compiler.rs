@@ -7,14 +7,17 @@ use std::{
     time::Duration,
 };
 
+use sord_host::in_parallel;
 use sord_profiles::{Bytes, Confidence, Requirement, Text};
-use sord_protocol::{Ask, Endpoint, Graph, Instalment, JobId, Step, Terms, User, check_task_name};
+use sord_protocol::{
+    Ask, Digest, Endpoint, Graph, Instalment, JobId, Step, Terms, User, check_task_name,
+};
 use sord_runner::{Manifest, frame};
 
 use super::{
     caller::Caller,
     failure::{Failure, Result},
-    schema::JobRequest,
+    schema::{JobRequest, Tasks},
     submission::{duration, must_have_come, reservation},
 };
 use crate::{agent::Agent, workflows::Dossier};
@@ -22,6 +25,8 @@ use crate::{agent::Agent, workflows::Dossier};
 /// Tasks that differ only in their commands and files share their terms, if they are within so many kinds
 /// of each other.
 const RECENT_TERMS: usize = 16;
+/// Compiling so many tasks takes far longer than starting a thread.
+const AT_ONE_GO: usize = 4096;
 
 pub(super) struct Compiler {
     agent: Arc<Agent>,
@@ -31,6 +36,17 @@ pub(super) struct Compiler {
     /// How long ago the workflow was submitted.
     age: Duration,
     bookings: BTreeMap<String, (JobId, Requirement)>,
+}
+
+/// Some consecutive tasks, as they are compiled.
+struct Part<'a> {
+    compiler: &'a Compiler,
+    numbers: &'a HashMap<&'a str, u32>,
+    /// What a task gets of earlier ones is taken to grow with what the workflow was sent.
+    sent: Bytes,
+    programs: HashMap<Vec<u8>, Option<Digest>>,
+    recent: Vec<(JobRequest, usize)>,
+    instalment: Instalment,
 }
 
 impl Compiler {
@@ -45,7 +61,7 @@ impl Compiler {
 
     pub(super) async fn new(
         caller: &Caller,
-        tasks: &[JobRequest],
+        tasks: &[Box<JobRequest>],
         confidence: Confidence,
     ) -> Result<Self> {
         let mut bookings = BTreeMap::new();
@@ -66,10 +82,10 @@ impl Compiler {
     /// Adds the tasks to a graph and to the inputs that hold it. Gives the new ones, and their size. It blocks.
     pub(super) fn save(
         &self,
-        tasks: Vec<JobRequest>,
+        tasks: Tasks,
         graph: Graph,
         inputs: &Manifest,
-    ) -> Result<(Arc<Graph>, sord_protocol::Digest, Bytes)> {
+    ) -> Result<(Arc<Graph>, Digest, Bytes)> {
         let (instalment, dossier) = self.compile(tasks, &graph)?;
         let (document, cache) = (frame::to_cbor(&instalment), self.agent.pool.cache(&self.user));
         let graph = graph.with([instalment]).map_err(Failure::invalid)?;
@@ -81,73 +97,86 @@ impl Compiler {
     /// It blocks, to read programs that it has not seen before.
     pub(super) fn compile(
         &self,
-        mut tasks: Vec<JobRequest>,
+        mut tasks: Tasks,
         earlier: &Graph,
     ) -> Result<(Instalment, Dossier)> {
-        let names = names(earlier, &mut tasks)?;
-        let numbers: HashMap<&str, u32> = names.iter().map(|name| &**name).zip(0..).collect();
-        let (mut instalment, mut dossier, mut recent) =
-            (Instalment::default(), Dossier::default(), Vec::new());
+        let names = names(earlier, &mut tasks);
+        let numbers = numbers(&names)?;
+        let mut dossier = Dossier::default();
         let inputs: Vec<_> = tasks
             .iter()
             .map(|task| (!task.inputs.entries().is_empty()).then(|| dossier.add(&task.inputs)))
             .collect();
-        // What a task gets of earlier ones is taken to grow with what the workflow was sent.
         let sent = dossier.files().map(|(_, size)| Bytes(size)).sum();
-        let mut programs = HashMap::new();
-        let mut hash = |program: &Text| {
-            *programs.entry(program.0.clone()).or_insert_with(|| self.agent.programs.hash(program))
+        let new = names[earlier.steps().len()..].chunks(AT_ONE_GO);
+        let parts = tasks.chunks_mut(AT_ONE_GO).zip(new.zip(inputs.chunks(AT_ONE_GO)));
+        let compile = |(tasks, (names, inputs)): (&mut [Box<_>], (&[(Arc<str>, bool)], &[_]))| {
+            let mut part = Part::new(self, &numbers, sent);
+            for ((task, (name, _)), inputs) in tasks.iter_mut().zip(names).zip(inputs) {
+                part.add(task, name, *inputs).map_err(|failure| failure.in_task(name))?;
+            }
+            Ok::<_, Failure>(part.instalment)
         };
-        for ((mut task, inputs), name) in
-            tasks.into_iter().zip(inputs).zip(&names[earlier.steps().len()..])
-        {
-            let step = || {
-                let signature = task
-                    .signature(&mut hash, if task.after.is_empty() { Bytes::ZERO } else { sent })?;
-                let unknown = |name: &str| {
-                    Failure::invalid(format_args!(
-                        "it follows `{:.200}`, and there is no such task",
-                        name.escape_debug().to_string()
-                    ))
-                };
-                let after = mem::take(&mut task.after)
-                    .into_iter()
-                    .map(|name| numbers.get(&*name).copied().ok_or_else(|| unknown(&name)));
-                let (after, runtime) =
-                    (after.collect::<Result<_>>()?, duration("runtime", task.runtime.take())?);
-                let (command, outputs) =
-                    (mem::take(&mut task.command), mem::take(&mut task.outputs));
-                let rest = JobRequest {
-                    command: command.iter().take(1).cloned().collect(),
-                    inputs: Manifest::default(),
-                    shared_files: Vec::new(),
-                    ..task
-                };
-                let terms = self.share(rest, &mut recent, &mut instalment.terms)?;
-                Ok(Step {
-                    name: name.clone(),
-                    after,
-                    terms,
-                    command,
-                    outputs,
-                    inputs,
-                    runtime,
-                    signature,
-                })
-            };
-            instalment.steps.push(step().map_err(|failure: Failure| failure.in_task(name))?);
+        let mut instalment = Instalment::default();
+        for part in in_parallel(parts, compile) {
+            instalment.append(part?);
         }
         Ok((instalment, dossier))
     }
+}
+
+impl<'a> Part<'a> {
+    fn new(compiler: &'a Compiler, numbers: &'a HashMap<&'a str, u32>, sent: Bytes) -> Self {
+        let (programs, recent, instalment) = Default::default();
+        Self { compiler, numbers, sent, programs, recent, instalment }
+    }
+
+    /// It takes out of the request all that is not shared with other tasks.
+    fn add(
+        &mut self,
+        task: &mut JobRequest,
+        name: &Arc<str>,
+        inputs: Option<(Digest, Bytes)>,
+    ) -> Result<()> {
+        let (agent, programs) = (&self.compiler.agent, &mut self.programs);
+        let hash = |program: &Text| {
+            *programs.entry(program.0.clone()).or_insert_with(|| agent.programs.hash(program))
+        };
+        let signature =
+            task.signature(hash, if task.after.is_empty() { Bytes::ZERO } else { self.sent })?;
+        let number = |name: String| {
+            self.numbers.get(&*name).copied().ok_or_else(|| {
+                let name = name.escape_debug().to_string();
+                Failure::invalid(format_args!(
+                    "it follows `{name:.200}`, and there is no such task"
+                ))
+            })
+        };
+        let after = mem::take(&mut task.after).into_iter().map(number).collect::<Result<_>>()?;
+        let runtime = duration("runtime", task.runtime.take())?;
+        let (command, outputs) = (mem::take(&mut task.command), mem::take(&mut task.outputs));
+        (task.inputs, task.shared_files) = Default::default();
+        task.command.extend(command.first().cloned());
+        let terms = self.share(task)?;
+        task.command = Vec::new();
+        let name = name.clone();
+        self.instalment.steps.push(Step {
+            name,
+            after,
+            terms,
+            command,
+            outputs,
+            inputs,
+            runtime,
+            signature,
+        });
+        Ok(())
+    }
 
     /// Gives the place of a task's terms, which may be new.
-    fn share(
-        &self,
-        task: JobRequest,
-        recent: &mut Vec<(JobRequest, usize)>,
-        all: &mut Vec<Terms>,
-    ) -> Result<usize> {
-        if let Some((_, place)) = recent.iter().rfind(|(known, _)| *known == task) {
+    fn share(&mut self, task: &JobRequest) -> Result<usize> {
+        let Self { compiler, recent, instalment: Instalment { terms: all, .. }, .. } = self;
+        if let Some((_, place)) = recent.iter().rfind(|(known, _)| known == task) {
             return Ok(*place);
         } else if !task.tasks.is_empty()
             || task.stdin
@@ -159,42 +188,46 @@ impl Compiler {
                 "a task has no tasks, standard input, length, price or penalty of its own",
             ));
         }
-        let booking = task.booking.as_ref().and_then(|id| self.bookings.get(id)).cloned();
+        let booking = task.booking.as_ref().and_then(|id| compiler.bookings.get(id)).cloned();
         let mut ask = Ask {
-            confidence: task.confidence.unwrap_or(self.confidence),
-            ..task.ask_as(&self.user, booking, None)?
+            confidence: task.confidence.unwrap_or(compiler.confidence),
+            ..task.ask_as(&compiler.user, booking, None)?
         };
-        ask.needs.start = ask.needs.start.map(|start| self.age + start);
-        let (deadline, spec) = (ask.deadline.map(|left| self.age + left), task.clone().terms(ask)?);
+        ask.needs.start = ask.needs.start.map(|start| compiler.age + start);
+        let (deadline, spec) =
+            (ask.deadline.map(|left| compiler.age + left), task.clone().terms(ask)?);
         all.push(Terms { spec, deadline });
         recent.drain(..recent.len().saturating_sub(RECENT_TERMS - 1));
-        recent.push((task, all.len() - 1));
+        recent.push((task.clone(), all.len() - 1));
         Ok(all.len() - 1)
     }
 }
 
-/// Those of all tasks, taken out of the new ones. No two are the same, nor two services' variables.
-fn names(earlier: &Graph, tasks: &mut [JobRequest]) -> Result<Vec<Arc<str>>> {
+/// Those of all tasks, taken out of the new ones, each with whether it is a service's.
+fn names(earlier: &Graph, tasks: &mut [Box<JobRequest>]) -> Vec<(Arc<str>, bool)> {
     let old = earlier
         .tasks()
         .map(|task| (earlier.step(task).name.clone(), earlier.terms(task).spec.needs.is_service()));
     let new =
         tasks.iter_mut().map(|task| (task.name.take().unwrap_or_default().into(), task.service));
-    let all: Vec<(Arc<str>, bool)> = old.chain(new).collect();
-    let (mut seen, mut variables) = (std::collections::HashSet::new(), HashMap::new());
-    for (name, is_service) in &all {
+    old.chain(new).collect()
+}
+
+fn numbers(names: &[(Arc<str>, bool)]) -> Result<HashMap<&str, u32>> {
+    let (mut numbers, mut variables) = (HashMap::with_capacity(names.len()), HashMap::new());
+    for ((name, is_service), number) in names.iter().zip(0..) {
         check_task_name(name).map_err(|flaw| Failure::invalid(flaw).in_task(name))?;
-        if !seen.insert(name) {
+        if numbers.insert(&**name, number).is_some() {
             return Err(Failure::invalid("another task has that name").in_task(name));
         } else if let Some(other) =
             is_service.then(|| variables.insert(Endpoint::variable(name), name)).flatten()
         {
+            let variable = Endpoint::variable(name);
             return Err(Failure::invalid(format_args!(
-                "it and `{other}` would both be {}",
-                Endpoint::variable(name)
+                "it and `{other}` would both be {variable}"
             ))
             .in_task(name));
         }
     }
-    Ok(all.into_iter().map(|(name, _)| name).collect())
+    Ok(numbers)
 }

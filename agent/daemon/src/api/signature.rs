@@ -60,7 +60,7 @@ impl Files for Named<'_> {
     }
 
     fn size(&self, path: &Path) -> Option<Bytes> {
-        Some(self.files.get(&plain(path))?.0)
+        (!self.files.is_empty()).then(|| Some(self.files.get(&plain(path))?.0))?
     }
 
     fn total(&self) -> Bytes {

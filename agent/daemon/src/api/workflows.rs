@@ -12,7 +12,7 @@ use super::{
     caller::Caller,
     compiler::Compiler,
     failure::{Document, Failure, InPath, Result},
-    schema::{Job, JobRequest},
+    schema::{Job, JobRequest, Tasks},
     view::view,
 };
 use crate::{
@@ -32,7 +32,7 @@ const NAMED_OUTPUTS: usize = 64 << 10;
 pub(super) async fn extend(
     caller: Caller,
     InPath(id): InPath<String>,
-    Document(tasks): Document<Vec<JobRequest>>,
+    Document(tasks): Document<Tasks>,
 ) -> Result<Json<Job>> {
     /// A workflow must not change between being read and being extended.
     static ONE_AT_A_TIME: Mutex<()> = Mutex::const_new(());
@@ -134,7 +134,7 @@ fn named_outputs(graph: &Graph) -> Vec<Text> {
 
 impl JobRequest {
     /// Takes a workflow's tasks out of it, and gives them with what is asked for the whole.
-    async fn split(&mut self, caller: &Caller) -> Result<(Ask, Vec<Self>)> {
+    async fn split(&mut self, caller: &Caller) -> Result<(Ask, Tasks)> {
         let tasks = mem::take(&mut self.tasks);
         let Self { deadline, confidence, price, penalty, .. } = *self;
         if *self

@@ -6,12 +6,11 @@
 use std::{
     fs::File,
     io::{self, Read, Seek, SeekFrom},
-    iter,
     path::Path,
-    thread,
 };
 
 use serde::{Deserialize, Serialize};
+use sord_host::in_parallel;
 use sord_protocol::Digest;
 
 const PAGE: usize = 4096;
@@ -23,28 +22,18 @@ const RARITY: u32 = 7;
 #[derive(Debug, Clone, Copy, PartialEq, Serialize, Deserialize)]
 pub(super) struct Piece(pub(super) Digest, pub(super) u32);
 
-/// A large file is cut in parts, on so many `threads`.
-pub(super) fn cut_file(path: &Path, size: u64, threads: usize) -> io::Result<Vec<Piece>> {
+/// A large file is cut in parts, on several processors if that `is_urgent`.
+pub(super) fn cut_file(path: &Path, size: u64, is_urgent: bool) -> io::Result<Vec<Piece>> {
     const PART: u64 = 64 << 20;
     let cut_part = |start: u64| {
         let mut file = File::open(path)?;
         file.seek(SeekFrom::Start(start))?;
         cut(file, PART.min(size - start))
     };
-    let starts: Vec<u64> = (0..size).step_by(PART as usize).collect();
-    let mut pieces = Vec::new();
-    for round in starts.chunks(threads) {
-        thread::scope(|scope| {
-            let others: Vec<_> =
-                round[1..].iter().map(|start| scope.spawn(|| cut_part(*start))).collect();
-            let rest =
-                others.into_iter().map(|other| other.join().expect("cutting does not panic"));
-            iter::once_with(|| cut_part(round[0]))
-                .chain(rest)
-                .try_for_each(|part| part.map(|part| pieces.extend(part)))
-        })?;
-    }
-    Ok(pieces)
+    let starts = (0..size).step_by(PART as usize);
+    let parts =
+        if is_urgent { in_parallel(starts, cut_part) } else { starts.map(cut_part).collect() };
+    Ok(parts.into_iter().collect::<io::Result<Vec<_>>>()?.concat())
 }
 
 fn cut(mut file: impl Read, size: u64) -> io::Result<Vec<Piece>> {

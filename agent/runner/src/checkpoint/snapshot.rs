@@ -6,7 +6,6 @@ use std::{
     io::{self, Write},
     os::unix::fs::FileExt,
     path::PathBuf,
-    thread,
     time::Duration,
 };
 
@@ -32,16 +31,12 @@ impl Capture {
         began: Duration,
     ) -> Result<(Checkpoint, Unchanged), FileError> {
         let Self { draft, entries, mut copies, frozen, is_last } = self;
-        // Only a job that stands still leaves processors free for this.
-        let threads = if is_last {
-            thread::available_parallelism().map_or(1, |count| count.get().min(8))
-        } else {
-            1
-        };
+
         let mut pieces = BTreeMap::new();
         for (name, copy) in &mut copies {
             let path = draft.path().join(name.to_string());
-            let cut = || pieces::cut_file(&path, copy.size, threads).at(&path);
+            // Only a job that stands still leaves processors free for this.
+            let cut = || pieces::cut_file(&path, copy.size, is_last).at(&path);
             let known = copy.pieces.take().map_or_else(cut, Ok)?;
             pieces.insert(*name, copy.pieces.insert(known).clone());
         }

@@ -87,6 +87,15 @@ pub enum Flaw {
     Spec(#[from] SpecError),
 }
 
+impl Instalment {
+    /// The tasks of `later` must already be numbered as they will be here.
+    pub fn append(&mut self, mut later: Self) {
+        later.steps.iter_mut().for_each(|step| step.terms += self.terms.len());
+        self.terms.append(&mut later.terms);
+        self.steps.append(&mut later.steps);
+    }
+}
+
 impl Graph {
     pub const MOST_TASKS: usize = 500_000;
 

@@ -200,7 +200,7 @@ impl Outlook {
             let factor = |task| {
                 let luck =
                     (level(replay) + log_odds(rng.random_range(1e-4..1.0 - 1e-4))) / 2_f64.sqrt();
-                course.appraisal.estimate(task).runtime.quantile(logistic(luck))
+                course.appraisal.estimate(task).runtime.at_log_odds(luck)
                     / course.appraisal.median(task).max(1e-6)
             };
             self.replay(course, factor).into_iter().fold(OVERHEAD, f64::max).ln()

@@ -9,6 +9,9 @@ use utoipa::ToSchema;
 use super::{Alert, ArrayProgress, EntrySchema, TextSchema, seconds};
 use crate::clock::Clock;
 
+/// They are large, and a workflow may have very many, so each stays where it was made.
+pub type Tasks = Vec<Box<JobRequest>>;
+
 /// A job to submit, or to ask for bids on. Only a submission needs a command.
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize, ToSchema)]
 #[serde(default, deny_unknown_fields)]
@@ -114,7 +117,7 @@ pub struct JobRequest {
     /// deadline, a confidence, a price and a penalty.
     #[schema(no_recursion)]
     #[serde(skip_serializing_if = "is_default")]
-    pub tasks: Vec<JobRequest>,
+    pub tasks: Vec<Box<JobRequest>>,
     /// For a workflow's task: the names of those that it follows, and whose outputs it gets.
     #[serde(skip_serializing_if = "is_default")]
     pub after: Vec<String>,

@@ -28,7 +28,7 @@ pub use self::{
     bids::{Assignment, Bid, Bids, Copying, Declined},
     jobs::{
         Checkpoint, Checkpoints, Fed, Job, JobRequest, Migration, Partial, Promise, Ranks,
-        Resumption, SharedFile, Transfer,
+        Resumption, SharedFile, Tasks, Transfer,
     },
     overlay::{Link, Overlay, Plan, Span, Spot},
     pool::{
