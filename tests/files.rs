@@ -144,3 +144,22 @@ fn one_path_that_is_too_long_loses_no_other_file() {
     a.sord("run --env").arg(name).script(script).says(1, "over 3072 bytes were left out");
     assert_eq!(lab.read("good"), "kept\n");
 }
+
+#[test]
+#[ignore = "needs root or user namespaces"]
+fn a_large_input_is_handed_on_to_the_next_job_only_if_the_last_left_it_alone() {
+    let lab = Lab::new();
+    let (a, _b) = lab.pair("");
+    lab.write("data", noise(2 << 20));
+    let look = |then: &str| {
+        let script = format!("stat -c '%i %w' data; cksum data; {then}");
+        let printed = a.sord("run --input data --output none").script(&script).text();
+        printed.split_once('\n').map(|(file, sum)| (file.to_owned(), sum.to_owned())).unwrap()
+    };
+    let first = look("touch none");
+    let tamper =
+        "touch -r data none; echo x | dd of=data conv=notrunc status=none; touch -r none data";
+    assert_eq!(look(tamper), first);
+    let after = look("touch none");
+    assert!(after.0 != first.0 && after.1 == first.1, "{first:?} {after:?}");
+}

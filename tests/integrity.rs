@@ -12,7 +12,7 @@ use rustix::process::Signal;
 use serde_json::Value;
 use sord_profiles::AlertKind;
 
-use crate::harness::{Lab, Node, eventually};
+use crate::harness::{Lab, Node, eventually, number};
 
 /// Does what a file says, so that its command line is the same whether it misbehaves or not.
 const OBEY: &str = "-- sh obey.sh orders";
@@ -174,6 +174,25 @@ fn a_paused_job_stays_so_through_a_restart_until_an_admin_lets_it_go_on() {
     let job = a.sord("wait --json").arg(&id).json();
     assert!(!job.to_string().contains("stall"), "{job}");
     a.sord("alerts resume").arg(&id).says(1, "is paused for an alert");
+}
+
+#[test]
+fn a_job_whose_supervisor_dozes_is_still_flagged_and_its_waiting_is_learned() {
+    let lab = Lab::new();
+    let a = lab.found("a", "");
+    run(&lab, &a, 5, "echo fine");
+    submit(&lab, &a, "tail -f /dev/null");
+    let alert = await_alert(&a, "kind", "unexpected_program");
+    a.sord("alerts confirm").arg(text(&alert, "id")).exits(0);
+
+    // Unless it is roused, the supervisor would mostly miss `tail`.
+    let script = "sleep 15; timeout 4 tail -f /dev/null; true";
+    let flagged = a.sord("submit --cores 0.1").script(script).text();
+    a.sord("run --cores 0.1 -- sleep 19").exits(0);
+    await_alert(&a, "job", flagged);
+    let apps = a.sord("apps --json").json();
+    let sleep = apps["apps"].as_array().unwrap().iter().find(|app| app["name"] == "sleep").unwrap();
+    assert!(number(sleep, "cpu_share") < 0.02, "{sleep}");
 }
 
 #[test]

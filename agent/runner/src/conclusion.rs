@@ -71,6 +71,9 @@ impl Runner {
             },
             _ => outcome.ending = flawed(outcome.ending, flaw.as_ref()),
         }
+        if !lacks_room && !matches!(outcome.ending, Ending::Vanished(_)) {
+            self.keep_leftovers(&folder, spec, cache);
+        }
         let report = Report::Ended { outcome: Box::new(outcome), ago };
         if lacks_room { Err(report) } else { Ok(report) }
     }
@@ -79,6 +82,14 @@ impl Runner {
     pub fn findings(&self, attempt: AttemptId) -> Vec<Finding> {
         let record = File::open(self.folder(attempt).record()).and_then(frame::read::<Record>);
         record.map(|record| record.findings).unwrap_or_default()
+    }
+
+    /// An unconfined job may have left a process behind, and a restored one's files are its checkpoint's.
+    fn keep_leftovers(&self, folder: &Folder, JobSpec { task, .. }: &JobSpec, cache: &Cache) {
+        let is_safe = self.enforcement().unconfined.is_none() && task.resume.is_none();
+        if let Some(Ok(inputs)) = task.inputs.filter(|_| is_safe).map(|list| cache.manifest(list)) {
+            self.leftovers.keep(folder, &inputs, cache);
+        }
     }
 
     /// A `flaw` in a batch's files is one in all its tasks.

@@ -15,6 +15,7 @@ use crate::{
     cgroups::Delegation,
     confine::{Confinement, Program},
     pins::Pins,
+    sentry::{Doze, Pulse},
 };
 
 #[derive(Debug, Serialize, Deserialize)]
@@ -45,6 +46,8 @@ pub enum Instruction {
         barrier: u32,
         entries: std::sync::Arc<str>,
     },
+    /// Look at the job, which has changed during a doze, and has had this pulse since the last beat.
+    Rouse(Pulse),
 }
 
 #[derive(Debug, Serialize, Deserialize)]
@@ -58,6 +61,8 @@ pub enum Event {
     Frozen(Result<Frozen, String>),
     Arrived(Arrival),
     Listening(u16),
+    /// It will not look at the job for a while, unless it is roused.
+    Dozing(Box<Doze>),
 }
 
 /// A job that stands still, with its state among its files and all its output in its logs.

@@ -10,7 +10,10 @@ use sord_host::{Survey, Tree, processors};
 use sord_integrity::{Brief, Monitor, Observation, Subject};
 use sord_profiles::{Behaviour, Bytes, Finding, Judgement, Marks, Pattern};
 
-use crate::pins::Pins;
+use crate::{
+    pins::Pins,
+    sentry::{Doze, Pulse, QUIET, QUIET_SHARE},
+};
 
 #[derive(Debug)]
 pub(crate) struct Lookout {
@@ -25,6 +28,8 @@ pub(crate) struct Lookout {
     /// absent until that is first looked at, if there were others before it.
     before: Option<(Duration, Bytes)>,
     most_mapped: Bytes,
+    /// At the look before the last, and at the last.
+    pulses: [Pulse; 2],
 }
 
 /// A process that is no job, with its descendants, under the integrity monitor.
@@ -38,8 +43,8 @@ pub struct Watched {
 impl Lookout {
     pub(crate) fn new(brief: Brief, pins: Pins) -> Self {
         let (monitor, before) = (Monitor::new(brief.clone()), Some(Default::default()));
-        let (patterns, findings, last, most_mapped) = Default::default();
-        Self { brief, patterns, monitor, pins, findings, last, before, most_mapped }
+        let (patterns, findings, last, most_mapped, pulses) = Default::default();
+        Self { brief, patterns, monitor, pins, findings, last, before, most_mapped, pulses }
     }
 
     pub(crate) fn set_patterns(&mut self, patterns: Vec<Pattern>) {
@@ -87,6 +92,7 @@ impl Lookout {
         let (cpu_before, moved_before) = *self.before.get_or_insert((tree.cpu(), moved));
         // That stays so for as long as the tree does not run.
         let waits_for_user = || self.last.kept_waiting || tree.waits_for_stdin();
+        let earlier = (self.last.cpu, self.last.moved);
         self.last = Observation {
             active,
             cpu: tree.cpu().saturating_sub(cpu_before).max(self.last.cpu),
@@ -101,8 +107,52 @@ impl Lookout {
             ports,
             swapped: self.pins.swapped(),
         };
+        let pulse = Pulse {
+            has_run: self.last.cpu > earlier.0,
+            has_moved_bytes: self.last.moved > earlier.1,
+        };
+        self.pulses = [self.pulses[1], pulse];
         self.most_mapped = self.most_mapped.max(tree.most_mapped());
         self.observe()
+    }
+
+    /// What a sentry has to know, if the tree has been alike at the last two looks.
+    pub(crate) fn doze(&self, tree: &Tree) -> Option<Doze> {
+        let [before, pulse] = self.pulses;
+        (before == pulse && self.last.swapped.is_none()).then(|| Doze {
+            root: tree.root().as_raw_pid(),
+            pins: self.pins.clone(),
+            pulse,
+            processes: tree.processes(),
+            company: self.company(),
+        })
+    }
+
+    /// Fills in the looks of so many `beats`, through which the tree kept its pulse. In the beat after
+    /// those, it has had the pulse `now`. Gives the processor time that fell to them, and the new findings.
+    pub(crate) fn catch_up(
+        &mut self,
+        tree: &mut Tree,
+        beats: u32,
+        now: Option<Pulse>,
+    ) -> (Duration, &[Finding]) {
+        let (then, earlier) = (self.pulses[1], self.findings.len());
+        let (now, (cpu_before, moved_before)) =
+            (now.unwrap_or(then), self.before.unwrap_or_default());
+        let cpu = tree.cpu().saturating_sub(cpu_before + self.last.cpu).as_nanos() as u64;
+        let moved = (tree.survey().moved - moved_before - self.last.moved).0;
+        let quiet_beat = (QUIET / QUIET_SHARE).as_nanos() as u64;
+        let cpu = spread(cpu, beats, (then.has_run, now.has_run))
+            .map(|it| Duration::from_nanos(it.min(quiet_beat)));
+        let moved = spread(moved, beats, (then.has_moved_bytes, now.has_moved_bytes));
+        let cpu_at_first = self.last.cpu;
+        for (cpu, moved) in cpu.zip(moved) {
+            self.last.active += QUIET;
+            (self.last.cpu, self.last.moved) =
+                (self.last.cpu + cpu, self.last.moved + Bytes(moved));
+            self.observe();
+        }
+        (self.last.cpu - cpu_at_first, &self.findings[earlier..])
     }
 
     /// Ends the watch with the kernel's totals, which cover what fell between the looks. Its figure
@@ -138,6 +188,14 @@ impl Lookout {
         }
         &self.findings[earlier..]
     }
+}
+
+/// The parts of an `amount` that fell to each of some beats, if it `grew` in those, and in the one after.
+fn spread(amount: u64, beats: u32, (grew, grows): (bool, bool)) -> impl Iterator<Item = u64> {
+    let (amount, parts) =
+        (u128::from(amount) * u128::from(grew), u128::from(beats) + u128::from(grows));
+    (0..beats.into())
+        .map(move |beat: u128| (amount * (beat + 1) / parts - amount * beat / parts) as u64)
 }
 
 impl Watched {

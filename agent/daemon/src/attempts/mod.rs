@@ -16,7 +16,7 @@ use std::{
 
 use sord_profiles::{Action, Finding, Rules};
 use sord_protocol::{AttemptId, Ending, Input, JobSpec, Pace, Process, Report, Suspect};
-use sord_runner::{Event, Instruction, Launched, Staged, frame};
+use sord_runner::{Event, Instruction, Launched, Leftovers, Staged, frame};
 
 use tokio::{
     io::AsyncWriteExt,
@@ -221,7 +221,10 @@ impl Attempt {
                 concluded
             });
             let without_files = match concluded.await {
-                Ok(report) => return report,
+                Ok(report) => {
+                    clear_leftovers_later(&self.agent);
+                    return report;
+                }
                 Err(report) => report,
             };
             if let Ok(Some(Process::Stop(_)) | None) = timeout(RETRY, self.orders.recv()).await {
@@ -304,6 +307,16 @@ pub(crate) fn stand_by(agent: &Arc<Agent>) {
     tokio::task::spawn_blocking(move || agent.runner.stand_by());
 }
 
+fn clear_leftovers_later(agent: &Arc<Agent>) {
+    if !agent.runner.leftovers.is_empty() {
+        let agent = agent.clone();
+        tokio::spawn(async move {
+            tokio::time::sleep(Leftovers::KEPT_FOR).await;
+            blocking(move || agent.runner.leftovers.clear_stale()).await;
+        });
+    }
+}
+
 /// An order to checkpoint goes to the saver, which has words of its own for the supervisor.
 async fn next_instruction(
     orders: &mut mpsc::Receiver<Process>,
@@ -343,6 +356,10 @@ fn heard(agent: &Agent, id: AttemptId, event: Event) -> Option<Input> {
         Event::Closed(closure) => Report::Closed(closure),
         Event::Arrived(arrival) => Report::Arrived(arrival),
         Event::Listening(port) => Report::Listening(port),
+        Event::Dozing(doze) => {
+            agent.runner.sentry.guard(agent.runner.folder(id), *doze);
+            return None;
+        }
         Event::Frozen(_) | Event::Fed(_) => return None,
     };
     Some(Input::Report(id, report))

@@ -17,7 +17,7 @@ use crate::frame;
 /// One user's files, each named by its hash. No user can learn what another has sent.
 ///
 /// A file has its name only once all of it is on disk, and its time is when it was last wanted.
-#[derive(Debug, Clone)]
+#[derive(Debug, Clone, PartialEq)]
 pub struct Cache(PathBuf);
 
 /// Second copies of large files, made as they arrived, so that a job can have them without their

@@ -26,7 +26,7 @@ use sord_protocol::{AttemptId, Ending, JobSpec, Pace, Part};
 
 pub use self::checkpointers::Checkpointers;
 use crate::{
-    Assembly, Cache, Copies, FileError, Folder,
+    Assembly, Cache, Copies, FileError, Folder, Leftovers, Sentry,
     cgroups::Delegation,
     confine::{self, Confinement, Identity, Namespaces, Program, Saving},
     control::{BatchTerms, Launch, Record, Setup},
@@ -64,6 +64,8 @@ pub struct Runner {
     is_deputys: bool,
     enforcement: Enforcement,
     checkpointers: Checkpointers,
+    pub leftovers: Leftovers,
+    pub sentry: Sentry,
     spare: Mutex<Spare>,
 }
 
@@ -138,6 +140,8 @@ impl Runner {
             enforcement,
             checkpointers: Checkpointers::default(),
             spare: Mutex::default(),
+            leftovers: Leftovers::default(),
+            sentry: Sentry::default(),
         };
 
         if let Err(why) = runner.try_confinement(trial)? {
@@ -220,7 +224,11 @@ impl Runner {
                     copies.0.append(&mut files.0);
                     (index.files, folder.0.clone())
                 }
-                (None, Some(inputs)) => (cache.manifest(inputs)?, folder.work()),
+                (None, Some(inputs)) => {
+                    let inputs = cache.manifest(inputs)?;
+                    self.leftovers.hand_on(&inputs, cache, &mut copies);
+                    (inputs, folder.work())
+                }
                 (None, None) => return Ok(()),
             };
             let owner =

@@ -33,6 +33,8 @@ pub(super) struct Shift {
     folder: Folder,
     memory: Option<Bytes>,
     saving: Option<Saving>,
+    /// A cluster's machine has no agent.
+    has_sentry: bool,
 }
 
 /// A shift that has its command.
@@ -48,6 +50,7 @@ struct Work<'a> {
     arrival: Option<Arrival>,
     /// A service's port, and whether it has been seen to listen there.
     port: Option<(u16, bool)>,
+    has_sentry: bool,
 }
 
 impl Shift {
@@ -69,11 +72,12 @@ impl Shift {
             folder: folder.clone(),
             memory: setup.memory,
             saving: setup.confinement.saving.clone(),
+            has_sentry: !setup.is_tied,
         })
     }
 
     pub(super) fn work(&mut self, launch: &Launch, connections: &mut Connections) -> Record {
-        let Self { init, groups, tree, logs, stdin, folder, memory, saving } = self;
+        let Self { init, groups, tree, logs, stdin, folder, memory, saving, has_sentry } = self;
         if launch.program.command.is_empty() {
             return Ending::Exited(0).into();
         }
@@ -89,8 +93,20 @@ impl Shift {
         let mut watchdog = Watchdog::new(launch, *memory, folder, groups, tree);
         let freezer = Freezer::new(saving.as_ref(), folder, &mut watchdog);
         let (arrival, port) = (None, launch.port.map(|port| (port, false)));
-        Work { init, logs, stdin, folder, connections, watchdog, freezer, batch, arrival, port }
-            .run()
+        Work {
+            init,
+            logs,
+            stdin,
+            folder,
+            connections,
+            watchdog,
+            freezer,
+            batch,
+            arrival,
+            port,
+            has_sentry: *has_sentry,
+        }
+        .run()
     }
 }
 
@@ -189,6 +205,9 @@ impl Work<'_> {
         }
         if self.watchdog.until_next_tick().is_zero() {
             self.watchdog.tick(self.stdin.fed());
+            if self.has_sentry && self.connections.is_watched() {
+                self.watchdog.doze_if_quiet();
+            }
             self.freezer.release_latecomer();
             if let Some((port, false)) =
                 self.port.filter(|(port, _)| self.watchdog.listens_on(*port))
@@ -251,7 +270,13 @@ impl Work<'_> {
     }
 
     fn obey(&mut self, connection: u64, instruction: Instruction) {
+        self.watchdog.wake(if let Instruction::Rouse(pulse) = instruction {
+            Some(pulse)
+        } else {
+            None
+        });
         match instruction {
+            Instruction::Rouse(_) => {}
             // An agent that has just come may have missed anything that was told before.
             Instruction::Watch => {
                 self.connections.make_watcher(connection);

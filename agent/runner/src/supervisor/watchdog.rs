@@ -16,15 +16,22 @@ use super::{
     reporting::{Reported, SAMPLE},
     throttle::Throttle,
 };
-use crate::{Event, Folder, cgroups::JobGroups, confine::Ran, control::Launch, lookout::Lookout};
+use crate::{
+    Event, Folder,
+    cgroups::JobGroups,
+    confine::Ran,
+    control::Launch,
+    lookout::Lookout,
+    sentry::{Pulse, QUIET, QUIET_SHARE},
+};
 
 /// While there is a pace or a limit to keep, and at first, when memory grows fastest.
 const CLOSE_WATCH: Duration = Duration::from_millis(100);
 /// For a job that has just gone quiet, or has so many processes that looking at them is dear.
 const AT_EASE: Duration = Duration::from_secs(1);
-/// For one that has hardly run, and started nothing, for [`SETTLED`]. A fault is still flagged within
-/// five seconds.
-const QUIET: Duration = Duration::from_millis(2200);
+/// For one that the agent's [`Sentry`](crate::Sentry) is watching.
+const DOZE: Duration = QUIET.saturating_mul(14);
+/// A job is [`QUIET`] once it has hardly run, and started nothing, for this long.
 const SETTLED: Duration = Duration::from_secs(3);
 const MANY_PROCESSES: u32 = 8;
 /// Between TERM and KILL.
@@ -50,6 +57,7 @@ pub(super) struct Watchdog<'a> {
     reported: Option<Reported>,
     /// When it was last busy, or had other programs or ports than before.
     stirred: Instant,
+    is_dozing: bool,
     paused: bool,
     /// Whether it is to stay paused, for an alert.
     halted: bool,
@@ -113,6 +121,7 @@ impl<'a> Watchdog<'a> {
             reported: None,
             stirred: now,
             paused: false,
+            is_dozing: false,
             halted: false,
             is_parked: false,
             care: Care::Usual,
@@ -135,6 +144,7 @@ impl<'a> Watchdog<'a> {
     }
 
     pub(super) fn end_command(&mut self, Ran { ending, usage, moved }: Ran) -> Ending {
+        self.wake(None);
         self.count_time();
         self.totals = (usage, moved);
         let failed = ending != Some(Ending::Exited(0));
@@ -205,6 +215,7 @@ impl<'a> Watchdog<'a> {
 
     /// With no agent, nothing would ever give a paused job its turn back.
     pub(super) fn lift_limit(&mut self) {
+        self.wake(None);
         self.throttle.set_limit(None);
         self.is_parked = false;
     }
@@ -273,15 +284,42 @@ impl<'a> Watchdog<'a> {
         self.usage.peak_memory
     }
 
+    /// Leaves a small job that has just been found as it was to the agent.
+    pub(super) fn doze_if_quiet(&mut self) {
+        let may_doze = self.interval() == QUIET
+            && self.care == Care::Usual
+            && self.tree.processes() < MANY_PROCESSES
+            && !self.lookout.may_stall_within(DOZE + QUIET);
+        if let Some(doze) = may_doze.then(|| self.lookout.doze(self.tree)).flatten() {
+            self.is_dozing = true;
+            self.events.push(Event::Dozing(doze.into()));
+        }
+    }
+
+    /// Ends any doze, and accounts for all but its last beat, in which the job had the pulse `now`.
+    pub(super) fn wake(&mut self, now: Option<Pulse>) {
+        let beats = (self.ticked.elapsed() + CLOSE_WATCH).div_duration_f64(QUIET) as u32;
+        if mem::take(&mut self.is_dozing)
+            && let beats @ 1.. = beats.saturating_sub(1)
+        {
+            self.tree.refresh();
+            let (cpu, findings) = self.lookout.catch_up(self.tree, beats, now);
+            self.events.extend(findings.iter().cloned().map(Event::Found));
+            self.activity.look(QUIET * beats, 0);
+            (self.usage.cpu, self.ticked) = (self.usage.cpu + cpu, self.ticked + QUIET * beats);
+        }
+    }
+
     /// `fed` is its standard input so far, if somebody may be typing that.
     pub(super) fn tick(&mut self, fed: Option<Bytes>) {
+        self.wake(None);
         self.count_time();
         let elapsed = self.counted - mem::replace(&mut self.ticked, self.counted);
         let processes = self.tree.processes();
         self.tree.refresh();
         let cpu = self.tree.cpu().saturating_sub(self.usage.cpu);
         self.usage.cpu += cpu;
-        if cpu > elapsed / 200
+        if cpu > elapsed / QUIET_SHARE
             || self.paused
             || self.tree.runnable() > 0
             || self.tree.processes() != processes
@@ -321,14 +359,20 @@ impl<'a> Watchdog<'a> {
             || self.throttle.is_limited()
             || (self.memory_limit.is_some() && !self.groups.limit_memory())
             || self.command.stopping.is_some();
+        let is_near_its_limit = self
+            .launch
+            .time_limit
+            .is_some_and(|(limit, used)| self.age() + used + DOZE + QUIET >= limit);
         if close {
             CLOSE_WATCH
         } else if (self.stirred == self.ticked && self.tree.processes() < MANY_PROCESSES)
             || self.lookout.may_stall_within(QUIET)
         {
             SAMPLE
-        } else if self.ticked - self.stirred < SETTLED || self.launch.time_limit.is_some() {
+        } else if self.ticked - self.stirred < SETTLED || is_near_its_limit {
             AT_EASE
+        } else if self.is_dozing {
+            DOZE
         } else {
             QUIET
         }
