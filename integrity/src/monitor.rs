@@ -124,10 +124,16 @@ impl Monitor {
     pub fn may_stall_within(&self, time: Duration) -> bool {
         let is_near = |gauge: Gauge| {
             let level = self.meter.levels[gauge];
-            level > 0.0
-                && self
-                    .limit(gauge)
-                    .is_some_and(|limit| level <= limit && limit < level + time.as_secs_f32())
+            let confirmed = self.patterns.iter().filter_map(|pattern| match *pattern {
+                Pattern::Excess { application, gauge: of, level }
+                    if of == gauge && self.brief.application == Some(application) =>
+                {
+                    Some(level)
+                }
+                _ => None,
+            });
+            let mut limits = confirmed.chain(self.limit(gauge));
+            level > 0.0 && limits.any(|limit| (level..level + time.as_secs_f32()).contains(&limit))
         };
         is_near(Gauge::Idle) || is_near(Gauge::Asleep)
     }

@@ -88,7 +88,7 @@ impl Runner {
     fn keep_leftovers(&self, folder: &Folder, JobSpec { task, .. }: &JobSpec, cache: &Cache) {
         let is_safe = self.enforcement().unconfined.is_none() && task.resume.is_none();
         if let Some(Ok(inputs)) = task.inputs.filter(|_| is_safe).map(|list| cache.manifest(list)) {
-            self.leftovers.keep(folder, &inputs, cache);
+            self.leftovers.keep(folder, (&inputs, &task.outputs), cache);
         }
     }
 

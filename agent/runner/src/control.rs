@@ -15,7 +15,6 @@ use crate::{
     cgroups::Delegation,
     confine::{Confinement, Program},
     pins::Pins,
-    sentry::{Doze, Pulse},
 };
 
 #[derive(Debug, Serialize, Deserialize)]
@@ -73,6 +72,23 @@ pub struct Frozen {
     pub(crate) mapped: BTreeSet<Text>,
     /// The inodes of those that they can change so, which may leave a file's times as they were.
     pub(crate) written_through_memory: BTreeSet<u64>,
+}
+
+/// What a job did between two looks.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Serialize, Deserialize)]
+pub struct Pulse {
+    pub(crate) has_run: bool,
+    pub(crate) has_moved_bytes: bool,
+}
+
+/// A job as its supervisor last saw it.
+#[derive(Debug, Serialize, Deserialize)]
+pub struct Doze {
+    pub(crate) root: i32,
+    pub(crate) pins: Pins,
+    pub(crate) pulse: Pulse,
+    pub(crate) processes: u32,
+    pub(crate) company: (Vec<String>, Vec<u16>),
 }
 
 /// What a supervisor is told first: all that it needs to confine a job.

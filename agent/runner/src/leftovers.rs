@@ -5,17 +5,19 @@
 
 use std::{
     collections::BTreeSet,
-    fs,
+    fs::File,
     os::unix::fs::MetadataExt,
     sync::{Mutex, MutexGuard, PoisonError},
-    time::{Duration, Instant},
+    time::{Duration, Instant, SystemTime},
 };
 
-use sord_profiles::Bytes;
+use sord_profiles::{Bytes, Text};
 use sord_protocol::Digest;
 use tempfile::TempPath;
 
-use crate::{Cache, Copies, Folder, Manifest, harvest::is_untouched, hash_file};
+use crate::{
+    Cache, Copies, Folder, Manifest, files::without_dots, harvest::is_untouched, hash_file,
+};
 
 const WORTH_KEEPING: Bytes = Bytes::mib(1);
 
@@ -36,9 +38,21 @@ impl Leftovers {
     /// The next task comes sooner than this, or not at all.
     pub const KEPT_FOR: Duration = Duration::from_secs(5);
 
-    /// Takes them out of the folder of a job none of whose processes is left.
-    pub(crate) fn keep(&self, folder: &Folder, inputs: &Manifest, cache: &Cache) {
-        let large = inputs.entries().iter().filter(|entry| entry.kind.size() >= WORTH_KEEPING);
+    /// Takes them out of the folder of a job none of whose processes is left. Those among its `outputs`
+    /// stay, since after a crash they are gathered again.
+    pub(crate) fn keep(
+        &self,
+        folder: &Folder,
+        (inputs, outputs): (&Manifest, &[Text]),
+        cache: &Cache,
+    ) {
+        let is_output = |path: &Text| {
+            outputs.iter().any(|it| path.as_path().starts_with(without_dots(it.as_path())))
+        };
+        let large = inputs
+            .entries()
+            .iter()
+            .filter(|entry| entry.kind.size() >= WORTH_KEEPING && !is_output(&entry.path));
         let kept = large.filter_map(|entry| {
             let (path, digest) = (folder.work().join(entry.path.as_path()), entry.kind.digest()?);
             // The job may have put a link in the place of a folder.
@@ -47,8 +61,9 @@ impl Leftovers {
             let (now, staged) = (path.symlink_metadata().ok()?, folder.staged().metadata().ok()?);
             let is_spare = now.nlink() == 1 && now.mode() & 0o400 != 0;
             (is_direct && is_spare && is_untouched(&entry.kind, &now, &staged)).then_some(())?;
-            let file = cache.draft().ok()?.into_temp_path();
-            fs::rename(&path, &file).ok()?;
+            let file = cache.draft_from(&path).ok()?;
+            // An old file in a cache would be cleared.
+            File::open(&file).and_then(|it| it.set_modified(SystemTime::now())).ok()?;
             Some(Leftover { cache: cache.clone(), digest, file, since: Instant::now() })
         });
         let kept: Vec<Leftover> = kept.collect();

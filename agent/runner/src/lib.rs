@@ -32,7 +32,7 @@ mod standby;
 mod supervisor;
 
 pub use checkpoint::{Assembly, Capture, Index, Snapshot, Unchanged};
-pub use control::{Event, Frozen, Instruction};
+pub use control::{Doze, Event, Frozen, Instruction, Pulse};
 pub use coupler::{Cluster, Coupler, DEPUTY, Errand, News, Standing, deputise};
 pub use files::{
     Cache, Copies, Entry, FileError, Kind, Manifest, bundle, finish_folder, hash_file, lay_out,
@@ -44,5 +44,5 @@ pub use lookout::Watched;
 pub use partial::Partial;
 pub use programs::Programs;
 pub use runner::{Checkpointers, Launched, Runner, Site, Staged};
-pub use sentry::{Doze, Pulse, Sentry};
+pub use sentry::Sentry;
 pub use supervisor::{SUBCOMMAND, supervise};

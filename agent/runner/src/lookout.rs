@@ -11,8 +11,9 @@ use sord_integrity::{Brief, Monitor, Observation, Subject};
 use sord_profiles::{Behaviour, Bytes, Finding, Judgement, Marks, Pattern};
 
 use crate::{
+    Doze, Pulse,
     pins::Pins,
-    sentry::{Doze, Pulse, QUIET, QUIET_SHARE},
+    sentry::{QUIET, QUIET_SHARE, SLIGHT},
 };
 
 #[derive(Debug)]
@@ -139,8 +140,9 @@ impl Lookout {
         let (then, earlier) = (self.pulses[1], self.findings.len());
         let (now, (cpu_before, moved_before)) =
             (now.unwrap_or(then), self.before.unwrap_or_default());
+        // All beyond what the sentry lets pass is of the last beat.
         let cpu = tree.cpu().saturating_sub(cpu_before + self.last.cpu).as_nanos() as u64;
-        let moved = (tree.survey().moved - moved_before - self.last.moved).0;
+        let moved = (tree.survey().moved - moved_before - self.last.moved).min(SLIGHT).0;
         let quiet_beat = (QUIET / QUIET_SHARE).as_nanos() as u64;
         let cpu = spread(cpu, beats, (then.has_run, now.has_run))
             .map(|it| Duration::from_nanos(it.min(quiet_beat)));

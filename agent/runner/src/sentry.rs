@@ -6,42 +6,26 @@
 
 use std::{
     collections::BTreeMap,
-    path::PathBuf,
+    mem,
+    path::{Path, PathBuf},
     sync::{OnceLock, mpsc},
     thread,
     time::Duration,
 };
 
 use rustix::process::Pid;
-use serde::{Deserialize, Serialize};
-use sord_host::{Survey, Tree, clock};
+
+use sord_host::{Disk, Survey, Tree, clock};
 use sord_profiles::Bytes;
 
-use crate::{Folder, Instruction, frame, pins::Pins};
+use crate::{Doze, Folder, Instruction, Pulse, frame};
 
 /// Between looks at a quiet job, whoever takes them. A fault is still flagged within five seconds.
 pub(crate) const QUIET: Duration = Duration::from_millis(2200);
 /// A job is quiet while it uses less than one part in so many of a core.
 pub(crate) const QUIET_SHARE: u32 = 200;
 /// More reading and writing than this is news, as is such a change in a small job's memory.
-const SLIGHT: Bytes = Bytes::mib(1);
-
-/// What a job did between two looks.
-#[derive(Debug, Clone, Copy, Default, PartialEq, Serialize, Deserialize)]
-pub struct Pulse {
-    pub(crate) has_run: bool,
-    pub(crate) has_moved_bytes: bool,
-}
-
-/// A job as its supervisor last saw it.
-#[derive(Debug, Serialize, Deserialize)]
-pub struct Doze {
-    pub(crate) root: i32,
-    pub(crate) pins: Pins,
-    pub(crate) pulse: Pulse,
-    pub(crate) processes: u32,
-    pub(crate) company: (Vec<String>, Vec<u16>),
-}
+pub(crate) const SLIGHT: Bytes = Bytes::mib(1);
 
 /// Its thread starts with the first doze.
 #[derive(Debug, Default)]
@@ -83,8 +67,8 @@ fn keep_watch(dozes: &mpsc::Receiver<(Folder, Doze)>) {
             next_beat.saturating_sub(clock::since_boot())
         };
         let news = dozes.recv_timeout(patience);
-        if std::mem::replace(&mut last_beat, beat()) != last_beat {
-            posts.retain(|folder, post| post.glance().map(|pulse| rouse(folder, pulse)).is_none());
+        if mem::replace(&mut last_beat, beat()) != last_beat {
+            glance_at_all(&mut posts);
         }
         match news {
             Ok((Folder(folder), doze)) => posts.extend(Post::new(doze).map(|post| (folder, post))),
@@ -94,8 +78,22 @@ fn keep_watch(dozes: &mpsc::Receiver<(Folder, Doze)>) {
     }
 }
 
+/// A supervisor that is roused says so if it dozes again.
+fn glance_at_all(posts: &mut BTreeMap<PathBuf, Post>) {
+    let disk = posts.keys().next().and_then(|folder| folder.parent()).map(Disk::of);
+    let has_room = disk.is_none_or(|disk| disk.usable() > Bytes::ZERO);
+    posts.retain(|folder, post| {
+        let (pulse, is_as_it_was) = post.glance();
+        let may_doze_on = is_as_it_was && has_room;
+        if !may_doze_on {
+            rouse(folder, pulse);
+        }
+        may_doze_on
+    });
+}
+
 /// One that cannot be reached has ended.
-fn rouse(folder: &std::path::Path, pulse: Pulse) {
+fn rouse(folder: &Path, pulse: Pulse) {
     let supervisor = Folder(folder.into()).connect();
     let _ = supervisor.and_then(|it| frame::write(it, &Instruction::Rouse(pulse)));
 }
@@ -109,13 +107,13 @@ impl Post {
         Some(Self { doze, tree, memory, moved_at_first: moved, cpu, moved })
     }
 
-    /// Gives the job's pulse if anything about it has changed.
-    fn glance(&mut self) -> Option<Pulse> {
+    /// Gives the job's pulse, and whether nothing about it has changed.
+    fn glance(&mut self) -> (Pulse, bool) {
         let Self { doze, tree, .. } = self;
         tree.refresh();
         let (Survey { moved, programs, ports }, memory) = (tree.survey(), tree.quick_memory());
-        let cpu = tree.cpu().saturating_sub(std::mem::replace(&mut self.cpu, tree.cpu()));
-        let has_moved_bytes = moved > std::mem::replace(&mut self.moved, moved);
+        let cpu = tree.cpu().saturating_sub(mem::replace(&mut self.cpu, tree.cpu()));
+        let has_moved_bytes = moved > mem::replace(&mut self.moved, moved);
         let pulse = Pulse { has_run: !cpu.is_zero(), has_moved_bytes };
         let is_as_it_was = pulse == doze.pulse
             && cpu <= QUIET / QUIET_SHARE
@@ -125,6 +123,6 @@ impl Post {
             && moved - self.moved_at_first <= SLIGHT
             && memory.0.abs_diff(self.memory.0) <= SLIGHT.0.max(self.memory.0 / 32)
             && doze.pins.swapped().is_none();
-        (!is_as_it_was).then_some(pulse)
+        (pulse, is_as_it_was)
     }
 }

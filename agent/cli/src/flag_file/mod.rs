@@ -76,6 +76,7 @@ impl FlagFile {
         let (mut whole, mut written) = (Self::default(), Vec::new());
         for part in in_parallel(placed, |part| Self::of_part(part, grammar)) {
             let (Self { flags, command, .. }, tasks) = part?;
+            ensure!(flags.is_empty() || whole.flags.is_empty(), "two parts may repeat a key");
             whole.flags.extend(flags);
             whole.command.extend(command);
             written.push(tasks);
@@ -330,6 +331,9 @@ mod tests {
             assert!(tasks::cut(&text).len() > 2);
             assert_eq!(job(&text).unwrap(), FlagFile::of_parts(&[&text], &grammar).unwrap());
         }
+        assert!(
+            job(&format!("[env]\nA = 1\n{}[env]\nB = 1", workflow(|_| String::new()))).is_err()
+        );
         let twice = workflow(|_| String::new()) + &task(7, "");
         assert!(job(&twice).unwrap_err().contains("line 20001"));
     }

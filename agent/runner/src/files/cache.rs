@@ -167,6 +167,12 @@ impl Cache {
         NamedTempFile::new_in(&self.0).at(&self.0)
     }
 
+    /// Moves a file here as a draft. It takes no other's place, which ext4 would first flush it for.
+    pub(crate) fn draft_from(&self, path: &Path) -> io::Result<TempPath> {
+        let rename = |draft: &Path| fs::rename(path, draft);
+        Ok(tempfile::Builder::new().rand_bytes(16).make_in(&self.0, rename)?.into_temp_path())
+    }
+
     /// Takes in a manifest and its files from another cache on the same disk. Any that are not there are
     /// left for whoever wants them to miss.
     pub fn take_from(&self, other: &Self, list: Digest) -> Result<(), FileError> {

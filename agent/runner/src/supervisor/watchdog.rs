@@ -17,12 +17,12 @@ use super::{
     throttle::Throttle,
 };
 use crate::{
-    Event, Folder,
+    Event, Folder, Pulse,
     cgroups::JobGroups,
     confine::Ran,
     control::Launch,
     lookout::Lookout,
-    sentry::{Pulse, QUIET, QUIET_SHARE},
+    sentry::{QUIET, QUIET_SHARE},
 };
 
 /// While there is a pace or a limit to keep, and at first, when memory grows fastest.
@@ -204,7 +204,9 @@ impl<'a> Watchdog<'a> {
         let off_beat =
             || clock::since_boot().saturating_sub(since).as_micros() % interval.as_micros();
         let early = if self.is_young() { 0 } else { off_beat() as u64 };
-        (interval - Duration::from_micros(early)).max(CLOSE_WATCH / 2).saturating_sub(since)
+        // The sentry goes first, since only it knows what the job did in the last beat.
+        let late = if self.is_dozing { CLOSE_WATCH } else { Duration::ZERO };
+        (interval + late - Duration::from_micros(early)).max(CLOSE_WATCH / 2).saturating_sub(since)
     }
 
     /// An agent that has just come may have missed any of the findings.

@@ -26,20 +26,12 @@ impl ProcFile {
 
     /// A file that cannot be read says nothing, like one that is empty.
     pub(super) fn read(&mut self) -> String {
-        self.with(read_all)
-    }
-
-    pub(super) fn length(&mut self) -> u64 {
-        self.with(|file| rustix::fs::fstat(file).map_or(0, |it| it.st_size as u64))
-    }
-
-    fn with<T: Default>(&mut self, look: impl FnOnce(&File) -> T) -> T {
         let Some(file) = self.kept.take().or_else(|| File::open(&self.path).ok()) else {
-            return T::default();
+            return String::new();
         };
-        let seen = look(&file);
+        let text = read_all(&file);
         self.kept = Some(file).filter(|file| (file.as_raw_fd() as u64) < *HIGHEST_KEPT);
-        seen
+        text
     }
 }
 

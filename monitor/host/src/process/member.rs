@@ -6,11 +6,7 @@ use nix::time::ClockId;
 use rustix::process::Pid;
 use sord_profiles::Bytes;
 
-use super::{
-    file::ProcFile,
-    sockets::{Doings, Sockets},
-    stat::Stat,
-};
+use super::{file::ProcFile, sockets::Sockets, stat::Stat};
 use crate::root::{field, read};
 
 #[derive(Debug)]
@@ -55,7 +51,7 @@ impl Member {
             waits_for_disk: false,
             moved: Bytes::ZERO,
             program: None,
-            sockets: Sockets::of(pid),
+            sockets: Sockets::default(),
             clock,
             own_cpu: clock.now().ok()?.into(),
             still_for: 0,
@@ -118,13 +114,12 @@ impl Member {
     /// Gives its children.
     fn update(&mut self, stat: Stat) -> Vec<Pid> {
         let before = mem::replace(&mut self.stat, stat);
-        self.sockets.doings = self.sockets.doings.max(Doings::Routine);
         if (stat.resident, stat.touched) != (before.resident, before.touched) {
-            self.sockets.doings = Doings::Anything;
             self.memory = self.kibibytes("status", ["RssAnon:", "RssShmem:"]).unwrap_or_default();
         }
         self.program.take_if(|_| stat.layout != before.layout);
-        (self.is_surveyed, self.runnable, self.waits_for_disk) = (false, 0, false);
+        (self.is_surveyed, self.sockets.is_stale) = (false, true);
+        (self.runnable, self.waits_for_disk) = (0, false);
         if stat.threads <= 1 {
             self.count_thread(stat);
             return pids(&self.children_file.read());

@@ -19,10 +19,7 @@ use rustix::process::Pid;
 use sord_profiles::Bytes;
 
 pub use self::member::OwnIo;
-use self::{
-    member::Member,
-    sockets::{Doings, Listeners},
-};
+use self::{member::Member, sockets::Listeners};
 
 /// Listing a process's descriptors is the dearest step, so a survey does it for a third of a tree,
 /// within these bounds.
@@ -219,12 +216,13 @@ impl Tree {
     fn list_sockets(&mut self) {
         self.surveys += 1;
         let most = self.members.len().div_ceil(3).clamp(FEWEST_LISTED, MOST_LISTED);
-        let mut due: Vec<_> =
-            self.members.iter_mut().filter(|it| it.sockets.doings > Doings::None).collect();
+        let is_due =
+            |it: &&mut Member| it.sockets.is_stale && (self.counts_root || it.pid != self.root);
+        let mut due: Vec<_> = self.members.iter_mut().filter(is_due).collect();
         due.sort_by_key(|member| member.sockets.listed);
         let mut listeners = Listeners::default();
         for member in due.into_iter().take(most) {
-            member.sockets.list(self.surveys, &mut listeners);
+            member.sockets.list(member.pid, self.surveys, &mut listeners);
         }
     }
 }

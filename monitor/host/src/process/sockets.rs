@@ -5,7 +5,7 @@ use std::{
     ffi::CStr,
     fs::File,
     io::{BufRead, BufReader},
-    mem::{self, MaybeUninit},
+    mem::MaybeUninit,
     os::fd::AsFd,
 };
 
@@ -14,22 +14,13 @@ use rustix::{
     process::Pid,
 };
 
-use super::file::ProcFile;
-
 /// A server may have a great many connections, and opens its listeners before them.
 const MOST_DESCRIPTORS: usize = 256;
 
-/// The surveys for which a list is trusted, of a process that shows no sign of having opened anything.
-const TRUSTED_FOR: u64 = 8;
-
-#[derive(Debug)]
+#[derive(Debug, Default)]
 pub(super) struct Sockets {
-    pid: Pid,
-    /// From Linux 6.2 its length is the number of descriptors, and before that it is zero.
-    folder: ProcFile,
-    descriptors: u64,
-    /// What the process has done since they were listed.
-    pub(super) doings: Doings,
+    /// Whether the process has run since they were listed.
+    pub(super) is_stale: bool,
     /// The number of the survey that last did so.
     pub(super) listed: u64,
     inodes: Vec<u64>,
@@ -38,47 +29,22 @@ pub(super) struct Sockets {
     ports: Vec<u16>,
 }
 
-#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
-pub(super) enum Doings {
-    None,
-    /// It has run, and touched no new memory.
-    Routine,
-    Anything,
-}
-
 /// A network's listening sockets by their inodes. They are dear, so they are read only if need be.
 #[derive(Debug, Default)]
 pub(super) struct Listeners(Option<HashMap<u64, u16>>);
 
 impl Sockets {
-    pub(super) fn of(pid: Pid) -> Self {
-        let (folder, doings) = (ProcFile::new(pid, "fd"), Doings::Anything);
-        let (descriptors, listed, inodes, are_new, ports) = Default::default();
-        Self { pid, folder, descriptors, doings, listed, inodes, are_new, ports }
-    }
-
     pub(super) fn ports(&self) -> &[u16] {
         &self.ports
     }
 
-    pub(super) fn list(&mut self, survey: u64, listeners: &mut Listeners) {
-        let (pid, descriptors) = (self.pid, self.folder.length());
-        let is_as_before =
-            mem::replace(&mut self.descriptors, descriptors) == descriptors && descriptors > 0;
-        if is_as_before
-            && self.doings == Doings::Routine
-            && !self.are_new
-            && survey < self.listed + TRUSTED_FOR
-        {
-            return;
-        }
+    pub(super) fn list(&mut self, pid: Pid, survey: u64, listeners: &mut Listeners) {
         let inodes = socket_inodes(pid);
         let are_new = inodes != self.inodes;
         if are_new || self.are_new {
             self.ports = inodes.iter().filter_map(|inode| listeners.port(pid, *inode)).collect();
         }
-        (self.inodes, self.are_new, self.doings, self.listed) =
-            (inodes, are_new, Doings::None, survey);
+        (self.inodes, self.are_new, self.is_stale, self.listed) = (inodes, are_new, false, survey);
     }
 }
 
