@@ -1,8 +1,8 @@
 //! The agent's watch over jobs that have gone quiet.
 //!
-//! To wake a supervisor costs several times what its look at a small job does. So one whose job goes on
-//! as it was dozes, and a single thread glances at all such jobs, and rouses the supervisor of any that
-//! changes. Supervisors still do all the judging.
+//! To tell that a job has not changed costs far less than to wake its supervisor for a look. So one whose
+//! job goes on as it was dozes, and a single thread glances at all such jobs, and rouses the supervisor of
+//! any that changes. Supervisors still do all the judging.
 
 use std::{
     collections::BTreeMap,
@@ -40,6 +40,8 @@ struct Post {
     /// At the last glance.
     cpu: Duration,
     moved: Bytes,
+    /// Its files are looked at in every other one.
+    glances: u64,
 }
 
 impl Sentry {
@@ -104,14 +106,15 @@ impl Post {
         // A survey lists the sockets of only some processes.
         tree.survey();
         let (memory, cpu, moved) = (tree.quick_memory(), tree.cpu(), tree.survey().moved);
-        Some(Self { doze, tree, memory, moved_at_first: moved, cpu, moved })
+        Some(Self { doze, tree, memory, moved_at_first: moved, cpu, moved, glances: 0 })
     }
 
     /// Gives the job's pulse, and whether nothing about it has changed.
     fn glance(&mut self) -> (Pulse, bool) {
+        self.glances += 1;
         let Self { doze, tree, .. } = self;
         tree.refresh();
-        let (Survey { moved, programs, ports }, memory) = (tree.survey(), tree.quick_memory());
+        let (Survey { moved, programs, ports }, memory) = (tree.skim(), tree.quick_memory());
         let cpu = tree.cpu().saturating_sub(mem::replace(&mut self.cpu, tree.cpu()));
         let has_moved_bytes = moved > mem::replace(&mut self.moved, moved);
         let pulse = Pulse { has_run: !cpu.is_zero(), has_moved_bytes };
@@ -122,7 +125,7 @@ impl Post {
             && (programs, ports) == doze.company
             && moved - self.moved_at_first <= SLIGHT
             && memory.0.abs_diff(self.memory.0) <= SLIGHT.0.max(self.memory.0 / 32)
-            && doze.pins.swapped().is_none();
+            && (self.glances % 2 == 1 || doze.pins.swapped().is_none());
         (pulse, is_as_it_was)
     }
 }

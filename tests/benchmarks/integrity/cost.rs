@@ -13,9 +13,10 @@ use nix::{time::ClockId, unistd::Pid};
 
 use crate::harness::{Lab, Node, eventually, processes_with};
 
-/// A supervisor looks more often at a job that has just started.
-const SETTLING: Duration = Duration::from_secs(6);
-const MEASURING: Duration = Duration::from_secs(15);
+/// A supervisor looks more often at a job that has just started, and dozes only after some looks.
+const SETTLING: Duration = Duration::from_secs(15);
+/// One that dozes wakes once in this time.
+const MEASURING: Duration = Duration::from_secs(31);
 /// So many processes, each of which writes a byte so often, until the first is ended.
 const CROWD: &str = "\
 import os, sys, time

@@ -102,7 +102,7 @@ impl Site {
             bail!(Misuse("sord starts the ranks itself, so leave out mpiexec or mpirun".into()));
         }
 
-        let relative = |path: &Path| Text::from(path.strip_prefix(&here).unwrap_or(path));
+        let relative = |path: &Path| Text::from(path.strip_prefix(here).unwrap_or(path));
         let outputs: Vec<Text> = flags.output.iter().map(|path| relative(path)).collect();
         if let Some(output) =
             flags.output.iter().find(|it| it.to_string_lossy().contains("SORD_TASK"))

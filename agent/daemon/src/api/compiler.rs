@@ -108,17 +108,17 @@ impl Compiler {
             .map(|task| (!task.inputs.entries().is_empty()).then(|| dossier.add(&task.inputs)))
             .collect();
         let sent = dossier.files().map(|(_, size)| Bytes(size)).sum();
-        let new = names[earlier.steps().len()..].chunks(AT_ONE_GO);
-        let parts = tasks.chunks_mut(AT_ONE_GO).zip(new.zip(inputs.chunks(AT_ONE_GO)));
-        let compile = |(tasks, (names, inputs)): (&mut [Box<_>], (&[(Arc<str>, bool)], &[_]))| {
+        let (new, firsts) = (&names[earlier.steps().len()..], (0..).step_by(AT_ONE_GO));
+        let compile = |(tasks, first): (&mut [Box<JobRequest>], usize)| {
             let mut part = Part::new(self, &numbers, sent);
-            for ((task, (name, _)), inputs) in tasks.iter_mut().zip(names).zip(inputs) {
-                part.add(task, name, *inputs).map_err(|failure| failure.in_task(name))?;
+            for (task, place) in tasks.iter_mut().zip(first..) {
+                let (name, _) = &new[place];
+                part.add(task, name, inputs[place]).map_err(|failure| failure.in_task(name))?;
             }
             Ok::<_, Failure>(part.instalment)
         };
         let mut instalment = Instalment::default();
-        for part in in_parallel(parts, compile) {
+        for part in in_parallel(tasks.chunks_mut(AT_ONE_GO).zip(firsts), compile) {
             instalment.append(part?);
         }
         Ok((instalment, dossier))

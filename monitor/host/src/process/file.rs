@@ -26,12 +26,20 @@ impl ProcFile {
 
     /// A file that cannot be read says nothing, like one that is empty.
     pub(super) fn read(&mut self) -> String {
+        self.with(read_all)
+    }
+
+    pub(super) fn length(&mut self) -> u64 {
+        self.with(|file| rustix::fs::fstat(file).map_or(0, |it| it.st_size as u64))
+    }
+
+    fn with<T: Default>(&mut self, look: impl FnOnce(&File) -> T) -> T {
         let Some(file) = self.kept.take().or_else(|| File::open(&self.path).ok()) else {
-            return String::new();
+            return T::default();
         };
-        let text = read_all(&file);
+        let seen = look(&file);
         self.kept = Some(file).filter(|file| (file.as_raw_fd() as u64) < *HIGHEST_KEPT);
-        text
+        seen
     }
 }
 

@@ -28,6 +28,10 @@ pub(super) struct Member {
     stat_file: ProcFile,
     children_file: ProcFile,
     io_file: ProcFile,
+    /// From Linux 6.2 its length is the number of descriptors, and before that it is zero.
+    descriptor_folder: ProcFile,
+    /// That number when they were last counted, unless it has touched new memory since.
+    descriptors: Option<u64>,
 }
 
 /// What has become of a member since the last look.
@@ -59,6 +63,8 @@ impl Member {
             stat_file: ProcFile::new(pid, "stat"),
             children_file: ProcFile::new(pid, &format!("task/{pid}/children")),
             io_file: ProcFile::new(pid, "io"),
+            descriptor_folder: ProcFile::new(pid, "fd"),
+            descriptors: None,
         };
         let stat = Stat::parse(&member.stat_file.read())?;
         let children = member.update(stat);
@@ -66,20 +72,24 @@ impl Member {
     }
 
     /// Gives `None` once it is gone, even if another process has its id.
-    pub(super) fn refresh(&mut self, adopts: bool) -> Option<News> {
+    pub(super) fn refresh(&mut self) -> Option<News> {
         let cpu = self.clock.now().ok()?.into();
         let has_run = mem::replace(&mut self.own_cpu, cpu) != cpu;
         self.still_for = if has_run { 0 } else { self.still_for.saturating_add(1) };
         // It may have woken and been denied a processor ever since, which only its state shows.
         let may_be_starved = self.runnable > 0 || self.still_for.is_power_of_two();
         if !has_run && !may_be_starved {
-            let children = if adopts { pids(&self.children_file.read()) } else { Vec::new() };
-            return Some(News { children, ..News::default() });
+            return Some(News::default());
         }
         let stat =
             Stat::parse(&self.stat_file.read()).filter(|it| it.started == self.stat.started)?;
         let touched = stat.touched - self.stat.touched;
         Some(News { has_run, touched, children: self.update(stat) })
+    }
+
+    /// Those of its first thread.
+    pub(super) fn children(&mut self) -> Vec<Pid> {
+        pids(&self.children_file.read())
     }
 
     pub(super) fn survey(&mut self) {
@@ -91,6 +101,14 @@ impl Member {
             let path = fs::read_link(format!("/proc/{}/exe", self.pid)).unwrap_or_default();
             let name = path.file_name().map(|name| name.to_string_lossy());
             self.program = name.map(|name| name.trim_end_matches(" (deleted)").into());
+        }
+    }
+
+    /// Takes its sockets to be as they were, if nothing says that it has opened one.
+    pub(super) fn presume_sockets(&mut self) {
+        if self.sockets.is_stale && self.sockets.are_settled() {
+            let count = self.descriptor_folder.length();
+            self.sockets.is_stale = self.descriptors.replace(count) != Some(count) || count == 0;
         }
     }
 
@@ -116,13 +134,14 @@ impl Member {
         let before = mem::replace(&mut self.stat, stat);
         if (stat.resident, stat.touched) != (before.resident, before.touched) {
             self.memory = self.kibibytes("status", ["RssAnon:", "RssShmem:"]).unwrap_or_default();
+            self.descriptors = None;
         }
         self.program.take_if(|_| stat.layout != before.layout);
         (self.is_surveyed, self.sockets.is_stale) = (false, true);
         (self.runnable, self.waits_for_disk) = (0, false);
         if stat.threads <= 1 {
             self.count_thread(stat);
-            return pids(&self.children_file.read());
+            return self.children();
         }
         let mut children = Vec::new();
         for thread in

@@ -92,10 +92,9 @@ impl Tree {
     pub fn refresh(&mut self) {
         let mut found: Vec<Pid> =
             self.members.is_empty().then_some(self.root).into_iter().collect();
-        let (root, mut churn, mut has_run) = (self.root, Bytes::ZERO, false);
+        let (mut churn, mut has_run) = (Bytes::ZERO, false);
         self.members.retain_mut(|member| {
-            // The root adopts orphans without running.
-            let Some(news) = member.refresh(member.pid == root) else {
+            let Some(news) = member.refresh() else {
                 (churn, has_run) = (churn + member.memory, true);
                 return false;
             };
@@ -103,6 +102,11 @@ impl Tree {
             (churn, has_run) = (churn + news.touched, has_run || news.has_run);
             true
         });
+        // The root adopts orphans without running, but only once some member has.
+        if has_run || self.has_run {
+            let root = self.members.first_mut().filter(|first| first.pid == self.root);
+            found.extend(root.map_or_default(Member::children));
+        }
         churn = churn + self.admit(found);
         self.sharing.iter_mut().for_each(|sharing| sharing.churn = sharing.churn + churn);
         self.has_run = has_run;
@@ -190,6 +194,13 @@ impl Tree {
         let programs = distinct(self.counted().filter_map(|member| member.program.as_ref()));
         let ports = distinct(self.counted().flat_map(|member| member.sockets.ports()));
         Survey { moved: self.moved, programs, ports }
+    }
+
+    /// The same for much less. It misses a socket that a process opens in the place of another descriptor,
+    /// and without touching new memory.
+    pub fn skim(&mut self) -> Survey {
+        self.members.iter_mut().for_each(Member::presume_sockets);
+        self.survey()
     }
 
     fn counted(&self) -> impl Iterator<Item = &Member> {

@@ -38,6 +38,10 @@ impl Sockets {
         &self.ports
     }
 
+    pub(super) fn are_settled(&self) -> bool {
+        !self.are_new
+    }
+
     pub(super) fn list(&mut self, pid: Pid, survey: u64, listeners: &mut Listeners) {
         let inodes = socket_inodes(pid);
         let are_new = inodes != self.inodes;
