@@ -239,7 +239,7 @@ impl Keeper {
         }
         if entry.submitter.is_some() {
             // It may yet be refused, and must then not be found on the disk.
-            entry.written = cx.store(Write::Job(id, None));
+            (entry.written, entry.is_stored) = (cx.store(Write::Job(id, None)), false);
         } else {
             self.save(cx, id);
         }

@@ -121,6 +121,8 @@ struct Entry {
     /// Who has yet to hear that it is taken.
     submitter: Option<Submitter>,
     written: Seq,
+    /// Whether the disk has it, or is about to.
+    is_stored: bool,
     /// The booking that the disk is known to have.
     confirmed: Option<Ticket>,
     /// A result that is being fetched, with when its attempt ended.
@@ -460,6 +462,7 @@ impl Entry {
             job,
             submitter,
             written: Seq::default(),
+            is_stored: false,
             confirmed: None,
             collecting: None,
             trouble: None,
@@ -474,8 +477,10 @@ impl Entry {
         }
     }
 
-    /// Whether its user has been told that it is taken. After that it is never refused.
+    /// Whether its user has been told that it is taken, or will be once a write is durable. After that it
+    /// is never refused, since a restart would find it and run it all the same.
     fn is_acknowledged(&self) -> bool {
-        matches!(self.submitter, None | Some(Submitter::Origin { acknowledged: true }))
+        self.is_stored
+            || matches!(self.submitter, None | Some(Submitter::Origin { acknowledged: true }))
     }
 }

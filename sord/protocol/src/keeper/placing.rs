@@ -119,7 +119,9 @@ impl Entry {
         let could_run = |it: &Answer| it.is_match() && Some(it.contact.id) != self.job.origin();
         let can_wait =
             !(self.job.has_a_time() || self.job.spec.needs.is_guest()) || self.is_acknowledged();
-        self.submitter.is_some() && !(can_wait && tally.answers.iter().any(could_run))
+        self.submitter.is_some()
+            && !self.is_stored
+            && !(can_wait && tally.answers.iter().any(could_run))
     }
 
     pub(super) fn ask_to_wait(&self) -> Ask {

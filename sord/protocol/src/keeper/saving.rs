@@ -68,6 +68,7 @@ impl Keeper {
     pub(super) fn save(&mut self, cx: &mut Context<'_>, id: JobId) {
         let Some(entry) = self.jobs.get_mut(&id) else { return };
         entry.written = cx.store(Write::Job(id, Some(Box::new(entry.job.clone()))));
+        entry.is_stored = true;
         self.unsaved.push_back((entry.written, id));
         // An ending is announced once it is durable, unless the disk is keeping everyone waiting.
         if entry.job.conclusion().is_none() || self.store_failure.is_some() {

@@ -28,8 +28,10 @@ fn every_guarantee_outlasts_a_hundred_storms() {
 fn every_guarantee_outlasts_the_rarest_storms() {
     // A node offers room to an array, and declines its batch for a booking's sake.
     let declined_room = [376, 562];
+    // A job finds no node while a slow disk is saving it, at its keeper and at a steward.
+    let refused_once_saved = [1411, 9733];
     // A workflow's nodes fall silent while it is being saved. A job moves while an older checkpoint waits to be copied.
-    for seed in declined_room.into_iter().chain([667, 909]) {
+    for seed in declined_room.into_iter().chain(refused_once_saved).chain([667, 909]) {
         let breaches = chaos::run(seed..seed + 1).breaches;
         assert!(breaches.is_empty(), "{}", breaches[0]);
     }
