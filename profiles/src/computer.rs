@@ -3,14 +3,15 @@
 
 use std::{
     collections::BTreeMap,
-    fmt,
     path::{Component, Path, PathBuf},
-    str::FromStr,
 };
 
 use serde::{Deserialize, Serialize};
 
-use crate::{Bytes, Cores, CpuModel, Front, Inventory, Window, benchmark::Scores, requirement};
+use crate::{
+    Amount, Bytes, Cores, CpuModel, Front, FrontKind, Inventory, NodeName, Window,
+    benchmark::Scores,
+};
 
 /// Everything non-volatile that is known of a node.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
@@ -118,88 +119,6 @@ pub struct Volatile {
     pub on_battery: bool,
 }
 
-/// A name or label that cannot be used.
-#[derive(Debug, Clone, PartialEq, Eq, thiserror::Error)]
-pub enum LabelError {
-    #[error("`{0}` must be 1 to 64 letters, digits, dots, dashes or underscores")]
-    Name(String),
-    #[error("`{0}` is not a label: write KEY=VALUE, as in site=paris")]
-    NoValue(String),
-    #[error("the value of label `{0}` must be 1 to 256 bytes, with no control characters")]
-    Value(String),
-    #[error("`{0}` is a fact that every node has, so it cannot be a label")]
-    Reserved(String),
-}
-
-/// What people call a node. Unlike its id, it need not be unique.
-#[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
-#[serde(try_from = "String")]
-pub struct NodeName(String);
-
-impl NodeName {
-    /// Stands where there was no node.
-    pub fn none() -> Self {
-        Self("-".into())
-    }
-
-    pub fn as_str(&self) -> &str {
-        &self.0
-    }
-}
-
-impl TryFrom<String> for NodeName {
-    type Error = LabelError;
-
-    fn try_from(name: String) -> Result<Self, LabelError> {
-        if is_name(&name) { Ok(Self(name)) } else { Err(LabelError::Name(name)) }
-    }
-}
-
-impl FromStr for NodeName {
-    type Err = LabelError;
-
-    fn from_str(name: &str) -> Result<Self, LabelError> {
-        name.to_owned().try_into()
-    }
-}
-
-impl fmt::Display for NodeName {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        self.0.fmt(f)
-    }
-}
-
-/// Something that an admin says of a node, such as `site=paris`.
-#[derive(Debug, Clone, PartialEq, Eq)]
-pub struct Label {
-    pub key: String,
-    pub value: String,
-}
-
-impl FromStr for Label {
-    type Err = LabelError;
-
-    fn from_str(text: &str) -> Result<Self, LabelError> {
-        let (key, value) = text.split_once('=').ok_or_else(|| LabelError::NoValue(text.into()))?;
-        let (key, value) = (key.trim().to_owned(), value.trim().to_owned());
-        if !is_name(&key) {
-            Err(LabelError::Name(key))
-        } else if requirement::is_fact(&key) {
-            Err(LabelError::Reserved(key))
-        } else if !(1..=256).contains(&value.len()) || value.contains(char::is_control) {
-            Err(LabelError::Value(key))
-        } else {
-            Ok(Self { key, value })
-        }
-    }
-}
-
-/// Whether it is 1 to 64 letters, digits, dots, dashes or underscores.
-pub fn is_name(text: &str) -> bool {
-    (1..=64).contains(&text.len())
-        && text.bytes().all(|byte| byte.is_ascii_alphanumeric() || b"._-".contains(&byte))
-}
-
 impl Facts {
     /// A machine of reference cores with 4 GiB each, for tests and simulations to adjust.
     pub fn reference(node: NodeName, node_id: String, cpus: u32) -> Self {
@@ -231,11 +150,42 @@ impl Facts {
 
     /// Whether it is a gateway, as the parent pool sees it.
     pub fn is_domain(&self) -> bool {
-        self.front.as_ref().is_some_and(|front| front.kind == crate::FrontKind::Domain)
+        self.front.as_ref().is_some_and(|front| front.kind == FrontKind::Domain)
     }
 
     /// Whether `text` is this node's name, or at least eight characters of its id.
     pub fn is_called(&self, text: &str) -> bool {
-        self.node.0 == text || (text.len() >= 8 && self.node_id.starts_with(text))
+        self.node.as_str() == text || (text.len() >= 8 && self.node_id.starts_with(text))
+    }
+}
+
+impl Front {
+    /// The profile that a node shows in place of its `own`. A cluster's machines are taken to be like
+    /// their login node in all but size. Of a domain's, nothing is said.
+    pub fn dress(&self, own: &ComputerProfile) -> ComputerProfile {
+        let (mut facts, by) = (own.facts.clone(), self.kind.to_string());
+        let is_domain = self.kind == FrontKind::Domain;
+        let one = if is_domain { Amount { gpus: 0, ..self.total } } else { self.largest };
+        let unknown = |minor| Gpu {
+            minor,
+            uuid: String::new(),
+            model: "unknown".into(),
+            memory: Bytes::ZERO,
+        };
+        facts.cpus = self.total.cores.ceil();
+        facts.cores = Limited::new(self.total.cores, &by);
+        facts.memory = Limited::new(one.memory, &by);
+        facts.gpus = (0..one.gpus.min(64)).map(unknown).collect();
+        facts.checkpointers.clear();
+        facts.enforcement.unconfined = facts.enforcement.unconfined.or(self.unconfined.clone());
+        facts.front = Some(Box::new(self.clone()));
+        if is_domain {
+            (facts.os, facts.kernel, facts.cpu_model) = ("linux".into(), String::new(), by);
+            (facts.shares, facts.enforcement) = (Vec::new(), Enforcement::default());
+        }
+        ComputerProfile {
+            facts,
+            inventory: if is_domain { Inventory::default() } else { own.inventory.clone() },
+        }
     }
 }

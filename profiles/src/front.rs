@@ -4,7 +4,7 @@ use std::fmt;
 
 use serde::{Deserialize, Serialize};
 
-use crate::{Bytes, ComputerProfile, Cores, Enforcement, Gpu, Inventory, Limited, NodeName};
+use crate::{Bytes, Cores, NodeName};
 
 /// A cluster or a domain, as far as it is published.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
@@ -49,35 +49,6 @@ impl Front {
             is_capped: false,
             parts: Vec::new(),
             unconfined: None,
-        }
-    }
-
-    /// The profile that a node shows in place of its `own`. A cluster's machines are taken to be like
-    /// their login node in all but size. Of a domain's, nothing is said.
-    pub fn dress(&self, own: &ComputerProfile) -> ComputerProfile {
-        let (mut facts, by) = (own.facts.clone(), self.kind.to_string());
-        let is_domain = self.kind == FrontKind::Domain;
-        let one = if is_domain { Amount { gpus: 0, ..self.total } } else { self.largest };
-        let unknown = |minor| Gpu {
-            minor,
-            uuid: String::new(),
-            model: "unknown".into(),
-            memory: Bytes::ZERO,
-        };
-        facts.cpus = self.total.cores.ceil();
-        facts.cores = Limited::new(self.total.cores, &by);
-        facts.memory = Limited::new(one.memory, &by);
-        facts.gpus = (0..one.gpus.min(64)).map(unknown).collect();
-        facts.checkpointers.clear();
-        facts.enforcement.unconfined = facts.enforcement.unconfined.or(self.unconfined.clone());
-        facts.front = Some(Box::new(self.clone()));
-        if is_domain {
-            (facts.os, facts.kernel, facts.cpu_model) = ("linux".into(), String::new(), by);
-            (facts.shares, facts.enforcement) = (Vec::new(), Enforcement::default());
-        }
-        ComputerProfile {
-            facts,
-            inventory: if is_domain { Inventory::default() } else { own.inventory.clone() },
         }
     }
 }

@@ -13,6 +13,8 @@ mod distribution;
 mod estimate;
 mod front;
 mod inventory;
+mod label;
+mod name;
 mod predictor;
 mod record;
 mod requirement;
@@ -25,18 +27,17 @@ pub use application::{
 };
 pub use behaviour::{
     Action, AlertKind, Baseline, Behaviour, Extent, Finding, Gauge, Judgement, Levels, Pattern,
-    Rules, RulesError,
+    Rules, RulesError, UnknownKind,
 };
-pub use computer::{
-    ComputerProfile, Enforcement, Facts, Gpu, Label, LabelError, Limited, NodeName, Share,
-    Volatile, is_name,
-};
+pub use computer::{ComputerProfile, Enforcement, Facts, Gpu, Limited, Share, Volatile};
 pub use distribution::{Distribution, Moments, Remaining, bisect, logistic};
 pub use estimate::{Basis, Estimate, Fit};
 pub use front::{Amount, Front, FrontKind};
 pub use inventory::{
     Edition, Installed, Inventory, Item, JOB_FOLDER, PROGRAM_FOLDERS, SYSTEM_FOLDERS, Sketch,
 };
+pub use label::Label;
+pub use name::{LabelError, NodeName, is_name};
 pub use predictor::{AppProfile, Change, Memo, MemoKey, Predictor};
 pub use record::{Band, Calibration, Record};
 pub use requirement::{Requirement, RequirementError};

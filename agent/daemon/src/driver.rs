@@ -12,14 +12,16 @@ use sord_trust::Notice;
 use tokio::sync::{mpsc, oneshot};
 
 use crate::{
-    Error, accounts,
+    Error,
     agent::Agent,
     attempts::Attempts,
     blocking::blocking,
+    bookkeeping,
     handle::Command,
     incoming,
     net::{Event, Network, Opener},
     scribe::Scribe,
+    traffic::Urgency,
     transfer, workflows,
 };
 
@@ -113,7 +115,7 @@ impl Driver {
             Event::Input(input) => {
                 match &input {
                     Input::Connected { standing, .. } => {
-                        tokio::spawn(accounts::greet(self.agent.clone(), standing.clone()));
+                        tokio::spawn(bookkeeping::greet(self.agent.clone(), standing.clone()));
                     }
                     Input::Cloned => tracing::error!(
                         "another machine has this node's key, so this one leaves the pool and takes \
@@ -162,7 +164,7 @@ impl Driver {
                     let fetched = transfer::fetch_inputs(
                         &agent,
                         from,
-                        (attempt, transfer::Urgency::Whenever, false),
+                        (attempt, Urgency::Whenever, false),
                         (&user, inputs),
                         &mut None,
                     )
@@ -207,7 +209,9 @@ impl Driver {
                 }
                 Output::DropCheckpoints(job) => {
                     let agent = self.agent.clone();
-                    tokio::spawn(async move { crate::checkpoints::retire(&agent, job).await });
+                    tokio::spawn(
+                        async move { crate::clearing::retire_checkpoints(&agent, job).await },
+                    );
                 }
                 Output::Merged(batch) => {
                     let results = self.agent.results.clone();

@@ -11,7 +11,7 @@ use tokio::{sync::watch, time::timeout};
 use crate::{
     Error, GatewaySettings, Settings, StateFolder,
     agent::Agent,
-    beyond::{Beyond, Crossing, Fault, Other},
+    agent::beyond::{Beyond, Crossing, Fault, Other},
     clock::Clock,
     lending::{keep_publishing, keep_reading, stamp, timed},
     start::serve,

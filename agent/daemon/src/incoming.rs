@@ -11,12 +11,12 @@ use tokio::{
 };
 
 use crate::{
-    accounts::{serve_audit, serve_bulletins, serve_desk},
     agent::Agent,
+    bookkeeping::{serve_audit, serve_bulletins, serve_desk},
     fairness::{Lane, Share},
-    metrics::serve_metrics,
     net::{Opening, framing, framing::Channel, probe},
     outlook,
+    scraping::serve_metrics,
     transfer::{checkpoints, partials, serve, supplies},
 };
 

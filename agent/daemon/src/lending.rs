@@ -16,7 +16,7 @@ use tokio::{
 use crate::{
     GatewaySettings,
     agent::Agent,
-    beyond::{Crossing, Fault},
+    agent::beyond::{Crossing, Fault},
     blocking::blocking,
     clock::Clock,
     windows,

@@ -9,7 +9,7 @@ use tokio::sync::watch;
 
 use crate::{
     Brokerage, Error, Settings, StateFolder,
-    beyond::{Beyond, Other},
+    agent::beyond::{Beyond, Other},
     error::Context,
     gateway,
     start::serve,

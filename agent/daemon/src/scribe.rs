@@ -49,7 +49,7 @@ impl Scribe {
             if has_failed {
                 sleep(RETRY).await;
             }
-            blocking(move || match agent.store.write(&writes, &agent.accounts) {
+            blocking(move || match agent.accounts.write(&agent.store, &writes) {
                 Ok(()) => Ok(last),
                 Err(error) => Err((writes, error)),
             })

@@ -1,14 +1,13 @@
 //! Taking the node's picture of its machine, and keeping that up to date.
 
 use std::{
-    collections::HashMap,
     sync::{Arc, PoisonError},
     time::{Duration, Instant},
 };
 
 use sord_host::{Hardware, MarksCache, Root, Scanner, Sensor};
 use sord_profiles::{ComputerProfile, Cores, Enforcement, Volatile, benchmark::Scores};
-use sord_protocol::{AttemptId, Input, Sample};
+use sord_protocol::Input;
 use sord_runner::{Runner, Site};
 use sord_trust::{NodeId, Role};
 
@@ -23,50 +22,10 @@ use crate::{
 
 const WHILE_BUSY: Duration = Duration::from_secs(1);
 const WHILE_IDLE: Duration = Duration::from_secs(2);
+const LOOK: Duration = Duration::from_secs(1);
 const ROUNDS_BETWEEN_TRIMS: u32 = 8;
 /// Provisional marks are retaken when it is quiet, first after about this long.
 const FIRST_RETAKE: Duration = Duration::from_secs(30);
-
-/// The processor time that this node's jobs have used, so that it is not taken for outside load.
-#[derive(Debug, Default)]
-pub(crate) struct JobMeter {
-    ended: Duration,
-    running: HashMap<AttemptId, Meter>,
-}
-
-#[derive(Debug)]
-struct Meter {
-    cpu: Duration,
-    at: Instant,
-    cores: f64,
-}
-
-impl JobMeter {
-    pub(crate) fn started(&mut self, attempt: AttemptId, cores: Cores) {
-        self.running
-            .insert(attempt, Meter { cpu: Duration::ZERO, at: Instant::now(), cores: cores.get() });
-    }
-
-    pub(crate) fn sampled(&mut self, attempt: AttemptId, cpu: Duration) {
-        if let Some(meter) = self.running.get_mut(&attempt) {
-            let cores = cpu.saturating_sub(meter.cpu).as_secs_f64()
-                / meter.at.elapsed().as_secs_f64().max(0.1);
-            *meter = Meter { cpu, at: Instant::now(), cores };
-        }
-    }
-
-    pub(crate) fn ended(&mut self, attempt: AttemptId, cpu: Duration) {
-        self.ended += self.running.remove(&attempt).map_or(cpu, |meter| meter.cpu.max(cpu));
-    }
-
-    /// Each job is taken to have kept its pace since its last sample.
-    fn total(&self) -> Duration {
-        let so_far = |meter: &Meter| {
-            meter.cpu + meter.at.elapsed().min(Sample::LONGEST_GAP).mul_f64(meter.cores)
-        };
-        self.ended + self.running.values().map(so_far).sum::<Duration>()
-    }
-}
 
 pub(crate) struct Senses {
     pub(crate) sensor: Sensor,
@@ -88,7 +47,7 @@ impl Senses {
             let jobs;
             (jobs, idle) = {
                 let meter = meter.lock().unwrap_or_else(PoisonError::into_inner);
-                (meter.total(), meter.running.is_empty())
+                (meter.total(), meter.is_idle())
             };
             let (before, may_retake) = (self.profile.clone(), idle && Instant::now() >= retake_at);
             let (volatile, retaken);
@@ -179,4 +138,27 @@ pub(crate) async fn measure(
         Ok((runner, Senses { sensor, scanner, marks, profile }))
     })
     .await
+}
+
+/// Looks at the processes that an admin has named.
+pub(crate) async fn keep_watching(agent: Arc<Agent>) {
+    let (marks, restorer) = (agent.marks().await, agent.clone());
+    if let Err(error) =
+        blocking(move || restorer.watches.restore((&restorer.store, restorer.clock.now()), marks))
+            .await
+    {
+        tracing::warn!(%error, "cannot go on watching processes");
+    }
+    loop {
+        let (looker, patterns) = (agent.clone(), agent.rules.borrow().patterns().to_vec());
+        let (alerts, goes_on) =
+            blocking(move || looker.watches.look(&looker.store, &patterns)).await;
+        for alert in alerts {
+            agent.node.input(alert).await;
+        }
+        if !goes_on {
+            agent.watches.added.notified().await;
+        }
+        tokio::time::sleep(LOOK).await;
+    }
 }

@@ -19,9 +19,9 @@ use crate::{
     AuthorityKey, Error, Settings, StateFolder,
     accounts::Accounts,
     agent::Agent,
+    agent::beyond::{Beyond, Other, keep_surveying},
     api::{self, Readiness},
-    attempts,
-    beyond::{Beyond, Other, keep_surveying},
+    attempts, bookkeeping,
     checkpoints::Checkpoints,
     clearing::keep_clearing,
     clock::{Clock, moment_now},
@@ -34,11 +34,11 @@ use crate::{
     net::{Claim, Credentials, Gate, Network},
     random::random,
     results::Results,
+    sensing::keep_watching,
     sensing::{Senses, measure},
     state::{Identity, Membership, PoolFolder},
     store::{Shelf, Store},
-    transfer::{Gauges, Traffic},
-    watches::keep_watching,
+    traffic::{Gauges, Traffic},
     windows,
 };
 
@@ -148,7 +148,7 @@ pub(crate) async fn serve(
     if !settings.offer.windows.is_empty() {
         tokio::spawn(windows::keep_up(agent.clone(), settings.offer.windows));
     }
-    Accounts::start(&agent);
+    bookkeeping::start(&agent);
     tokio::spawn(keep_clearing(agent.clone(), settings.retention));
 
     let result = Driver::new(agent.clone(), node, outbox, network).run(commands, stop).await;

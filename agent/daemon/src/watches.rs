@@ -3,27 +3,25 @@
 use std::{
     collections::BTreeMap,
     fs,
-    sync::{Arc, Mutex, MutexGuard, PoisonError},
-    time::Duration,
+    sync::{Mutex, MutexGuard, PoisonError},
 };
 
 use serde::{Deserialize, Serialize};
 use sord_host::clock::boot_id;
-use sord_profiles::{Action, Marks};
+use sord_profiles::{Action, Marks, Pattern};
 use sord_protocol::{Input, Suspect, Time};
 use sord_runner::Watched;
 use tokio::sync::Notify;
 
-use crate::{agent::Agent, blocking::blocking, store::Shelf};
+use crate::store::{Shelf, Store};
 
 const MOST_WATCHES: usize = 256;
-const LOOK: Duration = Duration::from_secs(1);
 
 /// Its methods block.
 #[derive(Debug, Default)]
 pub(crate) struct Watches {
     all: Mutex<BTreeMap<u32, (Watch, Watched)>>,
-    added: Notify,
+    pub(crate) added: Notify,
 }
 
 #[derive(Debug, Clone, Serialize, Deserialize)]
@@ -57,38 +55,42 @@ impl Watches {
     /// Watching a process again starts afresh, so what it does now becomes what is expected.
     pub(crate) fn add(
         &self,
-        agent: &Agent,
+        (store, now): (&Store, Time),
         pid: u32,
         marks: Marks,
     ) -> Result<(Watch, u32), WatchError> {
         let tree = Watched::new(pid, marks).ok_or(WatchError::NoProcess(pid))?;
         let name = fs::read(format!("/proc/{pid}/comm")).unwrap_or_default();
         let name = String::from_utf8_lossy(name.trim_ascii_end()).into_owned();
-        let (since, boot, started) = (agent.clock.now(), boot_id(), tree.started());
+        let (since, boot, started) = (now, boot_id(), tree.started());
         let (watch, processes) = (Watch { pid, name, since, boot, started }, tree.processes());
         let mut all = self.lock();
         if all.len() >= MOST_WATCHES && !all.contains_key(&pid) {
             return Err(WatchError::TooMany);
         }
-        agent.store.put(Shelf::Watches, &pid.to_string(), Some(&watch))?;
+        store.put(Shelf::Watches, &pid.to_string(), Some(&watch))?;
         all.insert(pid, (watch.clone(), tree));
         self.added.notify_one();
         Ok((watch, processes))
     }
 
-    pub(crate) fn remove(&self, agent: &Agent, pid: u32) -> Result<(Watch, u32), WatchError> {
+    pub(crate) fn remove(&self, store: &Store, pid: u32) -> Result<(Watch, u32), WatchError> {
         let (watch, tree) = self.lock().remove(&pid).ok_or(WatchError::NotWatched(pid))?;
-        forget(agent, pid)?;
+        forget(store, pid)?;
         Ok((watch, tree.processes()))
     }
 
     /// Takes up those of the last agent whose processes still run.
-    fn restore(&self, agent: &Agent, marks: Marks) -> Result<(), WatchError> {
-        for Watch { pid, boot, started, .. } in agent.store.all(Shelf::Watches)? {
+    pub(crate) fn restore(
+        &self,
+        (store, now): (&Store, Time),
+        marks: Marks,
+    ) -> Result<(), WatchError> {
+        for Watch { pid, boot, started, .. } in store.all(Shelf::Watches)? {
             let found = Watched::new(pid, marks).map(|tree| (boot_id(), tree.started()));
             match found == Some((boot, started)) {
-                true => _ = self.add(agent, pid, marks)?,
-                false => forget(agent, pid)?,
+                true => _ = self.add((store, now), pid, marks)?,
+                false => forget(store, pid)?,
             }
         }
         Ok(())
@@ -96,18 +98,17 @@ impl Watches {
 
     /// Gives the new alerts, and whether anything is left to watch. Policy is for jobs: any other
     /// process is only reported.
-    fn look(&self, agent: &Agent) -> (Vec<Input>, bool) {
-        let patterns = agent.rules.borrow().patterns().to_vec();
+    pub(crate) fn look(&self, store: &Store, patterns: &[Pattern]) -> (Vec<Input>, bool) {
         let (mut all, mut alerts) = (self.lock(), Vec::new());
         all.retain(|&pid, (watch, tree)| {
-            tree.set_patterns(patterns.clone());
+            tree.set_patterns(patterns.to_vec());
             for finding in tree.look() {
                 let suspect =
                     Suspect::Process { pid, name: watch.name.clone(), watched_since: watch.since };
                 alerts.push(Input::Alert(suspect, Box::new(finding.clone()), Action::Report));
             }
             // If it cannot be forgotten now, it is at the next look.
-            tree.started().is_some() || forget(agent, pid).is_err()
+            tree.started().is_some() || forget(store, pid).is_err()
         });
         (alerts, !all.is_empty())
     }
@@ -117,24 +118,6 @@ impl Watches {
     }
 }
 
-pub(crate) async fn keep_watching(agent: Arc<Agent>) {
-    let (marks, restorer) = (agent.marks().await, agent.clone());
-    if let Err(error) = blocking(move || restorer.watches.restore(&restorer, marks)).await {
-        tracing::warn!(%error, "cannot go on watching processes");
-    }
-    loop {
-        let looker = agent.clone();
-        let (alerts, goes_on) = blocking(move || looker.watches.look(&looker)).await;
-        for alert in alerts {
-            agent.node.input(alert).await;
-        }
-        if !goes_on {
-            agent.watches.added.notified().await;
-        }
-        tokio::time::sleep(LOOK).await;
-    }
-}
-
-fn forget(agent: &Agent, pid: u32) -> rusqlite::Result<()> {
-    agent.store.put(Shelf::Watches, &pid.to_string(), None::<&Watch>)
+fn forget(store: &Store, pid: u32) -> rusqlite::Result<()> {
+    store.put(Shelf::Watches, &pid.to_string(), None::<&Watch>)
 }

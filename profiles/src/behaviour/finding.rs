@@ -1,24 +1,11 @@
 //! What the integrity monitor reports.
 
-use std::{fmt, str::FromStr};
+use std::fmt;
 
 use serde::{Deserialize, Serialize};
 
-use super::{Gauge, RulesError};
+use super::{AlertKind, Gauge};
 use crate::AppId;
-
-#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
-#[serde(rename_all = "snake_case")]
-pub enum AlertKind {
-    MemoryLeak,
-    ForkStorm,
-    Spin,
-    Stall,
-    IoFlood,
-    UnexpectedProgram,
-    UnexpectedListener,
-    SwappedBinary,
-}
 
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 pub struct Finding {
@@ -40,48 +27,6 @@ pub enum Pattern {
     Port(u16),
     /// One application goes beyond a level.
     Excess { application: AppId, gauge: Gauge, level: f32 },
-}
-
-impl AlertKind {
-    pub const ALL: [Self; 8] = [
-        Self::MemoryLeak,
-        Self::ForkStorm,
-        Self::Spin,
-        Self::Stall,
-        Self::IoFlood,
-        Self::UnexpectedProgram,
-        Self::UnexpectedListener,
-        Self::SwappedBinary,
-    ];
-
-    pub fn name(self) -> &'static str {
-        match self {
-            Self::MemoryLeak => "memory_leak",
-            Self::ForkStorm => "fork_storm",
-            Self::Spin => "spin",
-            Self::Stall => "stall",
-            Self::IoFlood => "io_flood",
-            Self::UnexpectedProgram => "unexpected_program",
-            Self::UnexpectedListener => "unexpected_listener",
-            Self::SwappedBinary => "swapped_binary",
-        }
-    }
-}
-
-impl FromStr for AlertKind {
-    type Err = RulesError;
-
-    fn from_str(text: &str) -> Result<Self, RulesError> {
-        let name = text.trim().to_ascii_lowercase().replace('-', "_");
-        let kind = Self::ALL.into_iter().find(|kind| kind.name() == name);
-        kind.ok_or_else(|| RulesError::Kind(text.into()))
-    }
-}
-
-impl fmt::Display for AlertKind {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.pad(self.name())
-    }
 }
 
 impl fmt::Display for Finding {

@@ -5,13 +5,15 @@
 
 mod finding;
 mod gauge;
+mod kind;
 mod rules;
 
 use serde::{Deserialize, Serialize};
 
 pub use self::{
-    finding::{AlertKind, Finding, Pattern},
+    finding::{Finding, Pattern},
     gauge::{Gauge, Levels},
+    kind::{AlertKind, UnknownKind},
     rules::{Action, Rules, RulesError},
 };
 use crate::Key;

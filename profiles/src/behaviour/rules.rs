@@ -27,8 +27,6 @@ pub enum Action {
 
 #[derive(Debug, Clone, PartialEq, Eq, thiserror::Error)]
 pub enum RulesError {
-    #[error("`{}` is not a kind of alert; the kinds are {}", .0.escape_debug(), AlertKind::ALL.map(AlertKind::name).join(", "))]
-    Kind(String),
     #[error("`{}` is not an action; the actions are report, pause and kill", .0.escape_debug())]
     Action(String),
     #[error("the pool has {} confirmed patterns, which is its limit", Rules::MOST_PATTERNS)]

@@ -6,7 +6,7 @@ use std::{cmp::Ordering, fmt, path::Path, str::FromStr};
 
 use serde::{Deserialize, Serialize};
 
-use crate::{Bytes, JOB_FOLDER, PROGRAM_FOLDERS, SYSTEM_FOLDERS, UnitError, computer::is_name};
+use crate::{Bytes, JOB_FOLDER, PROGRAM_FOLDERS, SYSTEM_FOLDERS, UnitError, is_name};
 
 /// A condition such as `memory>=16GiB` or `site=paris`.
 ///

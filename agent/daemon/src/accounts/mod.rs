@@ -1,28 +1,17 @@
-//! Accounting between nodes: policy flows down as bulletins, and records flow up to the aggregators.
+//! A node's ledger, the bulletins that it holds, and how far each aggregator has come.
 
-mod aggregator;
-mod audit;
-mod bulletins;
-mod courier;
 mod desk;
 
-use std::{collections::BTreeMap, sync::Arc, time::Duration};
+use std::{collections::BTreeMap, time::Duration};
 
-use sord_accounting::{Board, Heads, Ledger, Location};
-use sord_protocol::Event;
+use sord_accounting::{Board, Bulletin, Heads, Ledger, Location};
+use sord_protocol::{Event, Write};
 use sord_trust::{NodeId, PoolId};
 use tokio::{sync::watch, time::timeout};
 
 use self::desk::Desk;
-pub(crate) use self::{
-    audit::{audit_pool, serve_audit},
-    bulletins::{amend, greet, serve_bulletins},
-    desk::{Answer, Question, Trouble, consult, serve_desk},
-};
-use crate::{
-    agent::Agent,
-    store::{Shelf, Store},
-};
+pub(crate) use self::desk::{Answer, Question};
+use crate::store::{Shelf, Store};
 
 #[derive(Debug)]
 pub(crate) struct Accounts {
@@ -31,19 +20,19 @@ pub(crate) struct Accounts {
     /// Held while the charter is read, changed and signed.
     pub(crate) amending: tokio::sync::Mutex<()>,
     /// Whether this node was asked to aggregate.
-    is_willing: bool,
-    desk: Desk,
-    written: watch::Sender<Written>,
+    pub(crate) is_willing: bool,
+    pub(crate) desk: Desk,
+    pub(crate) written: watch::Sender<Written>,
     /// What each aggregator last said that it holds of the ledger.
-    delivered: watch::Sender<BTreeMap<NodeId, Heads>>,
+    pub(crate) delivered: watch::Sender<BTreeMap<NodeId, Heads>>,
 }
 
 /// Counts of the ledger's records.
 #[derive(Debug, Clone, Copy, Default, PartialEq)]
-struct Written {
-    all: u64,
+pub(crate) struct Written {
+    pub(crate) all: u64,
     /// Up to the last that anyone could be waiting for. An admission can go with what follows it.
-    pressing: u64,
+    pub(crate) pressing: u64,
 }
 
 impl Accounts {
@@ -67,15 +56,29 @@ impl Accounts {
         })
     }
 
-    /// Starts the tasks that last as long as the agent.
-    pub(crate) fn start(agent: &Arc<Agent>) {
-        tokio::spawn(bulletins::uphold(agent.clone()));
-        tokio::spawn(aggregator::run(agent.clone()));
-        tokio::spawn(courier::run(agent.clone()));
+    /// All of them or none, and on disk when it returns. It blocks.
+    pub(crate) fn write(
+        &self,
+        store: &Store,
+        writes: &[Write],
+    ) -> Result<(), sord_accounting::Error> {
+        let events: Vec<&Event> = writes.iter().filter_map(Write::event).collect();
+        store.write(writes, (&self.ledger, &events)).map(|()| self.wrote(&events))
     }
 
-    /// Notes that these are on disk.
-    pub(crate) fn wrote(&self, events: &[&Event]) {
+    /// The same for a bulletin, with any event that tells of it.
+    pub(crate) fn put_bulletin(
+        &self,
+        store: &Store,
+        (key, bulletin): (&str, &Bulletin),
+        event: Option<&Event>,
+    ) -> Result<(), sord_accounting::Error> {
+        store
+            .put_bulletin(key, bulletin, (&self.ledger, event.as_slice()))
+            .map(|()| self.wrote(event.as_slice()))
+    }
+
+    fn wrote(&self, events: &[&Event]) {
         self.written.send_if_modified(|written| {
             written.all += events.len() as u64;
             if events.iter().any(|event| !matches!(event, Event::Admitted { .. })) {
@@ -103,7 +106,7 @@ impl Accounts {
     }
 
     /// Waits briefly for an aggregator to have all that this node has written.
-    async fn flush(&self, aggregator: NodeId) {
+    pub(crate) async fn flush(&self, aggregator: NodeId) {
         let (pressing, mut delivered) =
             (self.written.borrow().pressing, self.delivered.subscribe());
         let is_delivered =
@@ -118,6 +121,6 @@ impl Accounts {
     }
 }
 
-fn length(heads: &Heads) -> u64 {
+pub(crate) fn length(heads: &Heads) -> u64 {
     heads.values().fold(0, |sum, head| sum.saturating_add(head.length))
 }

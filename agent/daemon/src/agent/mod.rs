@@ -1,5 +1,8 @@
 //! What the tasks of a running agent share.
 
+pub(crate) mod beyond;
+mod census;
+
 use std::{
     collections::VecDeque,
     net::SocketAddr,
@@ -12,24 +15,23 @@ use sord_runner::{Programs, Runner};
 use sord_trust::{Certificate, NodeId};
 use tokio::sync::{broadcast, watch};
 
+use self::{beyond::Beyond, census::LatestCensus};
 use crate::{
     accounts::Accounts,
-    beyond::Beyond,
     blocking::{DiskProbe, blocking},
-    census::LatestCensus,
     checkpoints::Checkpoints,
     clock::Clock,
     fairness::Shares,
     handle::Handle,
+    job_meter::JobMeter,
     loans::Loans,
     metrics::{Metrics, Relay},
     net::Gate,
-    outlook::SpotLoad,
     results::Results,
-    sensing::JobMeter,
+    spot_load::SpotLoad,
     state::PoolFolder,
     store::Store,
-    transfer::{Claims, Gauges, Traffic},
+    traffic::{Claims, Gauges, Traffic},
     watches::Watches,
 };
 

@@ -13,7 +13,10 @@ use super::{
     failure::{Failure, InQuery, Result},
     schema::{AuditFault, AuditReport, Checked, Records, Unchecked, UsageRow},
 };
-use crate::accounts::{Answer, Question, Trouble, audit_pool, consult};
+use crate::{
+    accounts::{Answer, Question},
+    bookkeeping::{Trouble, audit_pool, consult},
+};
 
 #[derive(Deserialize, IntoParams)]
 #[into_params(parameter_in = Query)]

@@ -12,7 +12,7 @@ use super::{
     pool::{is_called, the_one},
     schema::{ActionChange, Aggregator, AggregatorChange, Limit, LimitChange, Policy},
 };
-use crate::accounts::amend;
+use crate::bookkeeping::amend;
 
 /// Show the pool's policy
 #[utoipa::path(get, path = "/v1/policy", operation_id = "show_policy", responses((status = 200, body = Policy)))]

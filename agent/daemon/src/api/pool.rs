@@ -126,7 +126,7 @@ pub(super) async fn drain(
     Document(drain): Document<Drain>,
 ) -> Result<Json<Status>> {
     caller.must_be_admin()?;
-    let other = caller.agent.beyond.as_ref().and_then(crate::beyond::Beyond::other_now);
+    let other = caller.agent.beyond.as_ref().and_then(crate::agent::beyond::Beyond::other_now);
     for agent in other.iter().chain([&caller.agent]) {
         agent.node.request(Request::Drain(drain.draining)).await;
     }

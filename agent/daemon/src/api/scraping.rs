@@ -14,7 +14,7 @@ use super::{
     caller::Api,
     failure::{Failure, InQuery, Result},
 };
-use crate::metrics;
+use crate::scraping;
 
 #[derive(Deserialize)]
 pub(super) struct Target {
@@ -47,9 +47,9 @@ pub(super) async fn scrape(
     let node = target.node.map(|node| node.parse::<NodeId>()).transpose();
     let text =
         match node.map_err(|_| Failure::invalid("node must be a whole id, as /sd gives it"))? {
-            Some(node) if node != agent.id() => (agent.relay.fetch(&agent, node).await)
+            Some(node) if node != agent.id() => (scraping::fetch(&agent, node).await)
                 .map_err(|error| Failure::unanswered(format_args!("node {node:.8}"), error))?,
-            _ => metrics::render(&agent).await.map_err(Failure::internal)?,
+            _ => scraping::render(&agent).await.map_err(Failure::internal)?,
         };
     Ok(([(header::CONTENT_TYPE, prometheus::TEXT_FORMAT)], text))
 }

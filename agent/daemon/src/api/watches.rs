@@ -17,7 +17,8 @@ pub(super) async fn start(
 ) -> Result<(StatusCode, Json<Watch>)> {
     caller.must_be_admin()?;
     let (clock, marks, agent) = (caller.agent.clock, caller.agent.marks().await, caller.agent);
-    let watch = blocking(move || agent.watches.add(&agent, pid, marks)).await?;
+    let watch =
+        blocking(move || agent.watches.add((&agent.store, clock.now()), pid, marks)).await?;
     Ok((StatusCode::CREATED, Json(Watch::new(watch, clock))))
 }
 
@@ -35,7 +36,7 @@ pub(super) async fn list(caller: Caller) -> Result<Json<Vec<Watch>>> {
 pub(super) async fn stop(caller: Caller, InPath(pid): InPath<u32>) -> Result<Json<Watch>> {
     caller.must_be_admin()?;
     let (clock, agent) = (caller.agent.clock, caller.agent);
-    Ok(Json(Watch::new(blocking(move || agent.watches.remove(&agent, pid)).await?, clock)))
+    Ok(Json(Watch::new(blocking(move || agent.watches.remove(&agent.store, pid)).await?, clock)))
 }
 
 impl From<WatchError> for Failure {

@@ -7,7 +7,7 @@ use sord_protocol::{Ending, Input, JobSpec, Process, Report};
 use sord_runner::{Coupler, Errand, Event, Instruction, News, Standing};
 
 use super::{Attempt, ended, heard};
-use crate::beyond::present_front;
+use crate::agent::beyond::present_front;
 use crate::blocking::blocking;
 
 impl Attempt {

@@ -15,7 +15,7 @@ use tokio::{io::AsyncWriteExt, time::sleep};
 
 use super::{Attempt, ended};
 use crate::{
-    agent::Agent, beyond::Crossing, blocking::blocking, checkpoints::Checkpoints, transfer,
+    agent::Agent, agent::beyond::Crossing, blocking::blocking, checkpoints::Checkpoints, transfer,
 };
 
 /// Between tries at writing to a disk that is full.

@@ -29,7 +29,9 @@ use tokio::{
 };
 
 use self::saving::{Cue, Saver};
-use crate::{agent::Agent, beyond::Beyond, blocking::blocking, net::framing, sensing::JobMeter};
+use crate::{
+    agent::Agent, agent::beyond::Beyond, blocking::blocking, job_meter::JobMeter, net::framing,
+};
 
 /// A job has the processors for this long before the next supervisor is made ready.
 const HEAD_START: Duration = Duration::from_millis(10);

@@ -9,12 +9,7 @@ use sord_runner::{Assembly, Copies, FileError};
 use sord_trust::NodeId;
 
 use super::{Attempt, ended, reaching::reach};
-use crate::{
-    agent::Agent,
-    beyond::Beyond,
-    blocking::blocking,
-    transfer::{self, Urgency},
-};
+use crate::{agent::Agent, agent::beyond::Beyond, blocking::blocking, traffic::Urgency, transfer};
 
 /// Why an attempt was not staged.
 enum Hitch {

@@ -10,8 +10,9 @@ use sord_protocol::{Contact, Presence, Sighting};
 use sord_trust::{Role, Standing};
 use tokio::time::timeout;
 
-use super::{Answer, Question, Trouble, desk::Line};
+use super::{Trouble, line::Line};
 use crate::{
+    accounts::{Answer, Question},
     agent::Agent,
     blocking::blocking,
     net::{Opening, framing, framing::Channel},

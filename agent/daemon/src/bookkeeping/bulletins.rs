@@ -140,6 +140,6 @@ async fn save(
         Topic::Totals(node) => format!("totals/{node}"),
     };
     let agent = agent.clone();
-    blocking(move || agent.store.put_bulletin(&key, &bulletin, &agent.accounts, event.as_ref()))
+    blocking(move || agent.accounts.put_bulletin(&agent.store, (&key, &bulletin), event.as_ref()))
         .await
 }

@@ -2,7 +2,7 @@
 
 use std::{sync::Arc, time::Duration};
 
-use sord_accounting::Moment;
+use sord_accounting::{Heads, Moment};
 use sord_protocol::Contact;
 
 use tokio::{
@@ -10,8 +10,13 @@ use tokio::{
     time::{sleep, timeout},
 };
 
-use super::{Answer, Heads, Question, Trouble, desk::Line, length};
-use crate::{agent::Agent, blocking::blocking, store::Shelf};
+use super::{Trouble, line::Line};
+use crate::{
+    accounts::{Answer, Question, length},
+    agent::Agent,
+    blocking::blocking,
+    store::Shelf,
+};
 
 /// Between shipments, so that a busy node sends its records in batches.
 const PAUSE: Duration = Duration::from_millis(50);

@@ -6,7 +6,7 @@ use sord_runner::Coupler;
 
 use super::Diagnosis;
 use crate::{
-    beyond::{Beyond, Crossing, Other},
+    agent::beyond::{Beyond, Crossing, Other},
     blocking::blocking,
 };
 

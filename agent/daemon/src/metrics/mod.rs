@@ -1,27 +1,23 @@
 //! What Prometheus scrapes. No label holds a job, a user or a command, so the number of series is
 //! bounded and nothing private is shown.
 
-mod present;
 mod relay;
 
-use std::sync::Arc;
-
 use prometheus::{
-    Histogram, HistogramOpts, IntCounter, IntCounterVec, Opts, Registry, Result, TextEncoder,
-    core::Collector, exponential_buckets,
+    Histogram, HistogramOpts, IntCounter, IntCounterVec, Opts, Registry, Result, core::Collector,
+    exponential_buckets,
 };
 use sord_host::HostMetrics;
 use sord_profiles::AlertKind;
 use sord_protocol::{Event, Write};
 
-pub(crate) use self::relay::{Relay, serve_metrics};
-use crate::agent::Agent;
+pub(crate) use self::relay::{KEPT_OPEN, Relay};
 
 #[derive(Debug)]
 pub(crate) struct Metrics {
     registry: Registry,
     /// Absent where the machine is not the pool's to see.
-    host: Option<HostMetrics>,
+    pub(crate) host: Option<HostMetrics>,
     pub(crate) submit_seconds: Histogram,
     pub(crate) sent: IntCounter,
     pub(crate) received: IntCounter,
@@ -91,6 +87,10 @@ impl Metrics {
         })
     }
 
+    pub(crate) fn counted(&self) -> Vec<prometheus::proto::MetricFamily> {
+        self.registry.gather()
+    }
+
     /// A job's ending is written once, unless a late result follows its loss.
     pub(crate) fn count(&self, write: &Write) {
         if let Some(Event::Alert { kind, .. }) = write.event() {
@@ -104,21 +104,6 @@ impl Metrics {
             }
         }
     }
-}
-
-pub(crate) async fn render(agent: &Arc<Agent>) -> Result<String> {
-    let reader = agent.clone();
-    let (host, node) = tokio::join!(
-        agent.disk.run(move || reader.metrics.host.as_ref().map(HostMetrics::read)),
-        agent.node.inspect(present::of_node)
-    );
-    let families = [
-        node.0,
-        present::of_accounts(&agent.accounts).0,
-        agent.metrics.registry.gather(),
-        host.flatten().map(|host| host.0).unwrap_or_default(),
-    ];
-    TextEncoder::new().encode_to_string(&families.into_iter().flatten().collect::<Vec<_>>())
 }
 
 fn register<C: Collector + Clone + 'static>(registry: &Registry, collector: C) -> Result<C> {

@@ -19,7 +19,6 @@ use sord_trust::{Notice, PoolId, SecretKey};
 use self::witness::Witness;
 use crate::{
     Error,
-    accounts::Accounts,
     clock::{moment_now, unix_now},
     error::Context,
 };
@@ -58,6 +57,9 @@ pub(crate) struct Store {
     witness: Witness,
 }
 
+/// The events that tell of a change, with the ledger that they go into.
+type Entries<'a> = (&'a Ledger, &'a [&'a Event]);
+
 enum Unusable {
     Newer,
     Damaged(String),
@@ -87,10 +89,9 @@ impl Store {
     pub(crate) fn write(
         &self,
         writes: &[Write],
-        accounts: &Accounts,
+        entries: Entries<'_>,
     ) -> Result<(), sord_accounting::Error> {
-        let events: Vec<&Event> = writes.iter().filter_map(Write::event).collect();
-        self.record(accounts, &events, |transaction| {
+        self.record(entries, |transaction| {
             writes.iter().try_for_each(|write| apply(transaction, write))
         })
     }
@@ -99,30 +100,26 @@ impl Store {
         &self,
         key: &str,
         bulletin: &impl Serialize,
-        accounts: &Accounts,
-        event: Option<&Event>,
+        entries: Entries<'_>,
     ) -> Result<(), sord_accounting::Error> {
-        self.record(accounts, event.as_slice(), |transaction| {
-            put(transaction, Shelf::Bulletins, key, Some(bulletin))
-        })
+        self.record(entries, |transaction| put(transaction, Shelf::Bulletins, key, Some(bulletin)))
     }
 
     /// Makes a change, and appends the events that tell of it to the ledger: both or neither.
     fn record(
         &self,
-        accounts: &Accounts,
-        events: &[&Event],
+        (ledger, events): Entries<'_>,
         change: impl FnOnce(&Connection) -> rusqlite::Result<()>,
     ) -> Result<(), sord_accounting::Error> {
         let mut connection = lock(&self.writer);
         let transaction = connection.transaction()?;
         change(&transaction)?;
-        accounts.ledger.append(&mut &*transaction, moment_now(), events)?;
+        ledger.append(&mut &*transaction, moment_now(), events)?;
         let commits = commits(&transaction)? + 1;
         put(&transaction, Shelf::Settings, "commits", Some(&commits))?;
         transaction.commit()?;
         self.witness.note(commits);
-        accounts.wrote(events);
+
         Ok(())
     }
 

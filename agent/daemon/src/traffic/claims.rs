@@ -15,11 +15,11 @@ pub(crate) struct Claims {
     released: Notify,
 }
 
-pub(super) struct Claim<'a>(&'a Claims, Vec<PathBuf>);
+pub(crate) struct Claim<'a>(&'a Claims, Vec<PathBuf>);
 
 impl Claims {
     /// Waits until it can have them all, so nobody waits while holding any.
-    pub(super) async fn claim(&self, wanted: Vec<PathBuf>) -> Claim<'_> {
+    pub(crate) async fn claim(&self, wanted: Vec<PathBuf>) -> Claim<'_> {
         loop {
             let released = self.released.notified();
             if self.take(&wanted) {

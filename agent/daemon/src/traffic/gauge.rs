@@ -16,7 +16,7 @@ pub(crate) struct Gauges(Mutex<HashMap<JobId, (Weak<AtomicU64>, u64)>>);
 
 impl Gauges {
     /// A counter of a transfer's bytes. The job shows the transfer until it is dropped.
-    pub(super) fn open(
+    pub(crate) fn open(
         &self,
         job: JobId,
         Bytes(total): Bytes,

@@ -1,5 +1,8 @@
 //! Sharing this node's link among transfers: within its cap, and the more urgent first.
 
+mod claims;
+mod gauge;
+
 use std::{
     collections::BTreeMap,
     io,
@@ -16,6 +19,7 @@ use tokio::{
     time::{Instant, Sleep, sleep_until},
 };
 
+pub(crate) use self::{claims::Claims, gauge::Gauges};
 use crate::net::framing::Channel;
 
 /// A transfer that is outranked moves for this long, and then waits for that long. It never stops, since
@@ -36,13 +40,13 @@ pub(crate) enum Urgency {
 
 #[derive(Debug)]
 pub(crate) struct Traffic {
-    pub(super) outgoing: Arc<Lane>,
-    pub(super) incoming: Arc<Lane>,
+    pub(crate) outgoing: Arc<Lane>,
+    pub(crate) incoming: Arc<Lane>,
 }
 
 /// One direction.
 #[derive(Debug)]
-pub(super) struct Lane {
+pub(crate) struct Lane {
     cap: Option<Bytes>,
     state: Mutex<State>,
 }
@@ -87,7 +91,7 @@ impl Traffic {
 }
 
 impl Lane {
-    pub(super) fn pace(self: &Arc<Self>, channel: Channel, urgency: Urgency) -> Channel {
+    pub(crate) fn pace(self: &Arc<Self>, channel: Channel, urgency: Urgency) -> Channel {
         Box::new(Paced {
             channel,
             lane: self.clone(),

@@ -14,12 +14,12 @@ use super::{
     fetch::{DIGESTS_PER_REQUEST, Source},
     holding::not_yours,
     paced,
-    traffic::Urgency,
 };
 use crate::{
     agent::Agent,
     blocking::blocking,
     net::{Opening, framing::Channel},
+    traffic::Urgency,
 };
 
 /// Fetches the pieces of a checkpoint that this node lacks. Of the job's others, only those of `kept` stay.

@@ -16,14 +16,12 @@ use tokio::{
 };
 use tokio_util::io::InspectReader;
 
-use super::{
-    Urgency,
-    conveyor::{Arriving, read_off_loop},
-};
+use super::conveyor::{Arriving, read_off_loop};
 use crate::{
     agent::Agent,
     blocking::blocking,
     net::{Opening, framing},
+    traffic::Urgency,
 };
 
 /// So many fit in one frame.

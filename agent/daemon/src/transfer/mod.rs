@@ -2,27 +2,23 @@
 //! Each goes on a stream of its own, so none can hold up a heartbeat.
 
 pub(crate) mod checkpoints;
-mod claims;
+
 mod conveyor;
 mod fetch;
-mod gauge;
+
 mod holding;
 pub(crate) mod partials;
 pub(crate) mod serve;
 pub(crate) mod supplies;
-mod traffic;
 
 use sord_trust::NodeId;
 
 pub(crate) use self::{
-    claims::Claims,
     conveyor::{read_off_loop, write_bundle},
     fetch::{collect, copy_kept, feed, fetch_inputs, relay_array_log, relay_log},
-    gauge::Gauges,
-    traffic::{Traffic, Urgency},
 };
 
-use crate::{agent::Agent, net::framing::Channel};
+use crate::{agent::Agent, net::framing::Channel, traffic::Urgency};
 
 /// Holds what goes to a peer to this node's bandwidth. What stays on this node is not paced.
 fn paced(agent: &Agent, peer: NodeId, channel: Channel, urgency: Urgency) -> Channel {

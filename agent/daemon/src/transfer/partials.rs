@@ -8,11 +8,12 @@ use sord_runner::{Partial, bundle};
 use sord_trust::NodeId;
 use tokio::io::{AsyncReadExt, AsyncWriteExt, BufReader};
 
-use super::{Urgency, holding::holding_for, paced};
+use super::{holding::holding_for, paced};
 use crate::{
     agent::Agent,
     blocking::blocking,
     net::{Opening, framing, framing::Channel},
+    traffic::Urgency,
 };
 
 pub(crate) async fn list(

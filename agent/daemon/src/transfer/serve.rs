@@ -17,16 +17,16 @@ use tokio::{
 use tokio_util::io::InspectWriter;
 
 use super::{
-    Urgency,
     conveyor::write_bundle,
     holding::{Holding, holding_for, not_yours},
     paced,
 };
 use crate::{
     agent::Agent,
-    beyond::Beyond,
+    agent::beyond::Beyond,
     blocking::blocking,
     net::{framing, framing::Channel},
+    traffic::Urgency,
 };
 
 /// A log that is followed is looked at this often: soon after it grew, and at its quietest.

@@ -14,7 +14,6 @@ use sord_trust::{NodeId, Role, Standing};
 use tokio_util::io::InspectWriter;
 
 use super::{
-    Urgency,
     conveyor::write_bundle,
     fetch::{DIGESTS_PER_REQUEST, Source},
     holding::not_yours,
@@ -24,6 +23,7 @@ use crate::{
     agent::Agent,
     blocking::blocking,
     net::{Opening, framing::Channel},
+    traffic::Urgency,
 };
 
 const HOLDERS_AT_ONCE: usize = 8;

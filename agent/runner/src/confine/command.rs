@@ -1,81 +1,24 @@
 //! Running a job's command from inside its confinement, and leaving no survivor.
 
 use std::{
-    ffi::OsStr,
-    fs::{self, File},
     io::{self, BufReader},
-    os::{
-        fd::OwnedFd,
-        unix::{net::UnixStream, process::CommandExt},
-    },
-    path::{Path, PathBuf},
+    os::{fd::OwnedFd, unix::net::UnixStream},
     process::Command,
-    sync::Arc,
 };
 
 use rustix::{
     event::{PollFd, PollFlags, Timespec, poll},
-    fs::{Access, access},
-    process::{self, Pid, PidfdFlags, Signal, WaitOptions, WaitStatus},
+    process::{self, Pid, PidfdFlags, Signal, WaitOptions},
 };
-use serde::{Deserialize, Serialize};
 use sord_host::{OwnIo, Tree};
-use sord_profiles::{Bytes, Text, Usage};
-use sord_protocol::{Arrival, Crew, Ending, Part, Sbatch, Sequel};
+use sord_profiles::Bytes;
+use sord_protocol::Ending;
 
-use super::{IMAGE, Saving, Step, ranks::Ranks, sys};
+use super::{
+    IMAGE, Program, Ran, Saving, Word, dialogue::Order, program::ending_of, ranks::Ranks,
+    saving::empty, sys,
+};
 use crate::frame;
-
-/// A name in an ending is cut to this many bytes, since a batch has thousands of endings.
-const LONGEST_NAME: usize = 200;
-
-#[derive(Debug, Default, Serialize, Deserialize)]
-pub(crate) struct Program {
-    pub(crate) command: Vec<Text>,
-    pub(crate) env: Vec<(Text, Text)>,
-    /// A shared folder to run in, in place of the job's own.
-    pub(crate) chdir: Option<Text>,
-    /// What it must have made there.
-    #[serde(default)]
-    pub(crate) outputs: Vec<Text>,
-    #[serde(default)]
-    pub(crate) crew: Option<Arc<Crew>>,
-    #[serde(default)]
-    pub(crate) sbatch: Option<Arc<Sbatch>>,
-}
-
-/// A command has ended, and so have all its descendants. The figures are for all commands so far.
-#[derive(Debug, Serialize, Deserialize)]
-pub(crate) struct Ran {
-    /// Absent if the first process was killed.
-    pub(crate) ending: Option<Ending>,
-    pub(crate) usage: Usage,
-    /// Read and written, whether from a disk, the cache or a pipe. It is not counted for tasks.
-    pub(crate) moved: Bytes,
-}
-
-/// What a supervisor tells the first process.
-#[derive(Debug, Serialize, Deserialize)]
-pub(super) enum Order {
-    /// The command, for this task if it has several.
-    Run(Option<u32>),
-    /// Makes this the command.
-    FollowWith(Sequel),
-    Save,
-    Pass {
-        barrier: u32,
-        entries: Arc<str>,
-    },
-}
-
-/// What it hears back.
-#[derive(Debug, Serialize, Deserialize)]
-pub(crate) enum Word {
-    Restored,
-    Arrived(Arrival),
-    Saved(Result<(), String>),
-    Ran(Ran),
-}
 
 struct Servant<'a> {
     orders: BufReader<&'a UnixStream>,
@@ -95,7 +38,8 @@ pub(super) fn serve(
     let mut orders = BufReader::new(supervisor);
     let mut program: Program = frame::read(&mut orders)?;
     saving.inspect(|saving| saving.wrap(&mut program));
-    let mut command = program.command(saving);
+    let is_for_criu = saving.is_some_and(Saving::is_by_criu);
+    let mut command = program.command(is_for_criu);
     let mut servant = Servant { orders, program, saving, overhead: io.read(), io };
     loop {
         let task = match frame::read(&mut servant.orders)? {
@@ -103,7 +47,7 @@ pub(super) fn serve(
             Order::FollowWith(sequel) => {
                 empty_shared_memory();
                 servant.program.turn_into(sequel);
-                command = servant.program.command(saving);
+                command = servant.program.command(is_for_criu);
                 continue;
             }
             Order::Save | Order::Pass { .. } => continue,
@@ -201,85 +145,10 @@ impl Servant<'_> {
     }
 }
 
-impl Program {
-    fn turn_into(&mut self, Sequel { name, command, outputs, .. }: Sequel) {
-        self.env.retain(|(variable, _)| variable.0 != Part::VARIABLE.as_bytes());
-        self.env.push((Part::VARIABLE.into(), (*name).into()));
-        (self.command, self.outputs) = (command, outputs);
-    }
-
-    /// The program is sought here, since `Command` would otherwise copy this process to do so.
-    fn command(&self, saving: Option<&Saving>) -> io::Result<Command> {
-        if let Some(shared) = &self.chdir {
-            let entered = std::env::set_current_dir(shared.as_path());
-            entered.step(format_args!("enter {:.LONGEST_NAME$}", shared.to_string()))?;
-        }
-        let mut words = self.command.iter().map(Text::as_os_str);
-        let name = words.next().unwrap_or_default();
-        let mut command = Command::new(self.find(name).unwrap_or_else(|| name.into()));
-        command.arg0(name).args(words).env_clear().envs(self.variables());
-        if saving.is_some_and(Saving::is_by_criu) {
-            sys::make_root_of_all(command.stdin(File::open("/dev/null")?));
-        }
-        Ok(command)
-    }
-
-    pub(super) fn variables(&self) -> impl Iterator<Item = (&OsStr, &OsStr)> {
-        self.env.iter().map(|(name, value)| (name.as_os_str(), value.as_os_str()))
-    }
-
-    fn find(&self, name: &OsStr) -> Option<PathBuf> {
-        let is_bare = !name.as_encoded_bytes().contains(&b'/');
-        let (_, path) = self.env.iter().find(|(key, _)| is_bare && key.0 == b"PATH")?;
-        let folders = std::env::split_paths(path.as_os_str());
-        let mut places = folders.map(|folder| Path::new(".").join(folder).join(name));
-        places.find(|place| access(place, Access::EXEC_OK).is_ok() && place.is_file())
-    }
-
-    pub(super) fn spawn(
-        &self,
-        command: &mut Command,
-        task: Option<u32>,
-    ) -> io::Result<Result<Pid, Ending>> {
-        command.envs(task.map(|task| ("SORD_TASK", task.to_string())));
-        if let Some(sbatch) = &self.sbatch {
-            fs::write(self.command[sbatch.word].as_path(), &sbatch.script.0)
-                .step("copy its script")?;
-            super::sbatch::prepare(command, sbatch, task)?;
-        }
-        let spawned = command.spawn();
-        if task.is_none() {
-            // Otherwise a job that closes its input would never be seen to have done so.
-            rustix::stdio::dup2_stdin(File::open("/dev/null")?)?;
-        }
-        let name = || Text(self.command[0].0.iter().copied().take(LONGEST_NAME).collect());
-        match spawned {
-            Ok(child) => Ok(Ok(Pid::from_child(&child))),
-            Err(error) if error.kind() == io::ErrorKind::NotFound => {
-                Ok(Err(Ending::NoSuchProgram(name())))
-            }
-            Err(error) => Err(error).step(format_args!("run `{}`", name())),
-        }
-    }
-}
-
-pub(super) fn ending_of(status: WaitStatus) -> Ending {
-    match (status.exit_status(), status.terminating_signal()) {
-        (Some(code), _) => Ending::Exited(code as u8),
-        (None, signal) => Ending::Signalled(signal.unwrap_or_default() as u8),
-    }
-}
-
 /// What a task left there would count against the next one's memory.
 fn empty_shared_memory() {
     if sys::is_in_own_namespace() {
         empty("/dev/shm");
-    }
-}
-
-pub(super) fn empty(folder: &str) {
-    for left in fs::read_dir(folder).into_iter().flatten().flatten() {
-        let _ = fs::remove_file(left.path()).or_else(|_| fs::remove_dir_all(left.path()));
     }
 }
 

@@ -21,7 +21,7 @@ use rustix::{
 };
 use serde::{Deserialize, Serialize};
 
-use super::{IMAGE, SCRATCH, Step, saving::last_words, sys};
+use super::{IMAGE, SCRATCH, Step, program::last_words, sys};
 use crate::frame;
 
 const TO_RESTORE: CapabilitySet = CapabilitySet::CHECKPOINT_RESTORE;

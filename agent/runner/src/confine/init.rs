@@ -21,9 +21,8 @@ use sord_profiles::JOB_FOLDER;
 use sord_protocol::Sequel;
 
 use super::{
-    Confinement, Identity, Program, Ran, Step, Word,
-    command::{self, Order},
-    criu, mounts, second_layer, sys,
+    Confinement, Identity, Program, Ran, Step, Word, command, criu, dialogue::Order, mounts,
+    second_layer, sys,
 };
 use crate::{Folder, cgroups::JobGroups, frame, outgoing::Outgoing};
 

@@ -6,9 +6,11 @@
 
 mod command;
 mod criu;
+mod dialogue;
 mod init;
 mod mounts;
 mod pmi;
+mod program;
 mod ranks;
 mod relay;
 mod saving;
@@ -23,9 +25,10 @@ use sord_host::Account;
 use sord_profiles::{Bytes, Share};
 
 pub(crate) use self::{
-    command::{Program, Ran, Word},
     criu::{Criu, KERNEL_FACTS},
+    dialogue::{Ran, Word},
     init::{Init, Pipes},
+    program::Program,
     saving::{Method, Saving},
     second_layer::is_available as landlock_is_available,
 };

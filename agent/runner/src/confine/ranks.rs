@@ -20,10 +20,11 @@ use sord_protocol::{Crew, Ending};
 
 use super::{
     Program, Word,
-    command::{Order, ending_of},
+    dialogue::Order,
     pmi::{Call, Caller, Exchange},
+    program::ending_of,
+    program::last_words,
     relay::{Outlet, Tap},
-    saving::last_words,
 };
 use crate::frame;
 

@@ -13,8 +13,8 @@ use sord_profiles::Text;
 
 use super::{
     IMAGE, Program, Step,
-    command::empty,
     criu::{self, Criu},
+    program::last_words,
 };
 
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
@@ -90,9 +90,8 @@ fn save_with(checkpointer: &Path, program: &Program, root: Pid) -> io::Result<()
     }
 }
 
-/// The end of what a program has complained of, on one line.
-pub(super) fn last_words(log: &[u8]) -> String {
-    let log = String::from_utf8_lossy(log);
-    let lines: Vec<&str> = log.lines().map(str::trim).filter(|line| !line.is_empty()).collect();
-    format!("{:.600}", lines[lines.len().saturating_sub(4)..].join("; "))
+pub(super) fn empty(folder: &str) {
+    for left in fs::read_dir(folder).into_iter().flatten().flatten() {
+        let _ = fs::remove_file(left.path()).or_else(|_| fs::remove_dir_all(left.path()));
+    }
 }

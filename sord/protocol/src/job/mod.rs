@@ -3,6 +3,7 @@
 mod batch;
 mod checkpoint;
 mod crew;
+mod ending;
 mod id;
 mod outcome;
 mod part;
@@ -13,8 +14,9 @@ mod task_set;
 pub use batch::{Batch, Closure, Repeat, Returns};
 pub use checkpoint::{Checkpoint, Checkpointer, CheckpointerError, Checkpointing, Resumption};
 pub use crew::{Arrival, Crew};
+pub use ending::Ending;
 pub use id::{AttemptId, Digest, JobId, User};
-pub use outcome::{Ending, Outcome};
+pub use outcome::Outcome;
 pub use part::{Endpoint, Lap, Part, Product, Sequel, Supply};
 pub use passage::{Members, Passage};
 pub(crate) use spec::is_zero;

@@ -2,6 +2,7 @@
 
 mod applications;
 mod guarantees;
+mod shapes;
 mod storm;
 
 use std::ops::Range;

@@ -9,7 +9,7 @@ use sord_protocol::{
     RequestId, Task, Tuning, User, Wish,
 };
 
-use super::applications;
+use super::shapes;
 use crate::world::{Setup, World};
 
 const JOBS: usize = 40;
@@ -131,8 +131,8 @@ impl Storm {
             .map_or(0, |last| last.command + last.graph.as_ref().map_or(1, |it| it.steps().len()));
         let mut graph = None;
         match (self.seed % 2 == 1).then(|| rng.random_range(0..8)) {
-            Some(0) => graph = Some(applications::workflow(&mut self.world, &mut spec, rng)),
-            Some(1) => applications::give_ranks(&mut spec, rng),
+            Some(0) => graph = Some(shapes::workflow(&mut self.world, &mut spec, rng)),
+            Some(1) => shapes::give_ranks(&mut spec, rng),
             _ => {}
         }
         let request = match graph.clone() {

@@ -5,7 +5,7 @@ use std::{collections::BTreeMap, time::Duration};
 use rand::{RngExt, SeedableRng, rngs::Xoshiro256PlusPlus};
 use sord_protocol::Time;
 
-use super::workload::exponential;
+use super::draws::exponential;
 use crate::world::{Network, World};
 
 /// The chance that a host is on the smaller side of a partition.

@@ -4,6 +4,7 @@
 //! arrivals and the deadlines, which are the same under every policy.
 
 mod bidding;
+mod draws;
 mod faults;
 mod load;
 mod options;

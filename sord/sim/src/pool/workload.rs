@@ -5,7 +5,7 @@ use std::{collections::BTreeMap, ops::Range};
 use rand::{RngExt, SeedableRng, rngs::Xoshiro256PlusPlus};
 use sord_profiles::Marks;
 
-use super::{Options, OptionsError};
+use super::{Options, OptionsError, draws::exponential, draws::log_uniform};
 use crate::swf::{Entry, Request};
 
 const SPEEDS: Range<f64> = 0.5..2.0;
@@ -91,13 +91,4 @@ impl Workload {
         let seconds = last_arrival(&self.jobs) - last_arrival(self.split_at_warm_up().0);
         work / (seconds * self.capacity())
     }
-}
-
-/// With a mean of one.
-pub(super) fn exponential(rng: &mut Xoshiro256PlusPlus) -> f64 {
-    -(-rng.random::<f64>()).ln_1p()
-}
-
-fn log_uniform(rng: &mut Xoshiro256PlusPlus, range: Range<f64>) -> f64 {
-    rng.random_range(range.start.ln()..range.end.ln()).exp()
 }

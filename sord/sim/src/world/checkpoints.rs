@@ -7,19 +7,12 @@ use sord_protocol::{AttemptId, Checkpoint, Digest, Ending, Input, JobSpec, Repor
 
 use super::{
     Event, World,
-    processes::{Folder, Step},
+    processes::{Folder, Step, Supply},
 };
 
 /// For how long a job stands still, which is what CRIU takes for about half a gigabyte.
 const COST: Duration = Duration::from_secs(1);
 const COPYING: Duration = Duration::from_secs(1);
-
-/// Whether a checkpoint can be had from where an order says that it is.
-pub(super) enum Supply {
-    Whole,
-    OutOfReach,
-    Gone,
-}
 
 impl World {
     /// How much of its job's true run time a checkpoint has behind it.

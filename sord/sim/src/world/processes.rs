@@ -13,7 +13,7 @@ use sord_protocol::{
 };
 use sord_trust::NodeId;
 
-use super::{Event, World, checkpoints::Supply};
+use super::{Event, World};
 
 const STAGING_INPUTS: Duration = Duration::from_secs(1);
 const STAGING_NOTHING: Duration = Duration::from_millis(1);
@@ -58,6 +58,13 @@ pub struct Start {
     pub end: Option<(Time, Outcome)>,
     /// Whether its machine went down before its folder was deleted.
     pub was_cut_off: bool,
+}
+
+/// Whether a checkpoint can be had from where an order says that it is.
+pub(super) enum Supply {
+    Whole,
+    OutOfReach,
+    Gone,
 }
 
 impl World {
