@@ -1,5 +1,5 @@
 #!/bin/bash
-# Makes a Debian package of a binary that has been built, and prints its path. It needs dpkg-dev.
+# Makes a Debian package of a binary that has been built, and prints its path. It needs dpkg-dev and cargo.
 #
 #     deploy/debian/build.sh [BINARY [FOLDER]]
 set -euo pipefail
@@ -19,6 +19,17 @@ root=$work/root
 put() { install -D --mode="${3:-644}" "$1" "$root/$2"; }
 generate() { "$binary" generate "$1" | put /dev/stdin "$2"; }
 
+# Each library in the binary, with its licence and the texts that it comes with.
+licences() {
+    cargo tree --manifest-path "$project/Cargo.toml" --frozen --package sord-cli --edges normal,no-proc-macro \
+        --prefix none --format '{p} {l}' | grep -v -e '^sord-' -e '(\*)$' | sort --unique |
+        while read -r name release licence; do
+            printf '\n==== %s %s: %s\n\n' "$name" "$release" "$licence"
+            find "${CARGO_HOME:-$HOME/.cargo}"/registry/src/*/"$name-${release#v}" -maxdepth 2 -type f \
+                \( -iname 'licen[cs]e*' -o -iname 'copying*' -o -iname 'notice*' \) -exec cat {} +
+        done
+}
+
 put "$binary" usr/bin/sord 755
 put "$here/agent.toml" etc/sord/agent.toml
 put "$here/../systemd/sord.service" usr/lib/systemd/system/sord.service
@@ -37,6 +48,7 @@ generate man usr/share/man/man1/sord.1
 put "$project/README.md" usr/share/doc/sord/README.md
 put "$project/CHANGELOG.md" usr/share/doc/sord/CHANGELOG.md
 put "$project/LICENSE-MIT" usr/share/doc/sord/copyright
+licences | gzip -9 --no-name | put /dev/stdin usr/share/doc/sord/libraries.copyright.gz
 cp --recursive "$project/docs" "$root/usr/share/doc/sord/"
 gzip -9 --no-name "$root/usr/share/man/man1/sord.1"
 

@@ -30,6 +30,7 @@ eval "$(sed -n 's/^ExecStart=//p' /usr/lib/systemd/system/sord.service) &"
 sord status --state /var/lib/sord --wait 60s
 [ "$(cd / && setpriv --reuid 61001 --regid 61001 --clear-groups sord run -- echo packaged)" = packaged ]
 
+zgrep --count 'Copyright.*Tokio Contributors' /usr/share/doc/sord/libraries.copyright.gz
 groff -man -Tutf8 -P-cbou -ww <(zcat /usr/share/man/man1/sord.1.gz) >page 2>faults
 [ ! -s faults ]
 grep -- --deadline page
