@@ -56,7 +56,7 @@ pub(crate) enum Command {
     Submit(Box<JobFlags>),
     /// List your jobs
     Jobs {
-        /// Also the finished ones beyond the latest 100
+        /// Also the finished ones beyond the latest 100, or 1000 with --json
         #[arg(long)]
         all: bool,
     },

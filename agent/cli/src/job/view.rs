@@ -14,12 +14,15 @@ use crate::{
 
 pub(crate) fn list(client: &Client, all: bool, console: Console) -> Result<Exit> {
     const WIDEST: usize = 60;
-    const LATEST: usize = 100;
-    let finished = if all { 100_000 } else { LATEST };
+    let finished = match (all, console.json) {
+        (true, _) => 100_000,
+        (false, true) => 1000,
+        (false, false) => 100,
+    };
     let jobs: Vec<Job> = client.get(&format!("jobs?finished={finished}"))?;
-    if !all && jobs.iter().filter(|job| job.has_ended()).count() >= LATEST {
+    if !all && jobs.iter().filter(|job| job.has_ended()).count() >= finished {
         console.warn(format_args!(
-            "only the latest {LATEST} finished jobs are listed; --all lists more"
+            "only the latest {finished} finished jobs are listed; --all lists more"
         ));
     }
     let header = ["JOB", "USER", "STATE", "EXIT", "NODE", "SUBMITTED", "TIME", "DEADLINE", "NAME"];
